@@ -1,0 +1,71 @@
+// Runs each family of cases as one test for each device, beside the tests of the other files.
+//
+//   OARLOCK_TEST_SEED=7    draws other cases
+//   OARLOCK_TEST_SCALE=10  draws ten times as many (0.1: a tenth)
+//   OARLOCK_TEST_CASE=42   runs only that case of each family; choose one with --gtest_filter
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "cases.h"
+#include "oarlock/runtime.h"
+
+namespace oarlock::test {
+namespace {
+
+constexpr int kMostFailuresShown = 3;
+
+const char* setting(const char* name, const char* fallback) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+class FamilyTest : public testing::Test {
+ public:
+  FamilyTest(Family family, Device device) : family_(std::move(family)), device_(device) {}
+
+  void TestBody() override {
+    const uint64_t seed = std::stoull(setting("OARLOCK_TEST_SEED", "1"));
+    const double scale = std::stod(setting("OARLOCK_TEST_SCALE", "1"));
+    const int only = std::stoi(setting("OARLOCK_TEST_CASE", "-1"));
+    const double count = std::ceil(scale * (family_.small_cases + family_.large_cases));
+    ASSERT_GE(count, 1) << "OARLOCK_TEST_SCALE must be positive";
+
+    const int end = only >= 0 ? only + 1 : static_cast<int>(count);
+    int failures = 0;
+    for (int number = std::max(only, 0); number < end && failures < kMostFailuresShown; ++number) {
+      const std::string failure = check_case(draw_case(family_, seed, number), device_);
+      if (failure.empty()) continue;
+      ++failures;
+      ADD_FAILURE() << "OARLOCK_TEST_SEED=" << seed << " OARLOCK_TEST_CASE=" << number << "\n"
+                    << failure;
+    }
+  }
+
+ private:
+  Family family_;
+  Device device_;
+};
+
+void register_families() {
+  for (const Device device : devices()) {
+    std::string label = device.name();
+    std::replace(label.begin(), label.end(), ':', '_');
+    for (const Family& family : all_families()) {
+      testing::RegisterTest("Cases", (family.name + "/" + label).c_str(), nullptr, nullptr,
+                            __FILE__, __LINE__, [=] { return new FamilyTest(family, device); });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace oarlock::test
+
+int main(int argc, char** argv) {
+  oarlock::test::register_families();
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}
