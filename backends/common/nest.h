@@ -1,0 +1,132 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+
+#include "oarlock/backend.h"
+
+namespace oarlock::backends {
+
+constexpr int64_t size_of(OarlockDType dtype) {
+  constexpr int64_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  return kSizes[dtype];
+}
+
+constexpr bool is_float(OarlockDType dtype) { return dtype >= OARLOCK_FLOAT16; }
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t count_of(const OarlockView& view) {
+  int64_t count = 1;
+  for (int i = 0; i < view.rank; ++i) count *= view.shape[i];
+  return count;
+}
+
+inline int64_t byte_stride(const OarlockView& view, int axis) {
+  return view.buffer != nullptr ? view.strides[axis] * size_of(view.dtype) : 0;
+}
+
+/// One loop over N operands, with the stride of each in bytes.
+template <int N>
+struct Axis {
+  int64_t extent;
+  std::array<int64_t, N> stride;
+};
+
+/// Nested loops over N operands, outermost first. Loops of one step are left out.
+template <int N>
+class Nest {
+ public:
+  using Offsets = std::array<int64_t, N>;
+
+  // The loops past `rank_` stay uninitialised: clearing them shows in the cost of a tiny call.
+  Nest() {}  // NOLINT(modernize-use-equals-default)
+
+  /// Over the shape of the first view, in the memory order of the first, with loops merged.
+  explicit Nest(const std::array<const OarlockView*, N>& views) {
+    for (int i = 0; i < views[0]->rank; ++i) push(axis_of(views, views[0]->shape[i], i));
+    sort_by(0);
+    merge();
+  }
+
+  static Axis<N> axis_of(const std::array<const OarlockView*, N>& views, int64_t extent, int i) {
+    Axis<N> axis{extent, {}};
+    for (int k = 0; k < N; ++k) axis.stride[k] = byte_stride(*views[k], i);
+    return axis;
+  }
+
+  int rank() const { return rank_; }
+  const Axis<N>& operator[](int i) const { return axes_[i]; }
+  const Axis<N>* begin() const { return axes_; }
+  const Axis<N>* end() const { return axes_ + rank_; }
+  Axis<N> inner() const { return rank_ > 0 ? axes_[rank_ - 1] : Axis<N>{1, {}}; }
+
+  int64_t count() const {
+    int64_t count = 1;
+    for (const Axis<N>& axis : *this) count *= axis.extent;
+    return count;
+  }
+
+  void push(const Axis<N>& axis) {
+    if (axis.extent != 1) axes_[rank_++] = axis;
+  }
+
+  /// Removes loop `i`. A negative `i` gives a loop of one step.
+  Axis<N> take(int i) {
+    if (i < 0) return {1, {}};
+    const Axis<N> axis = axes_[i];
+    for (--rank_; i < rank_; ++i) axes_[i] = axes_[i + 1];
+    return axis;
+  }
+  Axis<N> take_inner() { return take(rank_ - 1); }
+
+  /// Puts the smallest stride of `operand` innermost, and its broadcast axes outermost.
+  void sort_by(int operand) {
+    for (int i = 1; i < rank_; ++i) {
+      for (int j = i; j > 0 && reach(axes_[j - 1], operand) < reach(axes_[j], operand); --j) {
+        std::swap(axes_[j - 1], axes_[j]);
+      }
+    }
+  }
+
+  /// Joins neighbouring loops that step through every operand as one loop would.
+  void merge() {
+    for (int i = rank_ - 1; i > 0; --i) {
+      bool joins = true;
+      for (int k = 0; k < N; ++k) {
+        joins &= axes_[i - 1].stride[k] == axes_[i].stride[k] * axes_[i].extent;
+      }
+      if (joins) {
+        axes_[i].extent *= axes_[i - 1].extent;
+        take(i - 1);
+      }
+    }
+  }
+
+  /// The byte offsets at step `i` of the whole nest.
+  Offsets at(int64_t i) const {
+    Offsets offsets{};
+    for (int d = rank_ - 1; d >= 0; --d) {
+      int64_t step = i;
+      if (d > 0) {
+        step = i % axes_[d].extent;
+        i /= axes_[d].extent;
+      }
+      for (int k = 0; k < N; ++k) offsets[k] += step * axes_[d].stride[k];
+    }
+    return offsets;
+  }
+
+  /// The length of a step in memory, where a broadcast counts as the longest.
+  static uint64_t reach(const Axis<N>& axis, int operand) {
+    return static_cast<uint64_t>(std::abs(axis.stride[operand])) - 1;
+  }
+
+ private:
+  Axis<N> axes_[OARLOCK_MAX_RANK + 1];
+  int rank_ = 0;
+};
+
+}  // namespace oarlock::backends

@@ -1,0 +1,77 @@
+#include "cpu/cpu_backend.h"
+
+#include <hwy/cache_control.h>
+
+#include <new>
+
+#include "cpu/memory.h"
+#include "cpu/primitives.h"
+
+namespace oarlock::cpu {
+namespace {
+
+/// Turns a function that throws into a slot that returns a status.
+template <auto kFunction, class... Args>
+OarlockStatus slot(OarlockCall* call, Args... args) {
+  try {
+    kFunction(*call, args...);
+  } catch (const BadIndex&) {
+    return OARLOCK_BAD_INDEX;
+  } catch (const std::bad_alloc&) {
+    return OARLOCK_OUT_OF_MEMORY;
+  }
+  hwy::FlushStream();
+  return OARLOCK_OK;
+}
+
+void allocate_buffer(const OarlockCall&, size_t bytes, void** buffer) { *buffer = allocate(bytes); }
+
+void upload(const OarlockCall&, const OarlockView* out, const void* host) {
+  std::memcpy(data_of(*out), host, count_of(*out) * size_of(out->dtype));
+}
+
+void download(const OarlockCall&, void* host, const OarlockView* in) {
+  std::memcpy(host, data_of(*in), count_of(*in) * size_of(in->dtype));
+}
+
+void drop_cache(const OarlockCall&) { empty_cache(); }
+
+// Work is done when its call returns, so a stream has nothing to hold.
+void create_stream(const OarlockCall&, void** stream) { *stream = nullptr; }
+void synchronize(const OarlockCall&) {}
+
+}  // namespace
+
+const OarlockBackend& backend() {
+  static constexpr OarlockBackend kTable = {
+      .size = sizeof(OarlockBackend),
+      .name = "cpu",
+      .device_count = [] { return 1; },
+      .allocate = slot<allocate_buffer>,
+      .release = [](OarlockCall*, void* buffer, size_t bytes) { release(buffer, bytes); },
+      .empty_cache = slot<drop_cache>,
+      .upload = slot<upload>,
+      .download = slot<download>,
+      .create_stream = slot<create_stream>,
+      .destroy_stream = [](OarlockCall*) {},
+      .synchronize = slot<synchronize>,
+      .fill = slot<fill>,
+      .iota = slot<iota>,
+      .copy = slot<copy>,
+      .overlay = slot<overlay>,
+      .map = slot<map>,
+      .reduce = slot<reduce>,
+      .scan = slot<scan>,
+      .resolve = slot<resolve>,
+      .gather = slot<gather>,
+      .scatter = slot<scatter>,
+      .group_by = slot<group_by>,
+      .expand_offsets = slot<expand_offsets>,
+      .gemm = slot<gemm>,
+      .aggregate = slot<aggregate>,
+      .edge_dot = slot<edge_dot>,
+  };
+  return kTable;
+}
+
+}  // namespace oarlock::cpu

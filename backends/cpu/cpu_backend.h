@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oarlock/backend.h"
+
+// What the core sees of the CPU back end: its table, and the settings that only a CPU has.
+namespace oarlock::cpu {
+
+const OarlockBackend& backend();
+
+inline constexpr int kMaxThreads = 1024;
+void set_thread_count(int count);
+int thread_count();
+
+std::vector<std::string> simd_targets();
+/// `rank` is a place in `simd_targets()`.
+void choose_simd_target(size_t rank);
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "cpu/reduction.h"
+
+namespace oarlock::cpu {
+
+/// "For each group, reduce these rows, optionally weighted": the one kernel family behind dense
+/// reductions, scatters and aggregates.
+///
+/// The terms of all groups are numbered in one sequence of slots. A group has a range of slots, a
+/// slot names a member, and a member is a row of the source.
+struct FoldJob {
+  Reduction reduction;
+  /// `out` and `base` have a row for each group. `source.row_stride` is the step between uniform
+  /// groups.
+  Rows out;
+  Rows base;
+  Rows source;
+  int64_t width = 1;
+  /// Repeats of the whole job; the operands are `out`, `base` and `source`.
+  Nest<3> lanes;
+
+  int64_t groups = 0;
+  /// Each group's first slot. If absent, each group has every member, in order.
+  IndexVector offsets;
+  /// The member in each slot; if absent, the slot's own number.
+  IndexVector members;
+  /// Where the members lie in the source.
+  Nest<1> member_axes;
+  /// Each group's row of `out` and `base`; if absent, the group's own number.
+  IndexVector targets;
+
+  /// A factor for each position, or no data; and the position in each slot.
+  Rows weights;
+  IndexVector weight_positions;
+
+  int64_t first_slot(int64_t group) const {
+    return offsets ? offsets[group] : group * member_axes.count();
+  }
+};
+
+/// The first of [0, count) for which `reached` holds, or `count`. It must hold for all later ones.
+template <class Predicate>
+int64_t first_where(int64_t count, const Predicate& reached) {
+  int64_t low = 0;
+  while (low < count) {
+    const int64_t middle = (low + count) / 2;
+    reached(middle) ? count = middle : low = middle + 1;
+  }
+  return low;
+}
+
+void fold_groups(const OarlockCall& call, const FoldJob& job);
+
+}  // namespace oarlock::cpu

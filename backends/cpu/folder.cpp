@@ -1,0 +1,317 @@
+#include "cpu/folder.h"
+
+namespace oarlock::cpu {
+namespace {
+
+constexpr int64_t kMaxSlots = simd::kMaxSpan;
+constexpr int64_t kMaxLookahead = 32;
+constexpr int64_t kMaxRows = 512;
+constexpr int64_t kStateElements = 4096;
+constexpr int64_t kMaxPanel = 1024;
+constexpr int64_t kPackedElements = 8192;
+/// Narrow dense rows are folded this many side by side, as one wide row.
+constexpr int64_t kSideBySide = 32;
+
+simd::Fold first_pass(const FoldJob& job) {
+  switch (job.reduction.operation()) {
+    case OARLOCK_ADD:
+      return job.weights.data != nullptr ? simd::Fold::weighted_sum : simd::Fold::sum;
+    case OARLOCK_MUL:
+      return simd::Fold::prod;
+    case OARLOCK_MAXIMUM:
+      return simd::Fold::max;
+    default:
+      return simd::Fold::min;
+  }
+}
+
+DType accumulator_of(const FoldJob& job) {
+  return job.reduction.accumulator(job.source.dtype, job.out.dtype);
+}
+
+simd::FoldKernel extra_pass(const FoldJob& job, DType source) {
+  return simd::find_fold(job.reduction.is_arg() ? simd::Fold::first_match : simd::Fold::sum_exp,
+                         source, accumulator_of(job));
+}
+
+bool reads_type(const FoldJob& job) {
+  return simd::find_fold(first_pass(job), job.source.dtype, accumulator_of(job)).rows != nullptr;
+}
+
+bool is_evenly_spaced(const FoldJob& job) {
+  if (job.members || job.member_axes.rank() > 1) return false;
+  const Axis<1> members = job.member_axes.inner();
+  return job.offsets || job.groups == 1 ||
+         job.source.row_stride == members.extent * members.stride[0];
+}
+
+}  // namespace
+
+int64_t panel_width(const FoldJob& job) {
+  if (job.width <= 64) return job.width;
+  int64_t limit = kMaxPanel;
+  if (!job.source.has_dense_rows(job.width) || !reads_type(job)) {
+    const int64_t run = job.offsets ? simd::kMaxRun : job.member_axes.count();
+    limit = std::clamp<int64_t>(kPackedElements / run / 64 * 64, 64, kMaxPanel);
+  }
+  const int64_t even = ceil_div(job.width, ceil_div(job.width, limit));
+  return std::min(job.width, ceil_div(even, 64) * 64);
+}
+
+Folder::Folder(const FoldJob& job, int64_t panel)
+    : job_(job),
+      accumulator_(accumulator_of(job)),
+      group_size_(job.member_axes.count()),
+      member_stride_(job.member_axes.inner().stride[0]),
+      evenly_spaced_(is_evenly_spaced(job)),
+      spans_(job.width == 1 && job.weights.data == nullptr),
+      kernel_(simd::find_fold(first_pass(job), job.source.dtype, accumulator_)),
+      run_limit_(spans_ ? simd::kMaxSpan : simd::kMaxRun),
+      slot_limit_(kMaxSlots),
+      row_limit_(std::clamp<int64_t>(kStateElements / panel, 1, kMaxRows)),
+      offsets_(kMaxSlots + kMaxLookahead),
+      bounds_(kMaxRows + 1),
+      states_(2 * row_limit_ * panel),
+      weights_(job.weights.data != nullptr ? kMaxSlots : 0) {
+  const int64_t size = size_of(job.source.dtype);
+  const bool adjacent = !job.members && job.member_axes.rank() <= 1 && member_stride_ == size;
+  packs_ = kernel_.rows == nullptr || (spans_ ? !adjacent : !job.source.has_dense_rows(job.width));
+  if (packs_) {
+    kernel_ = simd::find_fold(first_pass(job), accumulator_, accumulator_);
+    slot_limit_ = std::clamp(kPackedElements / panel, run_limit_, kMaxSlots);
+  } else if (spans_) {
+    slot_limit_ = 4 * kMaxSlots;
+  } else {
+    const int64_t row_bytes = panel * size;
+    // Dense rows that far apart are best read a few at a time, each from end to end.
+    if (!job.members && row_bytes >= 1024) run_limit_ = 16;
+    if (job.members || row_bytes >= 64) {
+      lookahead_ = std::clamp<int64_t>(8192 / row_bytes, 8, kMaxLookahead);
+    }
+    // Later passes over a block should find it in the cache.
+    slot_limit_ = std::clamp((int64_t{128} << 10) / row_bytes, run_limit_, kMaxSlots);
+  }
+  if (job.reduction.has_extra()) {
+    extra_kernel_ = extra_pass(job, packs_ ? accumulator_ : job.source.dtype);
+  }
+}
+
+void Folder::select(int64_t lane, int64_t column, int64_t width) {
+  const auto offsets = job_.lanes.at(lane);
+  out_ = job_.out.moved(offsets[0]).from(0, column);
+  base_ = job_.base.moved(offsets[1]).from(0, column);
+  source_ = job_.source.moved(offsets[2]).from(0, column);
+  width_ = width;
+}
+
+void Folder::locate(int64_t first_slot, int64_t count) {
+  int64_t* offsets = offsets_.get();
+  const Nest<1>& axes = job_.member_axes;
+  if (evenly_spaced_ || (job_.members && axes.rank() <= 1)) {
+    return simd::scale(offsets, job_.members, first_slot, count, member_stride_);
+  }
+  if (job_.members) {
+    for (int64_t i = 0; i < count; ++i) offsets[i] = axes.at(job_.members[first_slot + i])[0];
+    return;
+  }
+  const int64_t inner = axes.inner().extent;
+  int64_t group = job_.offsets ? 0 : first_slot / group_size_;
+  int64_t member = first_slot - group * group_size_;
+  for (int64_t i = 0; i < count;) {
+    const int64_t origin = group * job_.source.row_stride + axes.at(member)[0];
+    const int64_t run = std::min(count - i, inner - (member < inner ? member : member % inner));
+    for (int64_t j = 0; j < run; ++j) offsets[i + j] = origin + j * member_stride_;
+    i += run;
+    member += run;
+    if (member == group_size_) member = 0, ++group;
+  }
+}
+
+const char* Folder::gather_weights(int64_t first_slot, int64_t count) {
+  if (job_.weights.data == nullptr) return nullptr;
+  Rows weights = job_.weights.from(first_slot, 0);
+  if (job_.weight_positions) {
+    simd::scale(offsets_.get(), job_.weight_positions, first_slot, count, weights.row_stride);
+    weights = job_.weights.listed(offsets_.get());
+  }
+  copy_rows(Rows::dense(weights_.get(), accumulator_, 1), weights, count, 1);
+  return reinterpret_cast<const char*>(weights_.get());
+}
+
+States Folder::fold_runs(int64_t first_slot, int64_t runs) {
+  const int64_t slots = bounds_[runs];
+  auto* values = reinterpret_cast<char*>(states_.get());
+  const States states{values, values + runs * width_ * 8, accumulator_, runs, width_};
+  simd::Runs block{source_.data,
+                   offsets_.get(),
+                   bounds_.get(),
+                   runs,
+                   width_,
+                   lookahead_,
+                   gather_weights(first_slot, slots),
+                   nullptr,
+                   values};
+  const ScratchBytes packed(packs_ ? slots * states.row_bytes() : 0);
+  if (packs_) {
+    Rows rows = source_;
+    rows.row_stride = member_stride_;
+    if (evenly_spaced_) {
+      rows = rows.from(first_slot, 0);
+    } else if (locate(first_slot, slots);
+               runs == 1 && !job_.members && job_.member_axes.rank() == 1) {
+      rows = rows.moved(offsets_[0]);
+    } else {
+      rows = rows.listed(offsets_.get());
+    }
+    copy_rows(Rows::dense(packed.get(), accumulator_, width_), rows, slots, width_);
+    block.data = packed.get();
+    simd::scale(offsets_.get(), spans_ ? IndexVector(bounds_.get()) : IndexVector(), 0,
+                spans_ ? runs : slots, states.row_bytes());
+  } else if (spans_ && evenly_spaced_) {
+    block.data += first_slot * member_stride_;
+    simd::scale(offsets_.get(), bounds_.get(), 0, runs, member_stride_);
+  } else if (spans_) {
+    // Uniform groups with gaps: the runs are whole groups, or else parts of one.
+    const int64_t member = first_slot % group_size_;
+    const int64_t step =
+        group_size_ <= run_limit_ ? source_.row_stride : run_limit_ * member_stride_;
+    block.data += first_slot / group_size_ * source_.row_stride + member * member_stride_;
+    simd::scale(offsets_.get(), {}, 0, runs, step);
+  } else {
+    const int64_t known = std::min(slots + lookahead_, job_.first_slot(job_.groups) - first_slot);
+    locate(first_slot, known);
+    std::fill(offsets_.get() + known, offsets_.get() + slots + lookahead_, 0);
+  }
+  (spans_ ? kernel_.spans : kernel_.rows)(block);
+  if (job_.reduction.has_extra()) {
+    block.lookahead = 0;
+    block.reference = values;
+    block.out = states.extras;
+    (spans_ ? extra_kernel_.spans : extra_kernel_.rows)(block);
+  }
+  return states;
+}
+
+void Folder::fold_groups(int64_t begin, int64_t end, int64_t longest) {
+  while (begin < end) {
+    const int64_t first_slot = job_.first_slot(begin);
+    const int64_t most = std::min(row_limit_, end - begin);
+    int64_t runs = 0;
+    bounds_[0] = 0;
+    if (job_.offsets) {
+      for (int64_t last = 0; runs < most; last = bounds_[++runs]) {
+        const int64_t bound = job_.offsets[begin + runs + 1] - first_slot;
+        if (bound - last > run_limit_ || bound > slot_limit_) break;
+        bounds_[runs + 1] = bound;
+      }
+    } else if (group_size_ <= run_limit_) {
+      runs = std::min(most, slot_limit_ / group_size_);
+      simd::scale(bounds_.get(), {}, 0, runs + 1, group_size_);
+    }
+    if (runs > 0) {
+      write(begin, fold_runs(first_slot, runs), bounds_.get());
+      begin += runs;
+      continue;
+    }
+    const int64_t bounds[] = {0, job_.first_slot(begin + 1) - first_slot};
+    if (bounds[1] <= longest) {
+      const ScratchBytes bytes(16 * width_);
+      const States total = empty_state(bytes.get());
+      fold_range(begin, first_slot, first_slot + bounds[1], total);
+      write(begin, total, bounds);
+    }
+    ++begin;
+  }
+}
+
+States Folder::state_at(char* bytes) const {
+  return {bytes, bytes + 8 * width_, widened(accumulator_), 1, width_};
+}
+
+States Folder::empty_state(char* bytes) const {
+  const States state = state_at(bytes);
+  int64_t identity = 0;
+  std::memcpy(&identity, job_.reduction.identity(state.dtype).bytes, 8);
+  std::fill_n(reinterpret_cast<int64_t*>(state.values), width_, identity);
+  // As a place, in either wide type, these bits lose every tie.
+  constexpr int64_t kLastPlace = 0x7FE0000000000000;
+  if (job_.reduction.has_extra()) {
+    std::fill_n(reinterpret_cast<int64_t*>(state.extras), width_,
+                job_.reduction.is_arg() ? kLastPlace : 0);
+  }
+  return state;
+}
+
+/// Returns the first slot that it leaves to the caller.
+int64_t Folder::fold_side_by_side(int64_t group, int64_t begin, int64_t end, const States& total) {
+  const int64_t rows = (end - begin) / kSideBySide;
+  const bool dense = !job_.members && job_.member_axes.rank() == 1 && !packs_ && !spans_ &&
+                     job_.weights.data == nullptr &&
+                     member_stride_ == width_ * size_of(source_.dtype);
+  if (!dense || width_ >= 16 || rows < 8) return begin;
+  const int64_t place = begin - job_.first_slot(group);
+  FoldJob wide{job_.reduction, out_, base_, source_, kSideBySide * width_};
+  wide.source.data +=
+      job_.offsets ? begin * member_stride_ : group * source_.row_stride + place * member_stride_;
+  wide.groups = 1;
+  wide.member_axes.push({rows, {kSideBySide * member_stride_}});
+  Folder folder(wide, wide.width);
+  folder.select(0, 0, wide.width);
+  const ScratchBytes bytes(16 * wide.width);
+  States sides = folder.empty_state(bytes.get());
+  folder.fold_range(0, 0, rows, sides);
+  sides.width = width_;
+  for (int64_t side = 0; side < kSideBySide; ++side) {
+    join(job_.reduction, total, sides.row(side), kSideBySide, place + side);
+  }
+  return begin + rows * kSideBySide;
+}
+
+void Folder::fold_range(int64_t group, int64_t begin, int64_t end, const States& total) {
+  begin = fold_side_by_side(group, begin, end, total);
+  const int64_t group_start = job_.first_slot(group);
+  const int64_t most_runs = std::min(row_limit_, slot_limit_ / run_limit_);
+  const ScratchBytes wide_bytes(16 * most_runs * width_);
+  while (begin < end) {
+    const int64_t runs = std::min(most_runs, ceil_div(end - begin, run_limit_));
+    for (int64_t r = 0; r <= runs; ++r) bounds_[r] = std::min(r * run_limit_, end - begin);
+    const States narrow = fold_runs(begin, runs);
+    const States wide{wide_bytes.get(), wide_bytes.get() + 8 * runs * width_, total.dtype, runs,
+                      width_};
+    simd::convert(wide.values, wide.dtype, narrow.values, narrow.dtype, runs * width_);
+    if (job_.reduction.has_extra()) {
+      simd::convert(wide.extras, wide.dtype, narrow.extras, narrow.dtype, runs * width_);
+    }
+    for (int64_t r = 0; r < runs; ++r) {
+      join(job_.reduction, total, wide.row(r), 1, begin + bounds_[r] - group_start);
+    }
+    begin += bounds_[runs];
+  }
+}
+
+void Folder::write(int64_t group, const States& states, const int64_t* bounds) {
+  const int64_t count = states.count;
+  Destination destination{out_.from(group, 0), base_.from(group, 0)};
+  int64_t counts[kMaxRows];
+  int64_t first_slots[kMaxRows];
+  int64_t out_offsets[kMaxRows];
+  int64_t base_offsets[kMaxRows];
+  if (job_.offsets || job_.reduction.kind == OARLOCK_MEAN) {
+    for (int64_t g = 0; g < count; ++g) counts[g] = bounds[g + 1] - bounds[g];
+    destination.counts = counts;
+  }
+  if (job_.offsets && job_.reduction.is_arg()) {
+    simd::scale(first_slots, job_.offsets, group, count, 1);
+    destination.first_slots = first_slots;
+    destination.positions = job_.members;
+  }
+  if (job_.targets) {
+    simd::scale(out_offsets, job_.targets, group, count, out_.row_stride);
+    simd::scale(base_offsets, job_.targets, group, count, base_.row_stride);
+    destination.out = out_.listed(out_offsets);
+    destination.base = base_.listed(base_offsets);
+  }
+  finish(job_.reduction, states, destination);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "cpu/fold.h"
+#include "cpu/memory.h"
+#include "cpu/simd/kernels.h"
+
+namespace oarlock::cpu {
+
+/// Does parts of a job on one thread. A short group is one run of terms, summed in registers; a
+/// long one is cut into runs that are joined in the wide type.
+class Folder {
+ public:
+  /// For parts of at most `panel` columns.
+  Folder(const FoldJob& job, int64_t panel);
+
+  /// Turns to `width` columns from `column` on, in one lane.
+  void select(int64_t lane, int64_t column, int64_t width);
+
+  /// Writes the groups in [begin, end), except those with more than `longest` terms.
+  void fold_groups(int64_t begin, int64_t end, int64_t longest);
+
+  /// A wide state with no terms, in `bytes`, which has room for two rows of 8-byte elements.
+  States empty_state(char* bytes) const;
+  /// The state that `empty_state` once made in `bytes`.
+  States state_at(char* bytes) const;
+  /// Joins the slots in [begin, end) of `group` into a wide state.
+  void fold_range(int64_t group, int64_t begin, int64_t end, const States& total);
+  /// Writes the `states.count` groups from `group` on, whose sizes are given by `bounds`.
+  void write(int64_t group, const States& states, const int64_t* bounds);
+
+ private:
+  States fold_runs(int64_t first_slot, int64_t runs);
+  void locate(int64_t first_slot, int64_t count);
+  const char* gather_weights(int64_t first_slot, int64_t count);
+  int64_t fold_side_by_side(int64_t group, int64_t begin, int64_t end, const States& total);
+
+  const FoldJob& job_;
+  const DType accumulator_;
+  const int64_t group_size_;
+  const int64_t member_stride_;
+  /// Whether slot s lies at s * member_stride_.
+  const bool evenly_spaced_;
+  /// Whether runs are summed across lanes, as spans.
+  const bool spans_;
+  bool packs_ = false;
+  simd::FoldKernel kernel_;
+  simd::FoldKernel extra_kernel_;
+  int64_t run_limit_;
+  int64_t slot_limit_;
+  int64_t row_limit_;
+  int64_t lookahead_ = 0;
+
+  Rows out_;
+  Rows base_;
+  Rows source_;
+  int64_t width_ = 0;
+
+  Scratch<int64_t> offsets_;
+  Scratch<int64_t> bounds_;
+  Scratch<int64_t> states_;
+  Scratch<int64_t> weights_;
+};
+
+/// The widest part of a row that a `Folder` takes at once.
+int64_t panel_width(const FoldJob& job);
+
+}  // namespace oarlock::cpu

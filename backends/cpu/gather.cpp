@@ -1,0 +1,110 @@
+#include "cpu/memory.h"
+#include "cpu/primitives.h"
+#include "cpu/simd/kernels.h"
+#include "cpu/tiles.h"
+
+namespace oarlock::cpu {
+namespace {
+
+enum Operand { kOut, kTable, kIndex };
+
+constexpr int64_t kBlockPositions = 512;
+/// With strided rows, each column is a table of its own, and a long visit keeps it in the cache.
+constexpr int64_t kStridedBlockPositions = 4096;
+constexpr int64_t kBlockBytes = int64_t{128} << 10;
+
+class Gatherer {
+ public:
+  explicit Gatherer(const OarlockGather& args)
+      : args_(args), stores_(stores_for(count_of(args.out) * size_of(args.out.dtype))) {}
+
+  /// Gathers a tile of positions, each a row of `width` elements.
+  void run(const Tiles<3>& tiles, const Tiles<3>::Tile& tile, const Axis<3>& width) const {
+    const DType dtype = args_.out.dtype;
+    const int64_t count = tile.rows * tile.columns;
+    int64_t offsets[kStridedBlockPositions];
+    const simd::Decoding decoding{args_.index.extent, args_.index.wrap != 0,
+                                  args_.axis_stride * size_of(dtype), tiles.rows().stride[kTable],
+                                  tiles.columns().stride[kTable]};
+    const bool all_present = simd::decode(
+        offsets, tiles.rows_of(tile, kIndex, data_of(args_.index.view), args_.index.view.dtype),
+        tile.rows, tile.columns, decoding);
+    if (!all_present && args_.index.skip == 0) throw BadIndex();
+
+    const Rows table{data_of(args_.table) + tile.offsets[kTable], dtype, 0, width.stride[kTable],
+                     offsets};
+    const Rows grid = tiles.rows_of(tile, kOut, data_of(args_.out), dtype);
+    const bool even = grid.row_stride == grid.column_stride * tile.columns;
+    const int64_t run = even ? count : tile.columns;
+    for (int64_t first = 0; first < count; first += run) {
+      const Rows out{grid.row(first / tile.columns), dtype, grid.column_stride, width.stride[kOut]};
+      if (all_present) {
+        copy_rows(out, table.from(first, 0), run, width.extent, stores_);
+      } else {
+        copy_present(out, table.from(first, 0), run, width.extent);
+      }
+    }
+  }
+
+ private:
+  /// Absent rows read from a row of zeros, so that each row of the output is written once, in
+  /// order.
+  void copy_present(const Rows& out, const Rows& table, int64_t count, int64_t width) const {
+    constexpr int64_t kZeroElements = 2048;
+    alignas(64) static const int64_t kZeros[kZeroElements] = {};
+    const int64_t step = table.has_dense_rows(width) ? kZeroElements : 1;
+    const Scratch<int64_t> offsets(count);
+    for (int64_t column = 0; column < width; column += step) {
+      const Rows part = table.from(0, column);
+      const int64_t zeros =
+          reinterpret_cast<intptr_t>(kZeros) - reinterpret_cast<intptr_t>(part.data);
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t absent = -static_cast<int64_t>(table.offsets[i] == simd::kAbsent);
+        offsets[i] = (zeros & absent) | (table.offsets[i] & ~absent);
+      }
+      copy_rows(out.from(0, column), part.listed(offsets.get()), count,
+                std::min(step, width - column), stores_);
+    }
+  }
+
+  const OarlockGather& args_;
+  Stores stores_;
+};
+
+/// Removes and returns the loop that shares an index entry, if it is the innermost or the next.
+Axis<3> take_width(Nest<3>& nest) {
+  const int inner = nest.rank() - 1;
+  if (inner >= 0 && nest[inner].stride[kIndex] == 0) return nest.take(inner);
+  const bool next_shares = inner >= 1 && nest[inner - 1].stride[kIndex] == 0;
+  return nest.take(next_shares ? inner - 1 : -1);
+}
+
+}  // namespace
+
+void gather(const OarlockCall& call, const OarlockGather* args) {
+  const int64_t size = size_of(args->out.dtype);
+  Nest<3> nest({&args->out, &args->table, &args->index.view});
+  const Axis<3> width = take_width(nest);
+  const bool strided = width.extent > 1 && width.stride[kOut] != size;
+  const int64_t positions = strided ? kStridedBlockPositions : kBlockPositions;
+  const int64_t most_columns =
+      kBlockBytes / size / (strided ? std::min(positions, nest.count()) : 1);
+  const int64_t panel = std::min(width.extent, most_columns);
+  const Tiles tiles(nest, strided ? positions : std::min(positions, kBlockBytes / (panel * size)));
+
+  const Gatherer gatherer(*args);
+  const int64_t panels = ceil_div(width.extent, panel);
+  const int64_t position_bytes = 2 * panel * size + 16;
+  const auto run_panel = [&](int64_t p) {
+    const Axis<3> part{std::min(panel, width.extent - p * panel), width.stride};
+    tiles.run(call, position_bytes, [&](auto tile) {
+      for (int k = 0; k < 3; ++k) tile.offsets[k] += p * panel * width.stride[k];
+      gatherer.run(tiles, tile, part);
+    });
+  };
+  // Threads take whole panels if there are enough, and otherwise share each one.
+  const bool many = panels >= int64_t{4} * threads_for(call) || nest.count() <= positions;
+  parallel_each(call, panels, many ? nest.count() * position_bytes : 0, run_panel);
+}
+
+}  // namespace oarlock::cpu

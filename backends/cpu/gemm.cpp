@@ -1,0 +1,177 @@
+// Thin shapes, 16-bit types and odd strides, at which a BLAS is slow or absent. Each element sums
+// its terms in an order that depends on the shapes alone.
+#include "cpu/blas.h"
+#include "cpu/memory.h"
+#include "cpu/primitives.h"
+#include "cpu/simd/kernels.h"
+#include "cpu/threads.h"
+
+namespace oarlock::cpu {
+namespace {
+
+constexpr int64_t kBlockRows = 192;
+constexpr int64_t kBlockColumnBytes = 1024;
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kMostSlices = 32;
+
+struct Product {
+  int64_t m, n, k;
+  Rows a, b, c, addend;
+  double alpha, beta;
+
+  Product transposed() const {
+    return {n,     m,   k, b.transposed(), a.transposed(), c.transposed(), addend.transposed(),
+            alpha, beta};
+  }
+  DType compute() const { return a.dtype == OARLOCK_FLOAT64 ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32; }
+  int64_t block_columns() const { return kBlockColumnBytes / size_of(compute()); }
+  /// In the unit that `parallel_for` takes.
+  int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
+};
+
+/// Multiplies blocks of the output on one thread.
+class Multiplier {
+ public:
+  explicit Multiplier(const Product& product)
+      : dtype_(product.compute()),
+        size_(size_of(dtype_)),
+        depth_(ceil_div(product.k, ceil_div(product.k, kBlockDepth))),
+        a_buffer_((std::min(product.m, kBlockRows) + 32) * depth_ * size_),
+        b_buffer_(depth_ * (std::min(product.n * size_, kBlockColumnBytes) + simd::kMaxPanelBytes)),
+        c_buffer_(std::min(product.m, kBlockRows) *
+                  std::min(product.n * size_, kBlockColumnBytes)) {}
+
+  void run(const Product& product, int64_t row, int64_t rows, int64_t column) {
+    const int64_t columns = std::min(product.block_columns(), product.n - column);
+    const Rows out = product.c.from(row, column);
+    const Rows staged = Rows::dense(c_buffer_.get(), dtype_, columns);
+    const bool direct = is_native(out, columns);
+    simd::GemmBlock block{rows,          columns,      0,   {}, {}, direct ? out : staged, {},
+                          product.alpha, product.beta, true};
+    block.c.column_stride = size_;
+    if (product.addend.data != nullptr) {
+      block.addend = product.addend.from(row, column);
+      if (!is_native(block.addend, columns)) {
+        copy_rows(block.c, block.addend, rows, columns);
+        block.addend = block.c;
+      }
+    }
+    for (int64_t k = 0; k < product.k; k += depth_) {
+      block.k = std::min(depth_, product.k - k);
+      block.a = pack_a(product.a.from(row, k), rows, block.k);
+      pack_b(product.b.from(k, column), block);
+      simd::gemm_block(block);
+      block.addend = block.c;
+      block.beta = 1;
+    }
+    if (!direct) copy_rows(out, staged, rows, columns);
+  }
+
+ private:
+  bool is_native(const Rows& rows, int64_t width) const {
+    return rows.dtype == dtype_ && rows.has_dense_rows(width);
+  }
+
+  Rows pack_a(const Rows& a, int64_t rows, int64_t depth) const {
+    if (is_native(a, depth)) return a;
+    if (a.row_stride != size_of(a.dtype)) {
+      const Rows packed = Rows::dense(a_buffer_.get(), dtype_, depth);
+      copy_rows(packed, a, rows, depth);
+      return packed;
+    }
+    // An odd number of cache lines between columns spreads them over the cache's sets.
+    const int64_t stride =
+        rows * size_ <= 64 ? rows * size_ : (ceil_div(rows * size_, 64) | 1) * 64;
+    const Rows packed{a_buffer_.get(), dtype_, size_, stride};
+    copy_rows(packed.transposed(), a.transposed(), depth, rows);
+    return packed;
+  }
+
+  void pack_b(const Rows& b, simd::GemmBlock& block) {
+    block.packed =
+        block.m > 12 || !is_native(b, block.n) || block.n * size_ % simd::kMaxPanelBytes != 0;
+    block.b = block.packed ? Rows{b_buffer_.get(), dtype_} : b;
+    const std::array key = {reinterpret_cast<int64_t>(b.data), block.k, block.n};
+    if (!block.packed || key == packed_) return;
+    simd::pack_panels(b_buffer_.get(), dtype_, b, block.k, block.n);
+    packed_ = key;
+  }
+
+  const DType dtype_;
+  const int64_t size_;
+  const int64_t depth_;
+  ScratchBytes a_buffer_;
+  ScratchBytes b_buffer_;
+  ScratchBytes c_buffer_;
+  std::array<int64_t, 3> packed_{};
+};
+
+void multiply(const OarlockCall& call, const Product& product) {
+  const int64_t across = ceil_div(product.n, product.block_columns());
+  // Rows are independent, so their blocks may follow the thread count.
+  const int64_t threads = product.cost() >= 2 * kBytesPerTask ? threads_for(call) : 1;
+  const int64_t least_down = ceil_div(ceil_div(product.m, kBlockRows) * across, threads) * threads;
+  const int64_t rows =
+      std::min(kBlockRows, ceil_div(ceil_div(product.m, ceil_div(least_down, across)), 12) * 12);
+  const int64_t down = ceil_div(product.m, rows);
+  parallel_for(call, down * across, product.cost() / (down * across) + 1,
+               [&](int64_t begin, int64_t end) {
+                 Multiplier multiplier(product);
+                 for (int64_t tile = begin; tile < end; ++tile) {
+                   const int64_t row = tile % down * rows;
+                   multiplier.run(product, row, std::min(rows, product.m - row),
+                                  tile / down * product.block_columns());
+                 }
+               });
+}
+
+/// For a small output with a long inner dimension: slices of it go to threads, and their products
+/// are added in order.
+void multiply_in_slices(const OarlockCall& call, const Product& product, int64_t wanted) {
+  const DType dtype = product.compute();
+  const int64_t length = ceil_div(ceil_div(product.k, wanted), kBlockDepth) * kBlockDepth;
+  const int64_t slices = ceil_div(product.k, length);
+  const int64_t elements = product.m * product.n;
+  const int64_t bytes = ceil_div(elements * size_of(dtype), 64) * 64;
+  const ScratchBytes partials(slices * bytes);
+  parallel_each(call, slices, product.cost() / slices, [&](int64_t s) {
+    Product slice = product;
+    slice.k = std::min(length, product.k - s * length);
+    slice.a = product.a.from(0, s * length);
+    slice.b = product.b.from(s * length, 0);
+    slice.c = Rows::dense(partials.get() + s * bytes, dtype, product.n);
+    if (s > 0) slice.addend = {};
+    multiply(call, slice);
+  });
+  for (int64_t s = 1; s < slices; ++s) {
+    simd::map(OARLOCK_ADD, dtype, partials.get(), partials.get(), partials.get() + s * bytes,
+              nullptr, elements);
+  }
+  copy_rows(product.c, Rows::dense(partials.get(), dtype, product.n), product.m, product.n);
+}
+
+}  // namespace
+
+void gemm(const OarlockCall& call, const OarlockGemm* args) {
+  if (gemm_with_blas(call, *args)) return;
+  Product product{args->out.shape[0],
+                  args->out.shape[1],
+                  args->x.shape[1],
+                  Rows::of(args->x),
+                  Rows::of(args->y),
+                  Rows::of(args->out),
+                  {},
+                  args->alpha,
+                  args->beta};
+  if (args->input.buffer != nullptr) product.addend = Rows::of(args->input);
+  // Vectors run along the output's rows, so with few columns turn the product over if that is free.
+  if (product.n < 8 && product.m > product.n && product.a.row_stride == size_of(product.a.dtype)) {
+    product = product.transposed();
+  }
+  const int64_t tiles =
+      ceil_div(product.m, kBlockRows) * ceil_div(product.n, product.block_columns());
+  const int64_t slices = std::min(kMostSlices / tiles, product.k / (4 * kBlockDepth));
+  slices > 1 ? multiply_in_slices(call, product, slices) : multiply(call, product);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,38 @@
+#include "cpu/primitives.h"
+#include "cpu/simd/kernels.h"
+#include "cpu/tiles.h"
+
+namespace oarlock::cpu {
+
+constexpr int64_t kTileElements = 1024;
+
+void map(const OarlockCall& call, const OarlockMapArgs* args) {
+  const OarlockView& out = args->out;
+  const OarlockView* operands = args->operands;
+  const bool compares = args->op >= OARLOCK_EQUAL && args->op <= OARLOCK_GREATER;
+  const DType result_type = compares ? OARLOCK_BOOL : args->compute;
+  const Stores stores = stores_for(count_of(out) * size_of(out.dtype));
+
+  const Tiles tiles(Nest<4>({&out, &operands[0], &operands[1], &operands[2]}), kTileElements);
+  tiles.run(call, 3 * size_of(args->compute), [&](const Tiles<4>::Tile& tile) {
+    alignas(64) char buffers[3][kTileElements * 8];
+    const char* dense[3] = {};
+    for (int k = 0; k < 3 && operands[k].buffer != nullptr; ++k) {
+      dense[k] =
+          as_dense(tiles.rows_of(tile, k + 1, data_of(operands[k]), operands[k].dtype),
+                   k == 2 ? OARLOCK_BOOL : args->compute, tile.rows, tile.columns, buffers[k]);
+    }
+    const Rows target = tiles.rows_of(tile, 0, data_of(out), out.dtype);
+    const bool direct = stores == Stores::cached && out.dtype == result_type &&
+                        target.is_dense(tile.rows, tile.columns);
+    char* result = direct ? target.data : buffers[compares ? 2 : 0];
+    simd::map(args->op, args->compute, result, dense[0], dense[1], dense[2],
+              tile.rows * tile.columns);
+    if (!direct) {
+      copy_rows(target, Rows::dense(result, result_type, tile.columns), tile.rows, tile.columns,
+                stores);
+    }
+  });
+}
+
+}  // namespace oarlock::cpu

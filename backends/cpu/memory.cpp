@@ -1,0 +1,178 @@
+#include "cpu/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+
+namespace oarlock::cpu {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kAlignFrom = 1024;  // aligned_alloc costs a tiny call too much
+constexpr size_t kCacheFrom = size_t{64} << 10;
+constexpr size_t kStackBytes = kHugePage - kCacheFrom;
+
+constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+/// Eight sizes for each doubling, so that similar shapes share blocks.
+size_t size_class(size_t bytes) { return round_up(bytes, std::bit_floor(bytes) / 8); }
+
+void* map_block(size_t bytes) {
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapped =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapped;
+  const size_t head = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* block = static_cast<char*>(mapped) + head;
+  if (head > 0) munmap(mapped, head);
+  munmap(block + bytes, slack - head);
+  madvise(block, bytes, MADV_HUGEPAGE);
+  return block;
+}
+
+/// Freed blocks, oldest first. They hold at most an eighth of the machine's memory, and at most
+/// twice as much as the program has had in use at once.
+class BlockCache {
+ public:
+  static BlockCache& instance() {
+    static auto* const cache = new BlockCache;  // tensors may outlive static destructors
+    return *cache;
+  }
+
+  void* allocate(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    void* block = reuse(bytes);
+    if (block == nullptr) block = map_block(bytes);
+    if (block == nullptr) {
+      shrink_to(0);
+      block = map_block(bytes);
+    }
+    if (block == nullptr) throw std::bad_alloc();
+    live_bytes_ += bytes;
+    peak_bytes_ = std::max(peak_bytes_, live_bytes_);
+    return block;
+  }
+
+  void release(void* block, size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    live_bytes_ -= bytes;
+    const size_t limit = std::min(machine_limit_, 2 * peak_bytes_);
+    if (bytes > limit) {
+      munmap(block, bytes);
+      return;
+    }
+    shrink_to(limit - bytes);
+    if (count_ == kMaxBlocks) shrink_to(idle_bytes_ - 1);
+    idle_[count_++] = {block, bytes};
+    idle_bytes_ += bytes;
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+    peak_bytes_ = live_bytes_;
+  }
+
+ private:
+  struct Block {
+    void* data;
+    size_t bytes;
+  };
+  static constexpr int kMaxBlocks = 256;
+
+  BlockCache() {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void* reuse(size_t bytes) {
+    for (int i = count_ - 1; i >= 0; --i) {
+      if (idle_[i].bytes == bytes) return remove(i).data;
+    }
+    return nullptr;
+  }
+
+  Block remove(int i) {
+    const Block block = idle_[i];
+    std::copy(idle_ + i + 1, idle_ + count_--, idle_ + i);
+    idle_bytes_ -= block.bytes;
+    return block;
+  }
+
+  void shrink_to(size_t bytes) {
+    while (idle_bytes_ > bytes) {
+      const Block block = remove(0);
+      munmap(block.data, block.bytes);
+    }
+  }
+
+  std::mutex mutex_;
+  Block idle_[kMaxBlocks] = {};
+  int count_ = 0;
+  size_t idle_bytes_ = 0;
+  size_t live_bytes_ = 0;
+  size_t peak_bytes_ = 0;
+  const size_t machine_limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8;
+};
+
+struct ThreadStack {
+  ~ThreadStack() {
+    if (data != nullptr) munmap(data, kStackBytes);
+    data = nullptr;
+  }
+  char* data = nullptr;
+  size_t top = 0;
+};
+
+}  // namespace
+
+void* allocate(size_t bytes) {
+  if (bytes >= kCacheFrom) return BlockCache::instance().allocate(size_class(bytes));
+  void* block = bytes < kAlignFrom ? std::malloc(bytes)
+                                   : std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine));
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+void release(void* block, size_t bytes) noexcept {
+  if (bytes >= kCacheFrom) {
+    BlockCache::instance().release(block, size_class(bytes));
+  } else {
+    std::free(block);
+  }
+}
+
+void empty_cache() noexcept { BlockCache::instance().clear(); }
+
+ScratchBytes::ScratchBytes(int64_t bytes) : bytes_(round_up(bytes, kCacheLine)) {
+  thread_local ThreadStack thread_stack;
+  ThreadStack& stack = thread_stack;
+  if (bytes_ > kStackBytes - stack.top) {
+    bytes_ = std::max(bytes_, kCacheFrom);
+    data_ = static_cast<char*>(allocate(bytes_));
+    return;
+  }
+  if (stack.data == nullptr) stack.data = static_cast<char*>(map_block(kStackBytes));
+  if (stack.data == nullptr) throw std::bad_alloc();
+  data_ = stack.data + stack.top;
+  stack.top += bytes_;
+  stack_top_ = &stack.top;
+}
+
+ScratchBytes::~ScratchBytes() {
+  if (stack_top_ != nullptr) {
+    *stack_top_ -= bytes_;
+  } else {
+    release(data_, bytes_);
+  }
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace oarlock::cpu {
+
+/// Large blocks lie on huge pages and are reused, since faulting in a fresh output costs more than
+/// computing it. Throws `std::bad_alloc`.
+void* allocate(size_t bytes);
+void release(void* block, size_t bytes) noexcept;
+void empty_cache() noexcept;
+
+/// Uninitialised working memory, aligned to a cache line. Small requests come from a stack that
+/// each thread keeps, so these must die in reverse order on the thread that made them.
+class ScratchBytes {
+ public:
+  explicit ScratchBytes(int64_t bytes);
+  ~ScratchBytes();
+  ScratchBytes(const ScratchBytes&) = delete;
+  ScratchBytes& operator=(const ScratchBytes&) = delete;
+
+  char* get() const { return data_; }
+
+ private:
+  char* data_;
+  size_t bytes_;
+  size_t* stack_top_ = nullptr;
+};
+
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count) : bytes_(count * static_cast<int64_t>(sizeof(T))) {}
+
+  T* get() const { return reinterpret_cast<T*>(bytes_.get()); }
+  T& operator[](int64_t i) const { return get()[i]; }
+
+ private:
+  ScratchBytes bytes_;
+};
+
+}  // namespace oarlock::cpu

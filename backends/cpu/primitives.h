@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cpu/rows.h"
+
+// The slots of the back-end table, as functions that throw `BadIndex` or `std::bad_alloc`.
+namespace oarlock::cpu {
+
+struct BadIndex {};
+
+void fill(const OarlockCall& call, const OarlockView* out, OarlockElement value);
+void iota(const OarlockCall& call, const OarlockView* out);
+void copy(const OarlockCall& call, const OarlockView* out, const OarlockView* in);
+void overlay(const OarlockCall& call, const OarlockOverlay* args);
+void map(const OarlockCall& call, const OarlockMapArgs* args);
+void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
+            const OarlockView* in);
+void scan(const OarlockCall& call, const OarlockScan* args);
+void resolve(const OarlockCall& call, const OarlockResolve* args);
+void gather(const OarlockCall& call, const OarlockGather* args);
+void scatter(const OarlockCall& call, const OarlockScatter* args);
+void group_by(const OarlockCall& call, const OarlockGroups* out, int32_t* in_order,
+              const OarlockIndex* ids);
+void expand_offsets(const OarlockCall& call, const OarlockView* ids, const OarlockView* offsets);
+void gemm(const OarlockCall& call, const OarlockGemm* args);
+void aggregate(const OarlockCall& call, const OarlockAggregate* args);
+void edge_dot(const OarlockCall& call, const OarlockView* out, const OarlockView* x,
+              const OarlockView* y, const OarlockEdges* edges);
+
+/// `copy`, for loops that the caller has laid out. Operand 0 is the target.
+void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, char* from,
+               DType from_type, Stores stores);
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,96 @@
+// Lays out a dense reduction as a fold over uniform groups.
+#include "cpu/fold.h"
+#include "cpu/memory.h"
+#include "cpu/primitives.h"
+
+namespace oarlock::cpu {
+namespace {
+
+enum Operand { kOut, kBase, kSource };
+
+/// Shorter spans than this are transposed and folded as rows.
+constexpr int64_t kShortestSpan = 16;
+constexpr int64_t kLeastStagedElements = 512;
+
+struct Layout {
+  Nest<3> kept;
+  Nest<1> reduced;
+};
+
+Layout layout_of(const OarlockView& out, const OarlockView& in, bool keep_order) {
+  Layout layout;
+  for (int i = 0; i < in.rank; ++i) {
+    if (out.shape[i] == 1) {
+      layout.reduced.push({in.shape[i], {byte_stride(in, i)}});
+    } else {
+      layout.kept.push({in.shape[i], {byte_stride(out, i), 0, byte_stride(in, i)}});
+    }
+  }
+  if (!keep_order) layout.reduced.sort_by(0);
+  layout.reduced.merge();
+  layout.kept.sort_by(kSource);
+  layout.kept.merge();
+  return layout;
+}
+
+bool inner_axis_is_reduced(const Layout& layout) {
+  return layout.kept.rank() == 0 ||
+         Nest<1>::reach(layout.reduced.inner(), 0) < Nest<3>::reach(layout.kept.inner(), kSource);
+}
+
+/// Reduces the inner run of adjacent axes and the outer axes apart, whichever shrinks the data more
+/// going first. Returns false if overlapping strides leave nothing for one of the stages.
+bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const OarlockView& out,
+                          const OarlockView& in, const Layout& layout) {
+  const Axis<1> inner = layout.reduced.inner();
+  const bool inner_first =
+      inner.extent >= std::min(layout.reduced.count() / inner.extent, 8 * kShortestSpan);
+  OarlockView middle = in;
+  for (int i = 0; i < in.rank; ++i) {
+    const int64_t stride = std::abs(byte_stride(in, i));
+    const bool is_inner = stride != 0 && stride < std::abs(inner.stride[0]) * inner.extent;
+    if (out.shape[i] == 1 && is_inner == inner_first) middle.shape[i] = 1;
+  }
+  const bool exact = kind == OARLOCK_MAX || kind == OARLOCK_MIN;
+  middle.dtype = exact ? out.dtype : widened(out.dtype);
+  int64_t count = 1;
+  for (int i = in.rank - 1; i >= 0; count *= middle.shape[i--]) middle.strides[i] = count;
+  if (count == count_of(in) || count == count_of(out)) return false;
+  const ScratchBytes bytes(count * size_of(middle.dtype));
+  middle.buffer = bytes.get();
+  middle.offset = 0;
+  reduce(call, kind, &middle, &in);
+  reduce(call, kind, &out, &middle);
+  return true;
+}
+
+}  // namespace
+
+void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
+            const OarlockView* in) {
+  FoldJob job;
+  job.reduction = {.kind = kind, .stores = stores_for(count_of(*out) * size_of(out->dtype))};
+  Layout layout = layout_of(*out, *in, job.reduction.is_arg());
+  const bool across = inner_axis_is_reduced(layout);
+  if (across && layout.reduced.rank() > 1 && !job.reduction.is_arg() &&
+      count_of(*in) >= kLeastStagedElements &&
+      reduce_in_two_stages(call, kind, *out, *in, layout)) {
+    return;
+  }
+  const bool spans = across && layout.reduced.count() >= kShortestSpan;
+  const Axis<3> width = layout.kept.take(spans ? -1 : layout.kept.rank() - 1);
+  int groups_loop = layout.kept.rank() - 1;
+  for (int i = groups_loop - 1; i >= 0 && layout.kept[groups_loop].extent < 16; --i) {
+    if (layout.kept[i].extent > layout.kept[groups_loop].extent) groups_loop = i;
+  }
+  const Axis<3> groups = layout.kept.take(groups_loop);
+  job.out = {data_of(*out), out->dtype, groups.stride[kOut], width.stride[kOut]};
+  job.source = {data_of(*in), in->dtype, groups.stride[kSource], width.stride[kSource]};
+  job.width = width.extent;
+  job.lanes = layout.kept;
+  job.groups = groups.extent;
+  job.member_axes = layout.reduced;
+  fold_groups(call, job);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,38 @@
+#include "cpu/primitives.h"
+#include "cpu/simd/kernels.h"
+#include "cpu/tiles.h"
+
+namespace oarlock::cpu {
+
+void resolve(const OarlockCall& call, const OarlockResolve* args) {
+  constexpr int64_t kTileElements = 1024;
+  const OarlockView& index = args->index.view;
+  const bool writes = args->out.buffer != nullptr;
+  const Tiles tiles(Nest<2>({&index, &args->out}), kTileElements);
+  tiles.run(call, int64_t{16} * args->components, [&](const auto& tile) {
+    const int64_t count = tile.rows * tile.columns;
+    int64_t keys[kTileElements];
+    int64_t terms[kTileElements];
+    bool absent[kTileElements];
+    bool all_present = true;
+    std::fill_n(keys, writes ? count : 0, args->origin);
+    for (int c = 0; c < args->components; ++c) {
+      char* component = data_of(index) + c * args->component_stride * size_of(index.dtype);
+      if (!simd::decode(terms, tiles.rows_of(tile, 0, component, index.dtype), tile.rows,
+                        tile.columns,
+                        {args->extents[c], args->index.wrap != 0, args->multipliers[c]})) {
+        if (args->index.skip == 0) throw BadIndex();
+        if (all_present) std::fill_n(absent, count, false);
+        all_present = false;
+        for (int64_t i = 0; i < count; ++i) absent[i] |= terms[i] == simd::kAbsent;
+      }
+      for (int64_t i = 0; writes && i < count; ++i) keys[i] += terms[i];
+    }
+    if (!writes) return;
+    for (int64_t i = 0; !all_present && i < count; ++i) keys[i] = absent[i] ? -1 : keys[i];
+    copy_rows(tiles.rows_of(tile, 1, data_of(args->out), args->out.dtype),
+              Rows::dense(keys, OARLOCK_INT64, tile.columns), tile.rows, tile.columns);
+  });
+}
+
+}  // namespace oarlock::cpu

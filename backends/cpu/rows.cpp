@@ -1,0 +1,144 @@
+#include "cpu/rows.h"
+
+#include "cpu/simd/kernels.h"
+
+namespace oarlock::cpu {
+namespace {
+
+constexpr int64_t kBufferElements = 1024;
+constexpr int64_t kStreamBufferBytes = 4096;
+
+/// Calls `body(row, column, rows, columns)` on tiles of at most `capacity` elements.
+template <class Body>
+void for_each_tile(int64_t count, int64_t width, int64_t columns, int64_t capacity,
+                   const Body& body) {
+  const int64_t rows = capacity / columns;
+  for (int64_t row = 0; row < count; row += rows) {
+    for (int64_t column = 0; column < width; column += columns) {
+      body(row, column, std::min(rows, count - row), std::min(columns, width - column));
+    }
+  }
+}
+
+bool is_transposed(const Rows& rows, int64_t width) {
+  return rows.offsets == nullptr && !rows.has_dense_rows(width) &&
+         std::abs(rows.row_stride) < std::abs(rows.column_stride) && rows.row_stride != 0;
+}
+
+void move(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  const int64_t size = size_of(to.dtype);
+  if (to.has_dense_rows(width) && from.has_dense_rows(width)) {
+    if (to.is_dense(count, width) && from.is_dense(count, width)) {
+      std::memcpy(to.data, from.data, count * width * size);
+    } else {
+      simd::move_rows(to, from, count, width * size);
+    }
+    return;
+  }
+  if (to.column_stride == size && from.column_stride == 0) {
+    return simd::spread_rows(to, from, count, width);
+  }
+  if (to.offsets == nullptr && from.offsets == nullptr && count > 1) {
+    if (to.row_stride == size && from.row_stride == size) {
+      return simd::move_rows(to.transposed(), from.transposed(), width, count * size);
+    }
+    if (to.column_stride == size && from.row_stride == size) {
+      return simd::transpose(to, from, count, width);
+    }
+    if (to.row_stride == size && from.column_stride == size) {
+      return simd::transpose(to.transposed(), from.transposed(), width, count);
+    }
+  }
+  const bool by_column = count >= 8 ? width < 8 || is_transposed(to, width) : width < count;
+  if (by_column) {
+    for (int64_t c = 0; c < width; ++c)
+      simd::move_rows(to.from(0, c), from.from(0, c), count, size);
+  } else {
+    for (int64_t r = 0; r < count; ++r) {
+      simd::move_rows({to.row(r), to.dtype, to.column_stride},
+                      {from.row(r), from.dtype, from.column_stride}, width, size);
+    }
+  }
+}
+
+void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  if (to.is_dense(count, width) && from.is_dense(count, width)) {
+    return simd::convert(to.data, to.dtype, from.data, from.dtype, count * width);
+  }
+  if (width >= 64 && to.has_dense_rows(width) && from.has_dense_rows(width)) {
+    for (int64_t r = 0; r < count; ++r) {
+      simd::convert(to.row(r), to.dtype, from.row(r), from.dtype, width);
+    }
+    return;
+  }
+  alignas(64) char packed[kBufferElements * 8];
+  alignas(64) char converted[kBufferElements * 8];
+  const bool repeats = width > 1 && from.column_stride == 0;
+  if (repeats) {  // convert each value once
+    for (int64_t row = 0; row < count; row += kBufferElements) {
+      const int64_t rows = std::min(kBufferElements, count - row);
+      simd::convert(converted, to.dtype, as_dense(from.from(row, 0), from.dtype, rows, 1, packed),
+                    from.dtype, rows);
+      move(to.from(row, 0), {converted, to.dtype, size_of(to.dtype), 0}, rows, width);
+    }
+    return;
+  }
+  const bool transposes = is_transposed(from, width) || is_transposed(to, width);
+  const int64_t limit = kBufferElements / (transposes ? std::min<int64_t>(count, 16) : 1);
+  for_each_tile(count, width, std::min(width, limit), kBufferElements,
+                [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
+                  const char* source =
+                      as_dense(from.from(row, column), from.dtype, rows, columns, packed);
+                  const Rows target = to.from(row, column);
+                  const bool direct = target.is_dense(rows, columns);
+                  simd::convert(direct ? target.data : converted, to.dtype, source, from.dtype,
+                                rows * columns);
+                  if (!direct)
+                    move(target, Rows::dense(converted, to.dtype, columns), rows, columns);
+                });
+}
+
+/// Returns false where streaming would split cache lines or reads.
+bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  const int64_t size = size_of(to.dtype);
+  const int64_t row_bytes = width * size;
+  const bool dense = to.is_dense(count, width);
+  if (!to.has_dense_rows(width) || (!dense && row_bytes < 1024)) return false;
+  if (to.dtype == from.dtype && from.has_dense_rows(width)) {
+    if (dense && from.is_dense(count, width)) {
+      simd::stream_rows(to, from, 1, count * row_bytes);
+      return true;
+    }
+    const bool whole_vectors = (row_bytes | reinterpret_cast<intptr_t>(to.data)) % 16 == 0;
+    if (row_bytes >= 1024 || (whole_vectors && row_bytes >= 64)) {
+      simd::stream_rows(to, from, count, row_bytes);
+      return true;
+    }
+  }
+  if (is_transposed(from, width)) return false;
+  alignas(64) char buffer[4 * kStreamBufferBytes];
+  // Listed rows go in longer runs, since prefetching starts afresh with each.
+  const int64_t capacity = (from.offsets != nullptr ? 4 : 1) * kStreamBufferBytes / size;
+  for_each_tile(count, width, std::min(width, capacity), capacity,
+                [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
+                  const Rows staged = Rows::dense(buffer, to.dtype, columns);
+                  copy_rows(staged, from.from(row, column), rows, columns);
+                  simd::stream_rows(to.from(row, column), staged, dense ? 1 : rows,
+                                    (dense ? rows : 1) * columns * size);
+                });
+  return true;
+}
+
+}  // namespace
+
+void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t width, Stores stores) {
+  if (count == 0) return;
+  if (stores == Stores::streamed && stream(to, from, count, width)) return;
+  if (to.dtype == from.dtype) {
+    move(to, from, count, width);
+  } else {
+    convert(to, from, count, width);
+  }
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstring>
+
+#include "common/nest.h"
+
+namespace oarlock::cpu {
+
+using backends::Axis;
+using backends::byte_stride;
+using backends::ceil_div;
+using backends::count_of;
+using backends::is_float;
+using backends::Nest;
+using backends::size_of;
+using DType = OarlockDType;
+
+/// Callers' memory may have any alignment, so it is read and written through these.
+template <class T>
+T load(const char* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class T>
+void store(char* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+inline char* data_of(const OarlockView& view) {
+  return static_cast<char*>(view.buffer) + view.offset;
+}
+
+/// The data of a base. Its byte strides are 0 when it is a constant.
+inline char* data_of(const OarlockBase& base) {
+  if (base.view.buffer != nullptr) return data_of(base.view);
+  return reinterpret_cast<char*>(const_cast<unsigned char*>(base.fill.bytes));
+}
+
+/// A two-dimensional block whose rows are evenly spaced, or else listed. Distances are in bytes.
+struct Rows {
+  char* data = nullptr;
+  DType dtype = OARLOCK_FLOAT32;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  const int64_t* offsets = nullptr;
+
+  static Rows dense(const void* data, DType dtype, int64_t width) {
+    return {static_cast<char*>(const_cast<void*>(data)), dtype, width * size_of(dtype),
+            size_of(dtype)};
+  }
+  static Rows of(const OarlockView& matrix) {
+    return {data_of(matrix), matrix.dtype, byte_stride(matrix, 0), byte_stride(matrix, 1)};
+  }
+
+  int64_t offset(int64_t row) const { return offsets != nullptr ? offsets[row] : row * row_stride; }
+  char* row(int64_t i) const { return data + offset(i); }
+
+  Rows moved(int64_t bytes) const {
+    return {data + bytes, dtype, row_stride, column_stride, offsets};
+  }
+  Rows listed(const int64_t* list) const { return {data, dtype, row_stride, column_stride, list}; }
+  Rows from(int64_t row, int64_t column) const {
+    const Rows shifted = moved(column * column_stride);
+    return offsets != nullptr ? shifted.listed(offsets + row) : shifted.moved(row * row_stride);
+  }
+  /// For rows that are not listed.
+  Rows transposed() const { return {data, dtype, column_stride, row_stride}; }
+
+  bool has_dense_rows(int64_t width) const { return width == 1 || column_stride == size_of(dtype); }
+  bool is_dense(int64_t count, int64_t width) const {
+    return offsets == nullptr && has_dense_rows(width) &&
+           (count == 1 || row_stride == width * size_of(dtype));
+  }
+};
+
+/// Whether stores pass through the cache. An output far larger than the cache should go around it,
+/// which saves reading each line before it is written.
+enum class Stores { cached, streamed };
+
+inline Stores stores_for(int64_t output_bytes) {
+  return output_bytes >= (int64_t{24} << 20) ? Stores::streamed : Stores::cached;
+}
+
+/// Copies `count` rows of `width` elements, for any strides and any two types. Kernels use it to
+/// pack what they cannot read directly, so they need no variant for each layout or type.
+void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t width,
+               Stores stores = Stores::cached);
+
+/// `rows` as a dense block of `dtype`: itself if it is one, or else a copy in `buffer`.
+inline const char* as_dense(const Rows& rows, DType dtype, int64_t count, int64_t width,
+                            char* buffer) {
+  if (rows.dtype == dtype && rows.is_dense(count, width)) return rows.data;
+  copy_rows(Rows::dense(buffer, dtype, width), rows, count, width);
+  return buffer;
+}
+
+/// A dense, aligned int32 or int64 vector, or nothing.
+struct IndexVector {
+  const void* data = nullptr;
+  bool is_int64 = false;
+
+  IndexVector() = default;
+  IndexVector(const int32_t* values) : data(values) {}
+  IndexVector(const int64_t* values) : data(values), is_int64(true) {}
+  explicit IndexVector(const OarlockView& view)
+      : data(view.buffer != nullptr ? data_of(view) : nullptr),
+        is_int64(view.dtype == OARLOCK_INT64) {}
+
+  explicit operator bool() const { return data != nullptr; }
+  int64_t operator[](int64_t i) const {
+    return is_int64 ? static_cast<const int64_t*>(data)[i] : static_cast<const int32_t*>(data)[i];
+  }
+};
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,132 @@
+// Chooses how to scatter, from shapes, types and index values alone.
+#include "cpu/fold.h"
+#include "cpu/primitives.h"
+#include "cpu/scatter_job.h"
+#include "cpu/sort.h"
+#include "cpu/threads.h"
+
+namespace oarlock::cpu {
+namespace {
+
+/// Rows up to this wide are cheaper to stream than to sort and fetch.
+constexpr int64_t kNarrowWidth = 8;
+constexpr int64_t kLargestTableBytes = int64_t{8} << 20;
+
+Nest<1> only(const Nest<4>& nest, ScatterOperand operand) {
+  Nest<1> single;
+  for (const Axis<4>& axis : nest) single.push({axis.extent, {axis.stride[operand]}});
+  single.merge();
+  return single;
+}
+
+/// Groups the positions by destination, and folds each group.
+void scatter_by_groups(const OarlockCall& call, const ScatterJob& whole) {
+  const bool sparse = !whole.group_offsets && whole.is_sparse();
+  const ScatterJob job = sparse ? whole.in_place(call) : whole;
+  FoldJob fold;
+  fold.reduction = job.reduction;
+  fold.member_axes = only(job.positions, kUpdates);
+  Nest<4> indexed_apart;
+  for (const Axis<4>& axis : job.lanes) {
+    if (axis.stride[kIndex] != 0) {
+      indexed_apart.push(axis);
+    } else {
+      fold.lanes.push(
+          {axis.extent, {axis.stride[kOut], axis.stride[kBase], axis.stride[kUpdates]}});
+    }
+  }
+  job.shares_index() ? (void)(fold.width = job.row.extent) : indexed_apart.push(job.row);
+
+  parallel_each(call, indexed_apart.count(), 32 * job.count + 1024, [&](int64_t i) {
+    const auto offsets = indexed_apart.at(i);
+    FoldJob part = fold;
+    part.out = job.out.moved(offsets[kOut]);
+    part.base = job.base.moved(offsets[kBase]);
+    part.source = job.updates.moved(offsets[kUpdates]);
+    part.source.row_stride = 0;
+    if (job.group_offsets) {
+      part.groups = job.extent;
+      part.offsets = job.group_offsets;
+      part.members = job.group_order;
+      return fold_groups(call, part);
+    }
+    const SortedIds sorted(call,
+                           {job.index.data + offsets[kIndex], job.index.dtype,
+                            only(job.positions, kIndex), job.extent, job.wrap, job.skip},
+                           sparse);
+    part.groups = sorted.groups;
+    part.offsets = sorted.offsets;
+    part.members = sorted.order;
+    part.targets = sorted.targets;
+    if (part.groups > 0) fold_groups(call, part);
+  });
+}
+
+/// Finds the last update of each row first, so that each row is written once.
+void assign_last_updates(const OarlockCall& call, const ScatterJob& job) {
+  constexpr int64_t kBlockRows = 256;
+  const Nest<1> update_axes = only(job.positions, kUpdates);
+  const Scratch<int64_t> last(job.extent);
+  std::fill_n(last.get(), job.extent, -1);
+  const ScatterJob column = job.part(0, 0, 1);
+  UpdateReader reader(column, 0, job.count, false, 1, 0);
+  for (int64_t position = 0; const UpdateBlock* block = reader.next();) {
+    for (int64_t i = 0, count = block->count; i < count; ++i, ++position) {
+      if (block->keys[i] >= 0) last[block->keys[i]] = position;
+    }
+  }
+  const int64_t blocks = ceil_div(job.extent, kBlockRows);
+  const int64_t block_bytes = 2 * kBlockRows * job.row.extent * size_of(job.out.dtype);
+  parallel_each(call, job.lanes.count() * blocks, block_bytes, [&](int64_t task) {
+    const ScatterJob part = job.part(task / blocks, 0, job.row.extent);
+    const int64_t first = task % blocks * kBlockRows;
+    const int64_t rows = std::min(kBlockRows, job.extent - first);
+    int64_t to[2][kBlockRows];
+    int64_t from[2][kBlockRows];
+    int64_t counts[2] = {};
+    for (int64_t row = first; row < first + rows; ++row) {
+      const int updated = static_cast<int>(last[row] >= 0);
+      to[updated][counts[updated]] = part.out.offset(row);
+      from[updated][counts[updated]++] =
+          updated != 0 ? update_axes.at(last[row])[0] : part.base.offset(row);
+    }
+    const Rows out = counts[1] == rows ? part.out.from(first, 0) : part.out.listed(to[1]);
+    copy_rows(out, part.updates.listed(from[1]), counts[1], job.row.extent, job.reduction.stores);
+    if (job.reduction.in_place) return;
+    copy_rows(part.out.listed(to[0]), part.base.listed(from[0]), counts[0], job.row.extent);
+  });
+}
+
+}  // namespace
+
+void scatter(const OarlockCall& call, const OarlockScatter* args) {
+  ScatterJob job(*args);
+  const int64_t width = job.row.extent;
+  const bool updates_in_rows = job.updates.row_stride == 0 || std::abs(job.updates.column_stride) <=
+                                                                  std::abs(job.updates.row_stride);
+  const bool whole_rows = job.shares_index() && updates_in_rows;
+
+  if (job.reduction.kind == OARLOCK_ASSIGN) {
+    const bool wide = whole_rows && width * size_of(job.out.dtype) >= 32;
+    const bool worth_a_pass = wide && job.count > simd::kMaxRun && !job.is_sparse();
+    return worth_a_pass && job.has_one_index() ? assign_last_updates(call, job)
+                                               : scatter_directly(call, job);
+  }
+  const bool has_ids = job.index.data != nullptr;
+  if (has_ids && job.reduction.in_place && job.is_sparse()) job.group_offsets = {};
+  const bool presorted = job.group_offsets && !job.group_order;
+  const bool narrow = !whole_rows || width <= (job.group_offsets ? kNarrowWidth / 2 : kNarrowWidth);
+  const bool tiny = job.count * width <= 1024;
+  if (!has_ids || job.reduction.has_extra() || (presorted && whole_rows) || !(narrow || tiny) ||
+      job.count > UINT32_MAX) {
+    return scatter_by_groups(call, job);
+  }
+  const bool table_is_small = job.extent * std::min(width, kNarrowWidth) * 8 <= kLargestTableBytes;
+  const bool table_pays = !tiny && job.count >= 2 * job.extent && table_is_small;
+  if (!table_pays && is_accurate_directly(job)) return scatter_directly(call, job);
+  const bool by_ids = job.is_sparse() && (job.reduction.in_place || job.shares_index());
+  if (by_ids || (whole_rows && width > 1 && !table_is_small)) return scatter_by_groups(call, job);
+  scatter_through_tables(call, job);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,122 @@
+// Each place gets its updates in order from one thread, however the work is cut.
+#include <bit>
+
+#include "cpu/memory.h"
+#include "cpu/scatter_job.h"
+#include "cpu/threads.h"
+
+namespace oarlock::cpu {
+namespace {
+
+/// Past this, an output is not in the nearer caches.
+constexpr int64_t kFarBytes = int64_t{1} << 20;
+
+/// Applies the updates that land on rows [first, last] of the part's output.
+void apply_part(const ScatterJob& part, bool by_element, int64_t first, int64_t last) {
+  const Rows& out = part.out;
+  const Reduction& reduction = part.reduction;
+  const bool all_rows = first == 0 && last == part.extent - 1;
+  const int64_t low = all_rows ? simd::kAbsent + 1 : std::min(out.offset(first), out.offset(last));
+  const int64_t high = all_rows ? INT64_MAX : std::max(out.offset(first), out.offset(last));
+  const bool far = part.extent * part.row.extent * size_of(out.dtype) > kFarBytes;
+  const Scratch<int64_t> scratch(2 * UpdateBlock::kMostElements);
+  const auto for_each_block = [&](const auto& body) {
+    UpdateReader reader(part, 0, part.count, by_element, out.row_stride, out.column_stride);
+    while (UpdateBlock* block = reader.next()) {
+      body(*block, block->values(out.dtype, low, high, reinterpret_cast<char*>(scratch.get())));
+    }
+  };
+
+  if (reduction.kind == OARLOCK_ASSIGN) {
+    return for_each_block([&](const UpdateBlock& block, const char* values) {
+      copy_rows(out.listed(block.keys), Rows::dense(values, out.dtype, block.width), block.count,
+                block.width);
+    });
+  }
+  if (!reduction.include_self && !(reduction.base_is_zero && reduction.kind == OARLOCK_SUM)) {
+    OarlockElement identity = reduction.identity(out.dtype);
+    for_each_block([&](const UpdateBlock& block, const char*) {
+      copy_rows(out.listed(block.keys), {reinterpret_cast<char*>(identity.bytes), out.dtype},
+                block.count, block.width);
+    });
+  }
+  for_each_block([&](const UpdateBlock& block, const char* values) {
+    simd::accumulate(reduction.operation(), out.dtype, out.data, block.keys, 1, values, block.count,
+                     block.width, far);
+  });
+}
+
+/// An upper bound on the updates that any one place gets, from counters that places share.
+bool has_only_short_groups(const ScatterJob& job) {
+  const int bits =
+      std::max(1, static_cast<int>(std::bit_width(static_cast<uint64_t>(job.count / 32))));
+  const Scratch<uint16_t> counters(int64_t{1} << bits);
+  std::fill_n(counters.get(), int64_t{1} << bits, 0);
+  const ScatterJob column = job.part(0, 0, 1);
+  UpdateReader reader(column, 0, job.count, false, 1, 0);
+  while (const UpdateBlock* block = reader.next()) {
+    unsigned seen = 0;
+    for (int64_t i = 0; i < block->count; ++i) {
+      const auto key = static_cast<uint64_t>(block->keys[i]);
+      seen |= counters[static_cast<int64_t>(key * 0x9E3779B97F4A7C15U >> (64 - bits))]++;
+    }
+    if (seen >= simd::kMaxRun) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_accurate_directly(const ScatterJob& job) {
+  const DType dtype = job.out.dtype;
+  const OarlockReduce kind = job.reduction.kind;
+  if (kind == OARLOCK_MEAN || job.reduction.has_extra() || dtype != job.updates.dtype ||
+      dtype == OARLOCK_FLOAT16 || dtype == OARLOCK_BFLOAT16) {
+    return false;
+  }
+  if (dtype != OARLOCK_FLOAT32 || kind == OARLOCK_MAX || kind == OARLOCK_MIN) return true;
+  if (kind == OARLOCK_PROD) return false;
+  if (job.count <= simd::kMaxRun) return true;
+  return job.has_one_index() && has_only_short_groups(job);
+}
+
+void scatter_directly(const OarlockCall& call, const ScatterJob& whole) {
+  const int64_t size = size_of(whole.out.dtype);
+  const bool by_element = !whole.shares_index() || !whole.out.has_dense_rows(whole.row.extent);
+  // Columns that lie far apart go one by one, each while it is in the cache.
+  const bool apart = std::abs(whole.out.column_stride) > std::abs(whole.out.row_stride);
+  const int64_t panel = std::min(
+      whole.row.extent, !by_element ? UpdateBlock::kMostElements / 4
+                                    : std::max<int64_t>(apart ? 1 : 128 / size,
+                                                        UpdateBlock::kMostKeys / whole.count));
+  const int64_t panels = ceil_div(whole.row.extent, panel);
+  const int64_t units = whole.lanes.count() * panels;
+  const int64_t unit_bytes = whole.count * (2 * panel * size + 16);
+
+  if (units >= int64_t{4} * threads_for(call) && whole.reduction.stores == Stores::cached &&
+      (apart || panels == 1)) {
+    const int64_t base_bytes = whole.reduction.in_place ? 0 : 2 * whole.extent * panel * size;
+    return parallel_each(call, units, unit_bytes + base_bytes, [&](int64_t unit) {
+      const ScatterJob part =
+          whole.part(unit / panels, unit % panels * panel, panel).in_place(call);
+      apply_part(part, by_element, 0, part.extent - 1);
+    });
+  }
+  // With few units, threads own ranges of rows. Each reads every index, which pays only if the rows
+  // are costly to reach.
+  const ScatterJob job = whole.in_place(call);
+  const bool costly = panel * size >= 64 || job.extent * panel * size > 4 * kFarBytes;
+  const int64_t owners = costly && !by_element && unit_bytes > kBytesPerTask
+                             ? std::min(job.extent, ceil_div(threads_for(call), units))
+                             : 1;
+  parallel_each(call, units * owners, unit_bytes, [&](int64_t task) {
+    const int64_t unit = task / owners;
+    const int64_t rows = ceil_div(job.extent, owners);
+    const int64_t first = task % owners * rows;
+    if (first >= job.extent) return;
+    apply_part(job.part(unit / panels, unit % panels * panel, panel), by_element, first,
+               std::min(first + rows, job.extent) - 1);
+  });
+}
+
+}  // namespace oarlock::cpu

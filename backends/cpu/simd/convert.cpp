@@ -1,0 +1,144 @@
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/convert.cpp"
+#include <hwy/foreach_target.h>
+// clang-format on
+
+#include "cpu/simd/dispatch.h"
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kBufferElements = 512;
+
+template <class To, class From>
+HWY_INLINE To converted(From value) {
+  if constexpr (std::is_same_v<From, Bool>) {
+    return converted<To>(static_cast<uint8_t>(value.byte != 0));
+  } else if constexpr (std::is_same_v<To, Bool>) {
+    return Bool{value != 0};
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    // A plain cast is undefined out of range, and differs between instruction sets.
+    if (value >= From{0x1p63}) return static_cast<To>(INT64_MAX);
+    if (value >= From{-0x1p63}) return static_cast<To>(static_cast<int64_t>(value));
+    return static_cast<To>(value < 0 ? INT64_MIN : 0);
+  } else {
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number
+  }
+}
+
+template <class To, class From>
+void convert_plain(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t count) {
+  using ToBits = std::conditional_t<std::is_same_v<To, Bool>, uint8_t, To>;
+  using FromBits = std::conditional_t<std::is_same_v<From, Bool>, uint8_t, From>;
+  for (int64_t i = 0; i < count; ++i) {
+    const To value = converted<To>(From{load<FromBits>(from + i * sizeof(From))});
+    if constexpr (std::is_same_v<To, Bool>) {
+      store<ToBits>(to + i, value.byte);
+    } else {
+      store<ToBits>(to + i * sizeof(To), value);
+    }
+  }
+}
+
+using Converter = void (*)(char*, const char*, int64_t);
+
+template <class From>
+constexpr std::array<Converter, 10> kPlainFrom = {convert_plain<Bool, From>,
+                                                  convert_plain<int8_t, From>,
+                                                  convert_plain<uint8_t, From>,
+                                                  convert_plain<int16_t, From>,
+                                                  convert_plain<int32_t, From>,
+                                                  convert_plain<int64_t, From>,
+                                                  nullptr,
+                                                  nullptr,
+                                                  convert_plain<float, From>,
+                                                  convert_plain<double, From>};
+
+/// By source and then by target, in the order of `OarlockDType`.
+constexpr std::array<Converter, 10> kPlain[] = {kPlainFrom<Bool>,
+                                                kPlainFrom<int8_t>,
+                                                kPlainFrom<uint8_t>,
+                                                kPlainFrom<int16_t>,
+                                                kPlainFrom<int32_t>,
+                                                kPlainFrom<int64_t>,
+                                                {},
+                                                {},
+                                                kPlainFrom<float>,
+                                                kPlainFrom<double>};
+
+template <class T, bool kWiden, class D = hn::ScalableTag<float>>
+void convert_half(char* to, const char* from, int64_t count) {
+  const D d;
+  const int64_t lanes = hn::Lanes(d);
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    if (count < lanes) return convert_half<T, kWiden, hn::CappedTag<float, 1>>(to, from, count);
+  }
+  for (int64_t next = 0; next < count; next += lanes) {
+    const int64_t i = std::min(next, count - lanes);
+    if constexpr (kWiden) {
+      store_vector(d, load_wide<T>(d, from + 2 * i), to + 4 * i);
+    } else {
+      store_narrow<T>(d, load_as<float>(d, from + 4 * i), to + 2 * i);
+    }
+  }
+}
+
+/// Rounds to the neighbour with an odd last bit, after which rounding to 16 bits is as if done
+/// once.
+void round_to_odd(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto exact = load<double>(from + 8 * i);
+    const auto nearest = static_cast<float>(exact);
+    const double magnitude = __builtin_fabs(exact);
+    const double rounded = __builtin_fabs(nearest);
+    const uint32_t truncated = __builtin_bit_cast(uint32_t, nearest) - (rounded > magnitude);
+    store<uint32_t>(to + 4 * i, truncated | (rounded != magnitude));
+  }
+}
+
+bool is_half(DType dtype) { return dtype == OARLOCK_FLOAT16 || dtype == OARLOCK_BFLOAT16; }
+
+}  // namespace
+
+void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count) {
+  if (const Converter plain = kPlain[from_type][to_type]) return plain(to, from, count);
+  if (to_type == OARLOCK_FLOAT32) {
+    return from_type == OARLOCK_FLOAT16 ? convert_half<Float16, true>(to, from, count)
+                                        : convert_half<BFloat16, true>(to, from, count);
+  }
+  if (from_type == OARLOCK_FLOAT32) {
+    return to_type == OARLOCK_FLOAT16 ? convert_half<Float16, false>(to, from, count)
+                                      : convert_half<BFloat16, false>(to, from, count);
+  }
+  alignas(64) char singles[kBufferElements * 4];
+  alignas(64) char doubles[kBufferElements * 8];
+  for (int64_t i = 0; i < count; i += kBufferElements) {
+    const int64_t n = std::min(kBufferElements, count - i);
+    const char* source = from + i * size_of(from_type);
+    if (is_half(from_type)) {
+      convert(singles, OARLOCK_FLOAT32, source, from_type, n);
+    } else {
+      convert(doubles, OARLOCK_FLOAT64, source, from_type, n);
+      round_to_odd(singles, doubles, n);
+    }
+    convert(to + i * size_of(to_type), to_type, singles, OARLOCK_FLOAT32, n);
+  }
+}
+
+}  // namespace oarlock::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock::cpu::simd {
+
+HWY_EXPORT(convert);
+
+void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count) {
+  OARLOCK_DISPATCH(convert)(to, to_type, from, from_type, count);
+}
+
+}  // namespace oarlock::cpu::simd
+#endif

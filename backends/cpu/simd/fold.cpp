@@ -1,0 +1,269 @@
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/fold.cpp"
+#include <hwy/foreach_target.h>
+// clang-format on
+
+#include "cpu/simd/dispatch.h"
+#include "cpu/simd/operations-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// The position that `first_match` gives when nothing matches.
+constexpr int kNoMatch = 1 << 20;
+
+struct Earliest {
+  template <class T>
+  static constexpr T kIdentity = kNoMatch;
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    return hn::Min(a, b);
+  }
+};
+
+/// How one fold treats a term.
+template <Fold kFold>
+struct Rule {
+  using Op = std::conditional_t<
+      kFold == Fold::prod, Product,
+      std::conditional_t<kFold == Fold::max || kFold == Fold::min, Extreme<kFold == Fold::max>,
+                         std::conditional_t<kFold == Fold::first_match, Earliest, Sum>>>;
+  static constexpr bool kHasReference = kFold == Fold::first_match || kFold == Fold::sum_exp;
+  /// Accumulators held in registers; AVX2 has 16.
+  static constexpr int kVectors = kHasReference ? 2 : kFold == Fold::prod ? 4 : 8;
+
+  template <class V>
+  static HWY_INLINE V prepare(V reference) {
+    if constexpr (kFold == Fold::sum_exp)
+      return hn::IfThenZeroElse(hn::IsInf(reference), reference);
+    return reference;
+  }
+
+  template <class D, class V>
+  static HWY_INLINE V term(D d, V value, V reference, V position) {
+    if constexpr (kFold == Fold::sum_exp) return exp_of(d, hn::Sub(value, reference));
+    if constexpr (kFold == Fold::first_match) {
+      auto matches = hn::Eq(value, reference);
+      if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
+        matches = hn::Or(matches, hn::IsNaN(value));
+      }
+      return hn::IfThenElse(matches, position, hn::Set(d, kNoMatch));
+    }
+    (void)d, (void)reference, (void)position;
+    return value;
+  }
+};
+
+/// Folds `tiles` tiles of kVectors vectors each, from `first_column` on. With `reach`, prefetches
+/// a tile of a coming row, and at the last tile that many bytes.
+template <Fold kFold, class T, class D, int kVectors>
+HWY_NOINLINE void fold_tiles(const Runs& block, int64_t first_column, int64_t tiles,
+                             int64_t reach) {
+  using R = Rule<kFold>;
+  using Acc = hn::TFromD<D>;
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  constexpr int64_t kTileBytes = kVectors * kLanes * sizeof(T);
+  const D d;
+  const Runs runs = block;
+  const auto* weights = reinterpret_cast<const Acc*>(runs.weights);
+  for (int64_t r = 0; r < runs.count; ++r) {
+    const int64_t begin = runs.bounds[r];
+    const int64_t end = runs.bounds[r + 1];
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const int64_t column = first_column + tile * kVectors * kLanes;
+      const int64_t place = (r * runs.width + column) * sizeof(Acc);
+      const char* data = runs.data + column * sizeof(T);
+      const int64_t tile_reach = tile + 1 == tiles ? reach : 0;
+      hn::Vec<D> sums[kVectors];
+      hn::Vec<D> references[kVectors];
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::Set(d, R::Op::template kIdentity<Acc>);
+        references[v] =
+            R::kHasReference
+                ? R::prepare(load_as<Acc>(d, runs.reference + place + v * kLanes * sizeof(Acc)))
+                : sums[v];
+      }
+      auto position = hn::Zero(d);
+      for (int64_t e = begin; e < end; ++e) {
+        if (reach != 0) {
+          const char* coming = data + runs.offsets[e + runs.lookahead];
+          for (int64_t i = 0; i < kTileBytes; i += 64) __builtin_prefetch(coming + i);
+          for (int64_t i = tile_reach - 1; i >= kTileBytes - 1; i -= 64) {
+            __builtin_prefetch(coming + i);
+          }
+        }
+        const char* row = data + runs.offsets[e];
+        const auto weight = kFold == Fold::weighted_sum ? hn::Set(d, weights[e]) : position;
+        for (int v = 0; v < kVectors; ++v) {
+          const auto value = load_wide<T>(d, row + v * kLanes * sizeof(T));
+          if constexpr (kFold == Fold::weighted_sum) {
+            sums[v] = hn::MulAdd(weight, value, sums[v]);
+          } else {
+            sums[v] = R::Op::combine(sums[v], R::term(d, value, references[v], position));
+          }
+        }
+        position = hn::Add(position, hn::Set(d, 1));
+      }
+      for (int v = 0; v < kVectors; ++v) {
+        store_vector(d, sums[v], runs.out + place + v * kLanes * sizeof(Acc));
+      }
+    }
+  }
+}
+
+/// Covers the columns from `column` on with tiles of kColumns, and the rest with smaller ones.
+template <Fold kFold, class T, class Acc, int kColumns>
+HWY_INLINE void fold_columns(const Runs& runs, int64_t column) {
+  using D = hn::CappedTag<Acc, kColumns>;
+  constexpr auto kKernel = fold_tiles<kFold, T, D, kColumns / hn::MaxLanes(D())>;
+  if (const int64_t tiles = (runs.width - column) / kColumns) {
+    // The first pass prefetches for the later ones.
+    const bool prefetches = column == 0 && runs.lookahead > 0;
+    const int64_t reach = (runs.width - (tiles - 1) * kColumns) * sizeof(T);
+    kKernel(runs, column, tiles, prefetches ? reach : 0);
+    column += tiles * kColumns;
+  }
+  if constexpr (kColumns > 1) {
+    const int64_t left = runs.width - column;
+    // One tile that overlaps its neighbour beats several small ones.
+    if (left > kColumns / 2 && column > 0) return kKernel(runs, runs.width - kColumns, 1, 0);
+    if (left > 0) fold_columns<kFold, T, Acc, kColumns / 2>(runs, column);
+  }
+}
+
+template <Fold kFold, class T, class Acc>
+void fold_rows(const Runs& runs) {
+  constexpr int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32);
+  fold_columns<kFold, T, Acc, Rule<kFold>::kVectors * kLanes>(runs, 0);
+}
+
+template <Fold kFold, class T, class D>
+HWY_INLINE hn::Vec<D> span_terms(D d, const char* data, int64_t i, hn::Vec<D> reference) {
+  const auto position = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<hn::TFromD<D>>(i)));
+  return Rule<kFold>::term(d, load_wide<T>(d, data + i * sizeof(T)), reference, position);
+}
+
+template <Fold kFold, class T, class D>
+HWY_INLINE hn::TFromD<D> fold_span(D d, const char* data, int64_t length,
+                                   hn::TFromD<D> reference_value) {
+  using Op = typename Rule<kFold>::Op;
+  using Acc = hn::TFromD<D>;
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  if constexpr (kLanes > 1) {
+    if (length < kLanes) {
+      return fold_span<kFold, T>(hn::CappedTag<Acc, 1>(), data, length, reference_value);
+    }
+  }
+  const auto reference = Rule<kFold>::prepare(hn::Set(d, reference_value));
+  const auto identity = hn::Set(d, Op::template kIdentity<Acc>);
+  auto sum = identity;
+  int64_t i = 0;
+  // With one lane, 32 sums keep each as short as the vector code does.
+  constexpr int kSums = HWY_TARGET == HWY_SCALAR ? 32
+                        : kLanes == 1            ? 1
+                                                 : std::max<int>(4, 32 / kLanes);
+  if (kSums > 1 && length >= kSums * kLanes) {
+    hn::Vec<D> sums[kSums];
+    for (int v = 0; v < kSums; ++v) sums[v] = identity;
+    for (; i + kSums * kLanes <= length; i += kSums * kLanes) {
+      for (int64_t b = 0; b < kSums * kLanes * static_cast<int64_t>(sizeof(T)); b += 64) {
+        __builtin_prefetch(data + i * sizeof(T) + b + 2048);
+      }
+      for (int v = 0; v < kSums; ++v) {
+        sums[v] = Op::combine(sums[v], span_terms<kFold, T>(d, data, i + v * kLanes, reference));
+      }
+    }
+    for (int half = kSums / 2; half > 0; half /= 2) {
+      for (int v = 0; v < half; ++v) sums[v] = Op::combine(sums[v], sums[v + half]);
+    }
+    sum = sums[0];
+  }
+  for (; i + kLanes <= length; i += kLanes) {
+    sum = Op::combine(sum, span_terms<kFold, T>(d, data, i, reference));
+  }
+  if (kLanes > 1 && i < length) {
+    const auto tail = span_terms<kFold, T>(d, data, length - kLanes, reference);
+    sum = Op::combine(sum, hn::IfThenElse(hn::FirstN(d, i + kLanes - length), identity, tail));
+  }
+  return across_lanes<Op>(d, sum);
+}
+
+template <Fold kFold, class T, class Acc>
+void fold_spans(const Runs& block) {
+  const Runs runs = block;
+  for (int64_t r = 0; r < runs.count; ++r) {
+    const Acc reference =
+        Rule<kFold>::kHasReference ? load<Acc>(runs.reference + r * sizeof(Acc)) : 0;
+    store(runs.out + r * sizeof(Acc),
+          fold_span<kFold, T>(SpanTag<Acc>(), runs.data + runs.offsets[r],
+                              runs.bounds[r + 1] - runs.bounds[r], reference));
+  }
+}
+
+template <Fold kFold, class T, class Acc>
+FoldKernel kernel_of() {
+  if constexpr (kFold == Fold::weighted_sum) {
+    return {fold_rows<kFold, T, Acc>, nullptr};
+  } else {
+    return {fold_rows<kFold, T, Acc>, fold_spans<kFold, T, Acc>};
+  }
+}
+
+/// The pairs of types that are common enough to read with no conversion pass.
+template <Fold kFold>
+FoldKernel find_kernel(DType source, DType accumulator) {
+  const auto is = [=](DType from, DType to) { return source == from && accumulator == to; };
+  constexpr bool kExtreme = kFold == Fold::max || kFold == Fold::min;
+  if (is(OARLOCK_FLOAT64, OARLOCK_FLOAT64)) return kernel_of<kFold, double, double>();
+  if constexpr (kFold != Fold::prod) {
+    if (is(OARLOCK_FLOAT32, OARLOCK_FLOAT32)) return kernel_of<kFold, float, float>();
+    if (is(OARLOCK_FLOAT16, OARLOCK_FLOAT32)) return kernel_of<kFold, Float16, float>();
+    if (is(OARLOCK_BFLOAT16, OARLOCK_FLOAT32)) return kernel_of<kFold, BFloat16, float>();
+  }
+  if constexpr (kFold == Fold::sum || kFold == Fold::prod) {
+    if (is(OARLOCK_FLOAT32, OARLOCK_FLOAT64)) return kernel_of<kFold, float, double>();
+  }
+  if constexpr (kFold != Fold::weighted_sum && kFold != Fold::sum_exp) {
+    if (is(OARLOCK_INT64, OARLOCK_INT64)) return kernel_of<kFold, int64_t, int64_t>();
+  }
+  if constexpr (kFold == Fold::sum || kFold == Fold::first_match || kExtreme) {
+    if (is(OARLOCK_INT32, OARLOCK_INT32)) return kernel_of<kFold, int32_t, int32_t>();
+  }
+  if constexpr (kFold == Fold::sum) {
+    if (is(OARLOCK_INT32, OARLOCK_INT64)) return kernel_of<kFold, int32_t, int64_t>();
+    if (is(OARLOCK_BOOL, OARLOCK_INT32)) return kernel_of<kFold, Bool, int32_t>();
+  }
+  if constexpr (kExtreme) {
+    if (is(OARLOCK_UINT8, OARLOCK_UINT8) || is(OARLOCK_BOOL, OARLOCK_BOOL)) {
+      return kernel_of<kFold, uint8_t, uint8_t>();
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+FoldKernel find_fold(Fold fold, DType source, DType accumulator) {
+  constexpr FoldKernel (*kFinders[])(DType, DType) = {
+      find_kernel<Fold::sum>,    find_kernel<Fold::weighted_sum>, find_kernel<Fold::prod>,
+      find_kernel<Fold::max>,    find_kernel<Fold::min>,          find_kernel<Fold::first_match>,
+      find_kernel<Fold::sum_exp>};
+  return kFinders[static_cast<int>(fold)](source, accumulator);
+}
+
+}  // namespace oarlock::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock::cpu::simd {
+
+HWY_EXPORT(find_fold);
+
+FoldKernel find_fold(Fold fold, DType source, DType accumulator) {
+  return OARLOCK_DISPATCH(find_fold)(fold, source, accumulator);
+}
+
+}  // namespace oarlock::cpu::simd
+#endif

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "cpu/rows.h"
+
+// The inner loops, each compiled once for every instruction set and chosen at run time. All work
+// on one thread, on a block that the caller has sized for the cache.
+namespace oarlock::cpu::simd {
+
+// move.cpp
+
+/// Copies `bytes` of each row, in order, prefetching listed rows.
+void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
+/// As `move_rows`, but around the cache.
+void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
+/// Repeats the first element of each row of `from` along the dense row of `to`.
+void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width);
+/// Copies a block with dense columns into one with dense rows.
+void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width);
+
+// convert.cpp
+
+void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count);
+
+// map.cpp
+
+/// On dense blocks of `dtype`; conditions and the results of comparisons are bool. `out` may be an
+/// operand.
+void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, const char* c,
+         int64_t count);
+
+// decode.cpp
+
+/// Marks a position that is out of range.
+inline constexpr int64_t kAbsent = INT64_MIN;
+
+struct Decoding {
+  int64_t extent;
+  bool wrap;
+  int64_t axis_stride;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
+
+/// Checks a block of positions, and writes position * axis_stride + row * row_stride + column *
+/// column_stride for each, or `kAbsent`. Returns whether all are in range.
+bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
+            const Decoding& decoding);
+/// offsets[i] = rows[first + i] * stride, unchecked. An absent `rows` stands for 0, 1, 2 and so on.
+void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride);
+
+// accumulate.cpp
+
+/// Combines each row of dense `values`, in order, into the dense row of `table` at
+/// keys[i] * key_stride. `op` is ADD, MUL, MAXIMUM or MINIMUM.
+void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, int64_t key_stride,
+                const char* values, int64_t count, int64_t width, bool prefetch);
+
+// fold.cpp
+
+enum class Fold { sum, weighted_sum, prod, max, min, first_match, sum_exp };
+
+/// Runs of terms. Each gives one row of `out`; an empty one gives the identity.
+struct Runs {
+  const char* data;
+  /// Where each term's row lies, with `lookahead` more to prefetch. For spans: where each run lies.
+  const int64_t* offsets;
+  /// Run r has the terms from bounds[r] up to bounds[r + 1].
+  const int64_t* bounds;
+  int64_t count;
+  int64_t width;
+  int64_t lookahead;
+  const char* weights;
+  /// Laid out as `out`: the value that `first_match` looks for, or that `sum_exp` subtracts.
+  const char* reference;
+  char* out;
+};
+
+struct FoldKernel {
+  /// Each column on its own, term by term, so the bits do not depend on the vector length.
+  void (*rows)(const Runs&) = nullptr;
+  /// For runs of adjacent single terms.
+  void (*spans)(const Runs&) = nullptr;
+};
+
+/// The most terms in a run of rows, and in a span, that keep a float32 sum within the contract.
+inline constexpr int64_t kMaxRun = 128;
+inline constexpr int64_t kMaxSpan = 2048;
+
+/// Null if `source` must first be converted to `accumulator`.
+FoldKernel find_fold(Fold fold, DType source, DType accumulator);
+
+// dot.cpp
+
+/// Adds the dot product of row i of `x` and of `y` to sums[i]. Rows are listed, dense, floats of
+/// one type, and at most `kMaxSpan` long.
+void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width);
+
+// gemm.cpp
+
+/// c = alpha * (a @ b) + beta * addend, in float32 or float64. `b`, `c` and `addend` have dense
+/// rows; `addend` may be absent or `c` itself.
+struct GemmBlock {
+  int64_t m, n, k;
+  Rows a, b, c, addend;
+  double alpha, beta;
+  /// Whether `b` is the output of `pack_panels`; if not, `n` is a multiple of the panel width.
+  bool packed;
+};
+
+/// Panels of `b` are at most this many bytes wide.
+inline constexpr int64_t kMaxPanelBytes = 128;
+void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n);
+void gemm_block(const GemmBlock& block);
+
+}  // namespace oarlock::cpu::simd

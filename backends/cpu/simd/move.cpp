@@ -1,0 +1,265 @@
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/move.cpp"
+#include <hwy/foreach_target.h>
+// clang-format on
+
+#include "cpu/simd/dispatch.h"
+#include "cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+template <int kBytes>
+struct Exactly {
+  HWY_INLINE void operator()(char* to, const char* from) const { std::memcpy(to, from, kBytes); }
+};
+
+/// From kBytes to twice as many, as two moves that may overlap.
+template <int kBytes>
+struct Twice {
+  int64_t bytes;
+  HWY_INLINE void operator()(char* to, const char* from) const {
+    std::memcpy(to, from, kBytes);
+    std::memcpy(to + bytes - kBytes, from + bytes - kBytes, kBytes);
+  }
+};
+
+/// At least 32 bytes.
+struct Long {
+  int64_t bytes;
+  HWY_INLINE void operator()(char* to, const char* from) const {
+    if (HWY_TARGET == HWY_SCALAR || bytes > 4096) return (void)std::memcpy(to, from, bytes);
+    const SpanTag<uint8_t> d;
+    const int64_t last = bytes - hn::Lanes(d);
+    for (int64_t i = 0; i < last; i += hn::Lanes(d)) {
+      store_vector(d, load_as<uint8_t>(d, from + i), to + i);
+    }
+    store_vector(d, load_as<uint8_t>(d, from + last), to + last);
+  }
+};
+
+/// At least 16 bytes, or a short tail.
+struct Streamed {
+  int64_t bytes;
+  template <class D>
+  static HWY_INLINE void put(D d, char* to, const char* from) {
+    hn::Stream(load_as<uint64_t>(d, from), d, reinterpret_cast<uint64_t*>(to));
+  }
+  HWY_INLINE void operator()(char* to, const char* from) const {
+    const hn::CappedTag<uint64_t, 2> narrow;
+    const SpanTag<uint64_t> wide;
+    const int64_t narrow_bytes = hn::Lanes(narrow) * 8;
+    const int64_t wide_bytes = hn::Lanes(wide) * 8;
+    const auto address = reinterpret_cast<intptr_t>(to);
+    int64_t i = std::min(bytes, -address & (narrow_bytes - 1));
+    if (i != 0) std::memcpy(to, from, i);
+    if (((address + i) & (wide_bytes - 1)) != 0 && i + narrow_bytes <= bytes) {
+      put(narrow, to + i, from + i);
+      i += narrow_bytes;
+    }
+    for (; i + wide_bytes <= bytes; i += wide_bytes) put(wide, to + i, from + i);
+    for (; i + narrow_bytes <= bytes; i += narrow_bytes) put(narrow, to + i, from + i);
+    if (i != bytes) std::memcpy(to + i, from + i, bytes - i);
+  }
+};
+
+/// `Rows` come by value: a store of bytes might alias them, and force a reload for every row.
+template <class Move>
+void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Move move) {
+  if (from.offsets != nullptr && bytes > 16) {
+    const int64_t ahead = rows_ahead(bytes);
+    const int64_t reach = std::min<int64_t>(bytes, 2048);
+    for (int64_t i = 0; i < std::min(ahead, count); ++i) prefetch_bytes(from.row(i), reach);
+    for (int64_t i = 0; i < count; ++i) {
+      if (i + ahead < count) prefetch_bytes(from.data + from.offsets[i + ahead], reach);
+      move(to.row(i), from.data + from.offsets[i]);
+    }
+  } else if (to.offsets != nullptr) {
+    const int64_t ahead = rows_ahead(bytes);
+    for (int64_t i = 0; i < count; ++i) {
+      if (i + ahead < count) __builtin_prefetch(to.data + to.offsets[i + ahead], 1);
+      move(to.data + to.offsets[i], from.row(i));
+    }
+  } else if (from.offsets != nullptr) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      move(to.data + i * to.row_stride, from.data + from.offsets[i]);
+    }
+  } else {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      move(to.data + i * to.row_stride, from.data + i * from.row_stride);
+    }
+  }
+}
+
+/// With the step known, the compiler turns this into vector loads and shuffles.
+template <class T, int kStep>
+void move_stepped(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t count) {
+  constexpr int64_t kSize = sizeof(T);
+  for (int64_t i = 0; i < count; ++i) store(to + i * kSize, load<T>(from + i * kStep * kSize));
+}
+
+template <class T>
+void move_elements(const Rows& to, const Rows& from, int64_t count) {
+  constexpr int64_t kSize = sizeof(T);
+  if (count >= 16 && !to.offsets && !from.offsets && to.row_stride == kSize) {
+    switch (from.row_stride) {
+      case -kSize:
+        return move_stepped<T, -1>(to.data, from.data, count);
+      case 0:
+        return move_stepped<T, 0>(to.data, from.data, count);
+      case 2 * kSize:
+        return move_stepped<T, 2>(to.data, from.data, count);
+      case 3 * kSize:
+        return move_stepped<T, 3>(to.data, from.data, count);
+      case 4 * kSize:
+        return move_stepped<T, 4>(to.data, from.data, count);
+      default:
+        break;
+    }
+  }
+  move_each(to, from, count, kSize, Exactly<kSize>());
+}
+
+template <class T, class D>
+void spread_with(D d, const Rows to, const Rows from, int64_t count, int64_t width) {
+  constexpr int64_t kSize = sizeof(T);
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    if (width < static_cast<int64_t>(hn::Lanes(d))) {
+      return spread_with<T>(hn::Half<D>(), to, from, count, width);
+    }
+  }
+  const int64_t last = width - hn::Lanes(d);
+  for (int64_t r = 0; r < count; ++r) {
+    const auto value = hn::Set(d, load<T>(from.row(r)));
+    char* row = to.row(r);
+    for (int64_t c = 0; c < last; c += hn::Lanes(d)) store_vector(d, value, row + c * kSize);
+    store_vector(d, value, row + last * kSize);
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// Transposes squares of 16-byte rows; the last in each direction overlaps its neighbour.
+template <class T>
+void transpose_squares(const Rows to, const Rows from, int64_t count, int64_t width) {
+  constexpr int64_t kSize = sizeof(T);
+  constexpr int kSide = 16 / kSize;
+  const hn::FixedTag<T, kSide> d;
+  for (int64_t next_row = 0; next_row < count; next_row += kSide) {
+    const int64_t r = std::min(next_row, count - kSide);
+    for (int64_t next_column = 0; next_column < width; next_column += kSide) {
+      const int64_t c = std::min(next_column, width - kSide);
+      const char* source = from.data + c * from.column_stride + r * kSize;
+      hn::Vec<decltype(d)> v[kSide];
+      for (int i = 0; i < kSide; ++i) v[i] = load_as<T>(d, source + i * from.column_stride);
+#pragma GCC unroll 4
+      for (int round = 1; round < kSide; round *= 2) {
+        hn::Vec<decltype(d)> mixed[kSide];
+        for (int i = 0; i < kSide / 2; ++i) {
+          mixed[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
+          mixed[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
+        }
+        for (int i = 0; i < kSide; ++i) v[i] = mixed[i];
+      }
+      char* target = to.data + r * to.row_stride + c * kSize;
+      for (int i = 0; i < kSide; ++i) store_vector(d, v[i], target + i * to.row_stride);
+    }
+  }
+}
+#endif
+
+template <class T>
+struct Transpose {
+  static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+#if HWY_TARGET != HWY_SCALAR
+    if (std::min(count, width) * sizeof(T) >= 16) {
+      return transpose_squares<T>(to, from, count, width);
+    }
+#endif
+    if (width < count) {
+      for (int64_t c = 0; c < width; ++c) move_elements<T>(to.from(0, c), from.from(0, c), count);
+    } else {
+      for (int64_t r = 0; r < count; ++r) {
+        move_elements<T>(to.from(r, 0).transposed(), from.from(r, 0).transposed(), width);
+      }
+    }
+  }
+};
+
+template <class T>
+struct Spread {
+  static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+    spread_with<T>(SpanTag<T>(), to, from, count, width);
+  }
+};
+
+template <template <class> class Kernel>
+void with_element_size(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  switch (size_of(to.dtype)) {
+    case 1:
+      return Kernel<uint8_t>::run(to, from, count, width);
+    case 2:
+      return Kernel<uint16_t>::run(to, from, count, width);
+    case 4:
+      return Kernel<uint32_t>::run(to, from, count, width);
+    default:
+      return Kernel<uint64_t>::run(to, from, count, width);
+  }
+}
+
+}  // namespace
+
+void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  if (bytes == 4) return move_elements<uint32_t>(to, from, count);
+  if (bytes == 8) return move_elements<uint64_t>(to, from, count);
+  if (bytes == 2) return move_elements<uint16_t>(to, from, count);
+  if (bytes == 1) return move_elements<uint8_t>(to, from, count);
+  if (bytes == 16) return move_each(to, from, count, bytes, Exactly<16>());
+  if (bytes < 4) return move_each(to, from, count, bytes, Twice<2>{bytes});
+  if (bytes < 8) return move_each(to, from, count, bytes, Twice<4>{bytes});
+  if (bytes < 16) return move_each(to, from, count, bytes, Twice<8>{bytes});
+  if (bytes <= 32) return move_each(to, from, count, bytes, Twice<16>{bytes});
+  move_each(to, from, count, bytes, Long{bytes});
+}
+
+void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  move_each(to, from, count, bytes, Streamed{bytes});
+}
+
+void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  with_element_size<Spread>(to, from, count, width);
+}
+
+void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  with_element_size<Transpose>(to, from, count, width);
+}
+
+}  // namespace oarlock::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock::cpu::simd {
+
+HWY_EXPORT(move_rows);
+HWY_EXPORT(stream_rows);
+HWY_EXPORT(spread_rows);
+HWY_EXPORT(transpose);
+
+void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  OARLOCK_DISPATCH(move_rows)(to, from, count, bytes);
+}
+void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  OARLOCK_DISPATCH(stream_rows)(to, from, count, bytes);
+}
+void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  OARLOCK_DISPATCH(spread_rows)(to, from, count, width);
+}
+void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  OARLOCK_DISPATCH(transpose)(to, from, count, width);
+}
+
+}  // namespace oarlock::cpu::simd
+#endif

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "cpu/rows.h"
+#include "cpu/threads.h"
+
+namespace oarlock::cpu {
+
+/// A nest cut into two-dimensional tiles. The columns follow the innermost loop, and the rows
+/// follow the loop that a transposed operand lies along, or else the next one.
+template <int N>
+class Tiles {
+ public:
+  struct Tile {
+    typename Nest<N>::Offsets offsets;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  /// A tile has at most `capacity` elements.
+  Tiles(const Nest<N>& nest, int64_t capacity) : outer_(nest) {
+    columns_ = outer_.take_inner();
+    const int across = transposed_loop();
+    rows_ = outer_.take(across >= 0 ? across : outer_.rank() - 1);
+    const int64_t least_rows = across >= 0 ? std::min(rows_.extent, kTransposedRows) : 1;
+    tile_columns_ = std::min(columns_.extent, capacity / least_rows);
+    tile_rows_ = std::min(rows_.extent, capacity / tile_columns_);
+  }
+
+  Rows rows_of(const Tile& tile, int operand, char* data, DType dtype) const {
+    return {data + tile.offsets[operand], dtype, rows_.stride[operand], columns_.stride[operand]};
+  }
+  const Axis<N>& rows() const { return rows_; }
+  const Axis<N>& columns() const { return columns_; }
+
+  /// Calls `body(tile)` for each, in parallel. One element costs as much as `element_bytes`.
+  template <class Body>
+  void run(const OarlockCall& call, int64_t element_bytes, const Body& body) const {
+    if (outer_.rank() == 0 && tile_rows_ == rows_.extent && tile_columns_ == columns_.extent) {
+      return body(Tile{{}, tile_rows_, tile_columns_});
+    }
+    const int64_t across = ceil_div(columns_.extent, tile_columns_);
+    const int64_t down = ceil_div(rows_.extent, tile_rows_);
+    const int64_t tile_bytes = tile_rows_ * tile_columns_ * element_bytes + 256;
+    parallel_each(call, outer_.count() * down * across, tile_bytes, [&](int64_t i) {
+      const int64_t column = i % across * tile_columns_;
+      const int64_t row = i / across % down * tile_rows_;
+      Tile tile{outer_.at(i / across / down), std::min(tile_rows_, rows_.extent - row),
+                std::min(tile_columns_, columns_.extent - column)};
+      for (int k = 0; k < N; ++k) {
+        tile.offsets[k] += row * rows_.stride[k] + column * columns_.stride[k];
+      }
+      body(tile);
+    });
+  }
+
+ private:
+  static constexpr int64_t kTransposedRows = 32;
+
+  int transposed_loop() const {
+    for (int k = 1; k < N; ++k) {
+      int best = -1;
+      int64_t shortest = std::abs(columns_.stride[k]);
+      for (int i = 0; i < outer_.rank(); ++i) {
+        const int64_t stride = std::abs(outer_[i].stride[k]);
+        if (stride != 0 && stride < shortest) best = i, shortest = stride;
+      }
+      if (best >= 0) return best;
+    }
+    return -1;
+  }
+
+  Nest<N> outer_;
+  Axis<N> rows_;
+  Axis<N> columns_;
+  int64_t tile_rows_;
+  int64_t tile_columns_;
+};
+
+}  // namespace oarlock::cpu

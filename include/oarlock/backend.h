@@ -1,0 +1,256 @@
+/* The table that a device back end fills in. It is plain C, size-prefixed and append-only.
+ *
+ * The core has checked every shape and type before a slot is called, and no view has an extent of
+ * zero unless the slot says so. An output never overlaps itself, nor an input unless the slot says
+ * so. Inputs may have any strides and alignment. Results must not depend on timing or addresses. */
+#ifndef OARLOCK_BACKEND_H_
+#define OARLOCK_BACKEND_H_
+
+/* NOLINTBEGIN(modernize-*) */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OARLOCK_MAX_RANK 8
+
+typedef enum {
+  OARLOCK_BOOL,
+  OARLOCK_INT8,
+  OARLOCK_UINT8,
+  OARLOCK_INT16,
+  OARLOCK_INT32,
+  OARLOCK_INT64,
+  OARLOCK_FLOAT16,
+  OARLOCK_BFLOAT16,
+  OARLOCK_FLOAT32,
+  OARLOCK_FLOAT64
+} OarlockDType;
+
+typedef enum {
+  OARLOCK_ASSIGN,
+  OARLOCK_SUM,
+  OARLOCK_MEAN,
+  OARLOCK_PROD,
+  OARLOCK_MAX,
+  OARLOCK_MIN,
+  OARLOCK_LOGSUMEXP,
+  OARLOCK_ARGMAX,
+  OARLOCK_ARGMIN
+} OarlockReduce;
+
+typedef enum {
+  OARLOCK_ADD,
+  OARLOCK_SUB,
+  OARLOCK_MUL,
+  OARLOCK_DIV,
+  OARLOCK_MAXIMUM, /* propagates NaN, as does MINIMUM */
+  OARLOCK_MINIMUM,
+  OARLOCK_EXP,
+  OARLOCK_LOG,
+  OARLOCK_SQRT,
+  OARLOCK_EQUAL,
+  OARLOCK_SAME, /* equal, or both NaN */
+  OARLOCK_GREATER,
+  OARLOCK_WHERE /* the third operand is the condition */
+} OarlockMap;
+
+typedef enum {
+  OARLOCK_OK,
+  OARLOCK_UNSUPPORTED,
+  OARLOCK_OUT_OF_MEMORY,
+  OARLOCK_BAD_INDEX, /* no stray memory was touched; the core finds the position */
+  OARLOCK_VENDOR_ERROR
+} OarlockStatus;
+
+typedef struct {
+  int32_t device;
+  int32_t max_threads; /* 0 for the default */
+  void* stream;        /* null for the default */
+  void (*team)(void (*work)(void*), void* data, int threads);
+  /* Set by the back end with OARLOCK_VENDOR_ERROR. The text lives until this thread's next call. */
+  int64_t vendor_code;
+  const char* vendor_text;
+} OarlockCall;
+
+/* A view with no buffer is absent. */
+typedef struct {
+  void* buffer;   /* opaque to the core */
+  int64_t offset; /* in bytes */
+  OarlockDType dtype;
+  int32_t rank;
+  int64_t shape[OARLOCK_MAX_RANK];
+  int64_t strides[OARLOCK_MAX_RANK]; /* in elements */
+} OarlockView;
+
+/* The bytes of one element, in the type of the output. */
+typedef struct {
+  unsigned char bytes[8];
+} OarlockElement;
+
+/* What a result starts from: `view`, or `fill` everywhere if that is absent. */
+typedef struct {
+  OarlockView view;
+  OarlockElement fill;
+} OarlockBase;
+
+/* Positions on one axis. */
+typedef struct {
+  OarlockView view; /* int32 or int64 */
+  int64_t extent;
+  int32_t wrap; /* whether [-extent, 0) counts from the end */
+  int32_t skip; /* whether a position out of range is absent, rather than an error */
+} OarlockIndex;
+
+/* Dense, aligned int32 or int64 vectors of one type. Group g has the slots from offsets[g] up to
+ * offsets[g + 1]. Slot s holds position order[s], or s if `order` is absent. */
+typedef struct {
+  OarlockView offsets;
+  OarlockView order;
+} OarlockGroups;
+
+/* `out` is `base`, but for the region that has the shape of `value`. */
+typedef struct {
+  OarlockView out;
+  OarlockBase base;
+  OarlockView value;
+  int64_t starts[OARLOCK_MAX_RANK];
+  int64_t steps[OARLOCK_MAX_RANK];
+} OarlockOverlay;
+
+/* Operands have the shape of `out`, which may be one of them. They are converted to `compute`
+ * (int32, int64, float32 or float64), and the result to the type of `out`. */
+typedef struct {
+  OarlockMap op;
+  OarlockDType compute;
+  OarlockView out;
+  OarlockView operands[3];
+} OarlockMapArgs;
+
+/* Along the middle axis of dense [outer, length, inner] float32 or float64 views:
+ * out[0] = first and out[i + 1] = factors[i] * out[i] + terms[i], or the same from the far end. */
+typedef struct {
+  OarlockView out;
+  OarlockView factors;
+  OarlockView terms; /* may be absent */
+  double first;
+  int32_t reverse;
+} OarlockScan;
+
+/* Checks tuples of positions, and turns each into origin + sum(position[c] * multipliers[c]), or
+ * -1 if it is skipped. `index.view` holds component 0, and `index.extent` is not used. */
+typedef struct {
+  OarlockView out; /* int32 or int64; if absent, only the check is made */
+  OarlockIndex index;
+  int32_t components;
+  int64_t component_stride;
+  int64_t extents[OARLOCK_MAX_RANK];
+  int64_t multipliers[OARLOCK_MAX_RANK];
+  int64_t origin;
+} OarlockResolve;
+
+/* out[i] = table[i] moved by index[i] * axis_stride elements, or 0 if skipped. All three views have
+ * one shape, so strides of 0 express each form of gather. */
+typedef struct {
+  OarlockView out;
+  OarlockView table;
+  int64_t axis_stride;
+  OarlockIndex index;
+} OarlockGather;
+
+/* Reduces updates[i] into out[i] moved by index[i] * out_axis_stride elements. All views have one
+ * shape; `out` and `base` have stride 0 on the axes in `position_axes`, whose row-major order is
+ * the order of the updates. Places that nothing reaches get the base. */
+typedef struct {
+  OarlockReduce reduce;
+  int32_t include_self;
+  int32_t in_place; /* `out` is the base: write only the places reached, and take time by them */
+  uint32_t position_axes;
+  OarlockView out;
+  int64_t out_axis_stride;
+  OarlockBase base; /* has the type of `out` */
+  int64_t base_axis_stride;
+  OarlockView updates;
+  OarlockIndex index;   /* its view may be absent if there are groups, except with ASSIGN */
+  OarlockGroups groups; /* the index, already grouped, or absent */
+} OarlockScatter;
+
+/* out = beta * input + alpha * (x @ y). All are 2-d and have one float type. */
+typedef struct {
+  OarlockView out;
+  OarlockView input; /* may be absent */
+  OarlockView x;
+  OarlockView y;
+  double alpha;
+  double beta;
+} OarlockGemm;
+
+/* Edges grouped by destination: slot s is an edge from sources[s]. Every one is in range. */
+typedef struct {
+  OarlockGroups groups;
+  OarlockView sources;
+} OarlockEdges;
+
+/* out[d] = the sum or mean of weight[e] * x[source] over the edges of d. Both are 2-d. */
+typedef struct {
+  OarlockReduce reduce;
+  OarlockView out;
+  OarlockElement fill;
+  OarlockView x;
+  OarlockView weight; /* may be absent */
+  OarlockEdges edges;
+} OarlockAggregate;
+
+typedef struct {
+  size_t size; /* sizeof(OarlockBackend) as the back end was compiled */
+  const char* name;
+  int32_t (*device_count)(void);
+
+  OarlockStatus (*allocate)(OarlockCall*, size_t bytes, void** buffer);
+  void (*release)(OarlockCall*, void* buffer, size_t bytes);
+  OarlockStatus (*empty_cache)(OarlockCall*);
+  /* Between host memory and a dense view. The host memory is free for use on return. */
+  OarlockStatus (*upload)(OarlockCall*, const OarlockView* out, const void* host);
+  OarlockStatus (*download)(OarlockCall*, void* host, const OarlockView* in);
+
+  OarlockStatus (*create_stream)(OarlockCall*, void** stream);
+  void (*destroy_stream)(OarlockCall*);
+  OarlockStatus (*synchronize)(OarlockCall*);
+
+  OarlockStatus (*fill)(OarlockCall*, const OarlockView* out, OarlockElement value);
+  /* 0, 1, 2 and so on, into a dense int32 or int64 view. */
+  OarlockStatus (*iota)(OarlockCall*, const OarlockView* out);
+  /* Between views of one shape and any two types. */
+  OarlockStatus (*copy)(OarlockCall*, const OarlockView* out, const OarlockView* in);
+  OarlockStatus (*overlay)(OarlockCall*, const OarlockOverlay*);
+  OarlockStatus (*map)(OarlockCall*, const OarlockMapArgs*);
+  /* Over the axes on which `out` has extent 1. MAX and MIN into bool are "any" and "all". */
+  OarlockStatus (*reduce)(OarlockCall*, OarlockReduce, const OarlockView* out,
+                          const OarlockView* in);
+  OarlockStatus (*scan)(OarlockCall*, const OarlockScan*);
+  OarlockStatus (*resolve)(OarlockCall*, const OarlockResolve*);
+  OarlockStatus (*gather)(OarlockCall*, const OarlockGather*);
+  OarlockStatus (*scatter)(OarlockCall*, const OarlockScatter*);
+  /* A stable sort of 1-d ids, with skipped ones last. If they are in order already it may leave
+   * `order` unwritten and set `in_order`. */
+  OarlockStatus (*group_by)(OarlockCall*, const OarlockGroups* out, int32_t* in_order,
+                            const OarlockIndex* ids);
+  /* The group of each slot. */
+  OarlockStatus (*expand_offsets)(OarlockCall*, const OarlockView* ids, const OarlockView* offsets);
+  OarlockStatus (*gemm)(OarlockCall*, const OarlockGemm*);
+
+  OarlockStatus (*aggregate)(OarlockCall*, const OarlockAggregate*);
+  /* out[e] = x[source] . y[destination] for the edges in the groups; others are left alone.
+   * The rows of x and y are dense. */
+  OarlockStatus (*edge_dot)(OarlockCall*, const OarlockView* out, const OarlockView* x,
+                            const OarlockView* y, const OarlockEdges*);
+} OarlockBackend;
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif /* OARLOCK_BACKEND_H_ */

@@ -1,0 +1,3 @@
+#pragma once
+
+#define OARLOCK_API __attribute__((visibility("default")))
