@@ -117,7 +117,7 @@ TEST_P(Autograd, TheBackwardPassIsRecordedOnlyOnRequest) {
   const Tensor x = floats({3});
   const Tape tape;
   const Tensor cube = x * x * x;
-  expect_vector(grad({grad({cube}, {x})[0]}, {x})[0], {0});
+  EXPECT_THROW(grad({grad({cube}, {x})[0]}, {x}), ValueError);
   expect_vector(grad({grad({cube}, {x}, {.create_graph = true})[0]}, {x})[0], {18});
 }
 

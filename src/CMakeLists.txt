@@ -1,0 +1,29 @@
+# Each layer is compiled against a folder of links to itself and the layers below it, so a header
+# from a higher layer is not found.
+set(below oarlock_cpu)
+set(layers oarlock_cpu)
+foreach(layer core ops autograd)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  set(visible ${CMAKE_CURRENT_BINARY_DIR}/${layer}_headers)
+  file(MAKE_DIRECTORY ${visible})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${layer} ${visible}/${layer} SYMBOLIC)
+  add_library(oarlock_${layer} OBJECT ${sources})
+  target_include_directories(oarlock_${layer} PUBLIC ${visible} ${PROJECT_SOURCE_DIR}/include)
+  if(layer STREQUAL core)
+    target_link_libraries(oarlock_core PRIVATE oarlock_cpu)
+  else()
+    target_link_libraries(oarlock_${layer} PUBLIC ${below})
+  endif()
+  target_compile_options(oarlock_${layer} PRIVATE $<$<CONFIG:Release>:-O2> -fno-semantic-interposition)
+  set(below oarlock_${layer})
+  list(APPEND layers ${below})
+endforeach()
+
+add_library(oarlock SHARED)
+add_library(oarlock::oarlock ALIAS oarlock)
+target_link_libraries(oarlock PRIVATE ${layers})
+target_compile_features(oarlock PUBLIC cxx_std_20)
+target_include_directories(oarlock PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Its worker threads never end, so it must never be unloaded.
+target_link_options(oarlock PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)

@@ -1,0 +1,144 @@
+#include <unordered_map>
+#include <unordered_set>
+
+#include "autograd/recording.h"
+#include "oarlock/autograd.h"
+#include "oarlock/elementwise.h"
+#include "ops/checks.h"
+
+namespace oarlock {
+namespace {
+
+using namespace ops;
+
+constexpr const char* kName = "grad";
+
+uint64_t identity(const Tensor& x) { return TensorAccess::identity(x); }
+
+Gradients run_rule(const Node& node, unsigned wanted, Tensor upstream, const Context& context) {
+  const Program program = differentiate(*node.op, node.attributes, node.kinds, wanted);
+  for (int slot = 0; slot <= kOutput; ++slot) {
+    if (program.reads(slot) &&
+        TensorAccess::storage(node.tensors[slot]).version != node.versions[slot]) {
+      fail<ValueError>(kName, "the gradient of ", node.op->name, " needs its ",
+                       slot == kOutput ? "result" : node.op->arguments[slot],
+                       ", which has been overwritten");
+    }
+  }
+  return evaluate(program, node.tensors, std::move(upstream), node.plan, context);
+}
+
+class BackwardPass {
+ public:
+  BackwardPass(const Recording& recording, const std::vector<Tensor>& inputs,
+               const Context& context)
+      : nodes_(recording.nodes()), end_(nodes_.size()), context_(context) {
+    for (const Tensor& x : inputs) wanted_.insert(identity(x));
+    dependent_ = wanted_;
+    for (const Node& node : nodes_) {
+      if (dependent_inputs(node) != 0) dependent_.insert(identity(node.tensors[kOutput]));
+    }
+  }
+
+  bool has_seen(const Tensor& x) const {
+    return dependent_.contains(identity(x)) || std::ranges::any_of(nodes_, [&](const Node& node) {
+             return identity(node.tensors[kOutput]) == identity(x);
+           });
+  }
+
+  void add_gradient(const Tensor& x, Tensor gradient) {
+    Tensor& total = gradients_[identity(x)];
+    total = total.defined() ? add(total, gradient, {.context = context_}) : std::move(gradient);
+  }
+
+  void run() {
+    for (size_t i = end_; i-- > 0;) {
+      const Node& node = nodes_[i];
+      const auto found = gradients_.find(identity(node.tensors[kOutput]));
+      if (found == gradients_.end()) continue;
+      Tensor upstream = found->second;
+      if (!wanted_.contains(found->first)) gradients_.erase(found);
+      Gradients gradients = run_rule(node, dependent_inputs(node), std::move(upstream), context_);
+      for (int k = 0; k < kMaxInputs; ++k) {
+        if (gradients[k].defined()) add_gradient(node.tensors[k], std::move(gradients[k]));
+      }
+    }
+  }
+
+  Tensor gradient_of(const Tensor& x) const {
+    const auto found = gradients_.find(identity(x));
+    return found != gradients_.end() ? found->second : constant_like(x, 0, context_);
+  }
+
+ private:
+  unsigned dependent_inputs(const Node& node) const {
+    unsigned mask = 0;
+    for (int i = 0; i < kMaxInputs && node.op->gradient != nullptr; ++i) {
+      if (node.kinds[i].present && dependent_.contains(identity(node.tensors[i]))) mask |= 1U << i;
+    }
+    return mask;
+  }
+
+  const std::deque<Node>& nodes_;
+  const size_t end_;
+  const Context& context_;
+  std::unordered_set<uint64_t> wanted_;
+  std::unordered_set<uint64_t> dependent_;
+  std::unordered_map<uint64_t, Tensor> gradients_;
+};
+
+Tensor checked_upstream(const std::vector<Tensor>& outputs, size_t i, const GradOptions& options) {
+  const Tensor& output = outputs[i];
+  if (options.upstream.empty()) {
+    if (output.numel() != 1) {
+      fail<ValueError>(kName, "outputs[", i, "] has shape ", output.shape(),
+                       ", so it needs an upstream gradient");
+    }
+    return constant_like(output, 1, options.context);
+  }
+  const Tensor& upstream = options.upstream[i];
+  require_type_of(kName, "an upstream gradient", upstream, "its output", output);
+  if (upstream.shape() != output.shape()) {
+    fail<ValueError>(kName, "upstream[", i, "] has shape ", upstream.shape(), ", but outputs[", i,
+                     "] has ", output.shape());
+  }
+  return upstream;
+}
+
+}  // namespace
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  Recording* recording = Recording::current();
+  if (recording == nullptr) fail<ValueError>(kName, "no Tape lives on this thread");
+  for (const Tensor& x : outputs) require_float(kName, "an output", x);
+  for (const Tensor& x : inputs) require_float(kName, "an input", x);
+  if (!options.upstream.empty() && options.upstream.size() != outputs.size()) {
+    fail<ValueError>(kName, "there are ", outputs.size(), " outputs, but ", options.upstream.size(),
+                     " upstream gradients");
+  }
+
+  const InterceptorScope scope(options.create_graph ? recording : nullptr);
+  BackwardPass pass(*recording, inputs, options.context);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!pass.has_seen(outputs[i])) {
+      fail<ValueError>(kName, "outputs[", i, "] was not computed while the Tape recorded");
+    }
+    pass.add_gradient(outputs[i], checked_upstream(outputs, i, options));
+  }
+  pass.run();
+
+  // Rules pass views around, but a caller may write to a gradient, so each gets its own memory.
+  std::unordered_set<const Storage*> taken;
+  for (const Tensor& x : options.upstream) taken.insert(&TensorAccess::storage(x));
+  std::vector<Tensor> gradients;
+  for (const Tensor& x : inputs) {
+    const Tensor gradient = pass.gradient_of(x);
+    const bool own = gradient.numel() > 1 && gradient.is_dense() &&
+                     taken.insert(&TensorAccess::storage(gradient)).second;
+    gradients.push_back(own ? gradient : cast(gradient, x.dtype(), {.context = options.context}));
+  }
+  return gradients;
+}
+
+}  // namespace oarlock

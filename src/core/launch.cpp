@@ -1,0 +1,152 @@
+#include "core/launch.h"
+
+#include <cmath>
+
+#include "core/fail.h"
+
+namespace oarlock {
+namespace {
+
+bool can_hold(DType dtype, Scalar value) {
+  if (is_float(dtype)) return true;
+  const double real = value.real();
+  if (!value.is_integer() && !(std::trunc(real) == real && real >= -0x1p63 && real < 0x1p63)) {
+    return false;
+  }
+  if (dtype == DType::int64) return true;
+  if (dtype == DType::boolean || dtype == DType::uint8) {
+    return real >= 0 && real <= (dtype == DType::boolean ? 1 : 255);
+  }
+  const double limit = std::ldexp(0.5, 8 * static_cast<int>(size_of(dtype)));
+  return real >= -limit && real < limit;
+}
+
+}  // namespace
+
+OarlockElement element_of(const char* name, const char* argument, Scalar value, DType dtype) {
+  OarlockElement element{};
+  if (value.is_integer() && value.integer() == 0) return element;
+  if (!can_hold(dtype, value)) {
+    fail<ValueError>(name, argument, " is ", value, ", which ", dtype, " cannot hold");
+  }
+  int64_t integer = value.integer();
+  double real = value.real();
+  const OarlockView out{element.bytes, 0, static_cast<OarlockDType>(dtype), 0, {}, {}};
+  const OarlockView in = value.is_integer() ? OarlockView{&integer, 0, OARLOCK_INT64, 0, {}, {}}
+                                            : OarlockView{&real, 0, OARLOCK_FLOAT64, 0, {}, {}};
+  const Context context;
+  Launch(name, Device(), context).run(&OarlockBackend::copy, &out, &in);
+  return element;
+}
+
+void Launch::check_context() const {
+  if (context_.max_threads < 0) {
+    fail<ValueError>(name_, "max_threads must not be negative, but it is ", context_.max_threads);
+  }
+  if (context_.stream.device() != device_) {
+    fail<ValueError>(name_, "the stream is on ", context_.stream.device().name(),
+                     ", but the tensors are on ", device_.name());
+  }
+}
+
+void Launch::refuse(OarlockStatus status, const OarlockCall& call) const {
+  if (status == OARLOCK_OUT_OF_MEMORY) {
+    fail<MemoryError>(name_, device_.name(), " has no memory left to work in");
+  }
+  if (status == OARLOCK_BAD_INDEX) fail<IndexError>(name_, "an index changed during the call");
+  if (status == OARLOCK_UNSUPPORTED) {
+    fail<DeviceError>(name_, device_.name(), " does not support this call");
+  }
+  fail<DeviceError>(name_, device_.name(), " failed with code ", call.vendor_code, ": ",
+                    call.vendor_text != nullptr ? call.vendor_text : "no text");
+}
+
+Tensor Launch::empty(const Dims& shape, DType dtype) const {
+  const int64_t count = checked_count(name_, shape, dtype);
+  const int64_t bytes = count * size_of(dtype);
+  std::shared_ptr<Storage> storage = allocate_storage(bytes, device_, context_);
+  if (storage == nullptr) {
+    fail<MemoryError>(name_, device_.name(), " has no room for ", bytes, " bytes (", dtype, ' ',
+                      shape, ')');
+  }
+  return TensorAccess::make(std::move(storage), device_, dtype, shape, dense_strides(shape), count);
+}
+
+Tensor Launch::full(const Dims& shape, Scalar value, DType dtype) const {
+  Tensor out = empty(shape, dtype);
+  fill(out, element_of(name_, "the value", value, dtype));
+  return out;
+}
+
+Tensor Launch::iota(const Dims& shape, DType dtype) const {
+  Tensor out = empty(shape, dtype);
+  const OarlockView view = view_of(out);
+  if (out.numel() > 0) run(&OarlockBackend::iota, &view);
+  return out;
+}
+
+Tensor Launch::copied(const Tensor& x, DType dtype) const {
+  Tensor out = empty(x.shape(), dtype);
+  copy(out, x);
+  return out;
+}
+
+Tensor Launch::dense(const Tensor& x, DType dtype) const {
+  return x.dtype() == dtype && x.is_dense() ? x : copied(x, dtype);
+}
+
+Tensor Launch::reshaped(const Tensor& x, const Dims& shape) const {
+  Tensor view = try_reshape(x, shape);
+  return view.defined() ? view : try_reshape(copied(x, x.dtype()), shape);
+}
+
+void Launch::fill(const Tensor& out, OarlockElement value) const {
+  const OarlockView view = view_of(out);
+  if (out.numel() > 0) run(&OarlockBackend::fill, &view, value);
+}
+
+void Launch::copy(const Tensor& out, const Tensor& in) const {
+  const OarlockView to = view_of(out);
+  const OarlockView from = view_of(in, out.shape());
+  if (out.numel() > 0) run(&OarlockBackend::copy, &to, &from);
+}
+
+void Launch::map(OarlockMap op, const Tensor& out, const Tensor& a, const Tensor& b,
+                 const Tensor& condition) const {
+  const DType widest = std::max({out.dtype(), a.dtype(), b.defined() ? b.dtype() : a.dtype()});
+  const DType compute = std::max(widest, is_float(widest) ? DType::float32 : DType::int32);
+  const Dims& shape = out.shape();
+  const OarlockMapArgs args{op,
+                            static_cast<OarlockDType>(compute),
+                            view_of(out),
+                            {view_of(a, shape), view_of(b, shape), view_of(condition, shape)}};
+  if (out.numel() > 0) run(&OarlockBackend::map, &args);
+}
+
+void Launch::reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const {
+  const bool only_copies = out.numel() == in.numel() && kind < OARLOCK_ARGMAX;
+  if (only_copies) return copy(out, in);
+  const OarlockView to = view_of(out);
+  const OarlockView from = view_of(in);
+  run(&OarlockBackend::reduce, kind, &to, &from);
+}
+
+void Launch::upload(const Tensor& dense_out, const void* host) const {
+  const OarlockView view = view_of(dense_out);
+  if (dense_out.numel() > 0) run(&OarlockBackend::upload, &view, host);
+}
+
+void Launch::download(void* host, DType dtype, const Tensor& in) const {
+  if (in.numel() == 0) return;
+  const Tensor source = dense(in, dtype);
+  const OarlockView view = view_of(source);
+  run(&OarlockBackend::download, host, &view);
+}
+
+std::vector<int64_t> Launch::download_integers(const Tensor& in) const {
+  std::vector<int64_t> values(in.numel());
+  download(values.data(), DType::int64, in);
+  return values;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "core/backends.h"
+#include "core/layout.h"
+
+namespace oarlock {
+
+/// The bytes of `value` as a `dtype`. Throws `ValueError` if an integer type cannot hold it.
+OarlockElement element_of(const char* name, const char* argument, Scalar value, DType dtype);
+
+/// One call's way to its back end: allocation and the primitives on tensors, with statuses turned
+/// into exceptions. The helpers do nothing for an empty output.
+class Launch {
+ public:
+  Launch(const char* name, Device device, const Context& context)
+      : name_(name), device_(device), context_(context) {
+    if (!context.stream.is_default() || context.max_threads < 0) check_context();
+  }
+  Launch(const char*, Device, Context&&) = delete;
+
+  const char* name() const { return name_; }
+  Device device() const { return device_; }
+  const Context& context() const { return context_; }
+
+  /// Returns false if the slot met a bad index.
+  template <class Slot, class... Args>
+  [[nodiscard]] bool run_indexed(Slot OarlockBackend::*slot, Args... args) const {
+    OarlockCall call = call_on(device_, context_);
+    const OarlockStatus status = (backend_of(device_).*slot)(&call, args...);
+    if (status != OARLOCK_OK && status != OARLOCK_BAD_INDEX) refuse(status, call);
+    return status == OARLOCK_OK;
+  }
+
+  template <class Slot, class... Args>
+  void run(Slot OarlockBackend::*slot, Args... args) const {
+    if (!run_indexed(slot, args...)) refuse(OARLOCK_BAD_INDEX, {});
+  }
+
+  Tensor empty(const Dims& shape, DType dtype) const;
+  Tensor full(const Dims& shape, Scalar value, DType dtype) const;
+  Tensor iota(const Dims& shape, DType dtype) const;
+  /// A dense copy.
+  Tensor copied(const Tensor& x, DType dtype) const;
+  /// `x` itself if it is dense and of that type, or else a copy.
+  Tensor dense(const Tensor& x, DType dtype) const;
+  /// A view if there is one, or else a copy.
+  Tensor reshaped(const Tensor& x, const Dims& shape) const;
+
+  void fill(const Tensor& out, OarlockElement value) const;
+  /// Inputs broadcast to `out`, and may have any type.
+  void copy(const Tensor& out, const Tensor& in) const;
+  void map(OarlockMap op, const Tensor& out, const Tensor& a, const Tensor& b = {},
+           const Tensor& condition = {}) const;
+  /// Over the axes on which `out`, of the same rank, has size 1. `in` is not empty.
+  void reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const;
+
+  void upload(const Tensor& dense_out, const void* host) const;
+  void download(void* host, DType dtype, const Tensor& in) const;
+  std::vector<int64_t> download_integers(const Tensor& in) const;
+
+ private:
+  void check_context() const;
+  [[noreturn]] void refuse(OarlockStatus status, const OarlockCall& call) const;
+
+  const char* name_;
+  Device device_;
+  const Context& context_;
+};
+
+}  // namespace oarlock

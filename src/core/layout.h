@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+
+#include "core/storage.h"
+#include "oarlock/backend.h"
+#include "oarlock/tensor.h"
+
+// Views of a tensor's memory, and facts about how it lies. Nothing here is recorded or checked.
+namespace oarlock {
+
+struct TensorAccess {
+  static Tensor make(std::shared_ptr<Storage>&& storage, Device device, DType dtype,
+                     const Dims& shape, const Dims& strides, int64_t numel);
+  /// Another view of the memory of `x`, whose first element lies `offset` elements on.
+  static Tensor restride(const Tensor& x, const Dims& shape, const Dims& strides, int64_t offset);
+
+  static Storage& storage(const Tensor& x) { return *x.storage_; }
+  static int64_t byte_offset(const Tensor& x) { return x.byte_offset_; }
+  /// What a tape knows a tensor by. Copies of a `Tensor` share it.
+  static uint64_t identity(const Tensor& x) { return x.identity_; }
+  static void renew_identity(Tensor& x);
+  /// Keeps only the shape, type, device and identity.
+  static void drop_storage(Tensor& x) { x.storage_.reset(); }
+};
+
+inline Tensor restride(const Tensor& x, const Dims& shape, const Dims& strides,
+                       int64_t offset = 0) {
+  return TensorAccess::restride(x, shape, strides, offset);
+}
+
+/// Throws `ValueError` for a negative extent, or a size in bytes that overflows.
+int64_t checked_count(const char* name, const Dims& shape, DType dtype);
+Dims dense_strides(const Dims& shape);
+
+/// The shape of `x` must broadcast to `shape`.
+Tensor broadcast(const Tensor& x, const Dims& shape);
+/// Undefined if the strides of `x` cannot express `shape`, which has as many elements.
+Tensor try_reshape(const Tensor& x, const Dims& shape);
+/// With an axis of size 1 at each place in the mask `axes`, which counts the result's axes.
+Tensor insert_axes(const Tensor& x, uint32_t axes);
+/// The part of a vector from `first` on.
+Tensor subvector(const Tensor& x, int64_t first, int64_t count);
+
+bool is_same_view(const Tensor& a, const Tensor& b);
+/// These two may say yes for views that only interleave.
+bool may_overlap(const Tensor& a, const Tensor& b);
+bool may_overlap_itself(const Tensor& x);
+
+/// Absent for an undefined tensor.
+inline OarlockView view_of(const Tensor& x) {
+  OarlockView view;
+  view.buffer = x.defined() ? TensorAccess::storage(x).buffer : nullptr;
+  view.offset = TensorAccess::byte_offset(x);
+  view.dtype = static_cast<OarlockDType>(x.dtype());
+  view.rank = x.rank();
+  std::copy_n(x.shape().begin(), kMaxRank, view.shape);
+  std::copy_n(x.strides().begin(), kMaxRank, view.strides);
+  return view;
+}
+
+/// As `view_of(broadcast(x, shape))`.
+inline OarlockView view_of(const Tensor& x, const Dims& shape) {
+  OarlockView view = view_of(x);
+  view.rank = shape.size();
+  for (int i = 0, axis = x.rank() - view.rank; i < view.rank; ++i, ++axis) {
+    view.shape[i] = shape[i];
+    view.strides[i] = axis >= 0 && x.shape()[axis] != 1 ? x.strides()[axis] : 0;
+  }
+  return view;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,43 @@
+#include "oarlock/runtime.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/launch.h"
+#include "cpu/cpu_backend.h"
+
+namespace oarlock {
+
+void set_num_threads(int count) {
+  if (count < 1 || count > cpu::kMaxThreads) {
+    fail<ValueError>("set_num_threads", "the count must be from 1 to ", cpu::kMaxThreads,
+                     ", but it is ", count);
+  }
+  cpu::set_thread_count(count);
+}
+
+int num_threads() { return cpu::thread_count(); }
+
+void check_errors(const Stream& stream) { stream.synchronize(); }
+
+void empty_cache() {
+  const Context context;
+  for (const Device device : devices()) {
+    Launch("empty_cache", device, context).run(&OarlockBackend::empty_cache);
+  }
+}
+
+std::vector<std::string> simd_targets() { return cpu::simd_targets(); }
+
+void set_simd_target(std::string_view name) {
+  const std::vector<std::string> names = simd_targets();
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    std::string known;
+    for (const std::string& each : names) known += (known.empty() ? "" : ", ") + each;
+    fail<ValueError>("set_simd_target", "there is no target \"", name, "\", only ", known);
+  }
+  cpu::choose_simd_target(found - names.begin());
+}
+
+}  // namespace oarlock

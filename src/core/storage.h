@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+
+#include "oarlock/device.h"
+
+namespace oarlock {
+
+/// A buffer that tensors share. Each subclass knows how to give its kind back.
+class Storage {
+ public:
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  /// Opaque, except on the CPU.
+  void* buffer = nullptr;
+  bool read_only = false;
+  /// Counts the writes through `out`, so that a tape can tell that what it saved has changed.
+  std::atomic<uint64_t> version{0};
+
+ protected:
+  ~Storage() = default;
+};
+
+/// Returns null when there is no memory.
+std::shared_ptr<Storage> allocate_storage(size_t bytes, Device device, const Context& context);
+std::shared_ptr<Storage> adopt_storage(void* buffer, std::function<void(void*)>&& deleter);
+
+}  // namespace oarlock

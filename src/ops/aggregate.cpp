@@ -1,0 +1,151 @@
+// `aggregate` and `edge_dot` are each other's gradients, so neither makes a row for each edge.
+#include "oarlock/segments.h"
+#include "ops/checks.h"
+#include "ops/emit.h"
+#include "ops/grouping.h"
+
+namespace oarlock::ops {
+namespace {
+
+enum Input { kX, kWeight, kY = kWeight };
+
+Dims matrix_shape(const Tensor& x) { return {x.shape()[0], x.numel() / x.shape()[0]}; }
+
+/// Each row is read many times, so a copy that makes the rows dense pays for itself.
+Tensor with_dense_rows(const Launch& launch, const Tensor& x) {
+  const Tensor matrix = launch.reshaped(x, matrix_shape(x));
+  return matrix.shape()[1] == 1 || matrix.strides()[1] == 1 ? matrix
+                                                            : launch.copied(matrix, x.dtype());
+}
+
+Signature infer_aggregate(const Call& call) {
+  const Graph& graph = *call.graph;
+  Dims shape = call[kX].shape();
+  if (shape.empty() || shape[0] != graph.num_src()) {
+    fail<ValueError>(call.name(), "x has shape ", shape, ", but the graph has ", graph.num_src(),
+                     " sources");
+  }
+  if (call[kWeight].defined() && call[kWeight].shape() != Dims{graph.num_edges()}) {
+    fail<ValueError>(call.name(), "weight has shape ", call[kWeight].shape(),
+                     ", but the graph has ", graph.num_edges(), " edges");
+  }
+  shape[0] = graph.num_dst();
+  return {shape, call[kX].dtype()};
+}
+
+void lower_aggregate(const Call& call, const Launch& launch, const Target& target) {
+  const auto [reduce, fill_value] = call.get<Aggregating>();
+  const Tensor& out = target.tensor;
+  const OarlockElement fill = element_of(call.name(), "fill", fill_value, out.dtype());
+  if (out.numel() == 0 || call[kX].numel() == 0 || call.graph->num_edges() == 0) {
+    return launch.fill(out, fill);
+  }
+  const Tensor x = with_dense_rows(launch, call[kX]);
+  const Tensor direct = try_reshape(out, matrix_shape(out));
+  const Tensor result = direct.defined() ? direct : launch.empty(matrix_shape(out), out.dtype());
+  const OarlockAggregate args{static_cast<OarlockReduce>(reduce),
+                              view_of(result),
+                              fill,
+                              view_of(x),
+                              view_of(call[kWeight]),
+                              PlanAccess::edges(launch, *call.graph)};
+  launch.run(&OarlockBackend::aggregate, &args);
+  if (!direct.defined()) launch.copy(out, try_reshape(result, out.shape()));
+}
+
+/// Over all axes but the first.
+void lower_edge_dot(const Call& call, const Launch& launch, const Target& target) {
+  const bool idle = target.tensor.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
+  if (idle || PlanAccess::destinations(*call.graph).skips) launch.fill(target.tensor, {});
+  if (idle) return;
+  const Tensor x = with_dense_rows(launch, call[kX]);
+  const Tensor y = with_dense_rows(launch, call[kY]);
+  const std::array views = {view_of(target.tensor), view_of(x), view_of(y)};
+  const OarlockEdges edges = PlanAccess::edges(launch, *call.graph);
+  launch.run(&OarlockBackend::edge_dot, &views[0], &views[1], &views[2], &edges);
+}
+
+/// For each edge, 1 over the number of edges into its destination.
+Tensor edge_shares(const Call& call, const Launch& launch) {
+  const Grouping& destinations = PlanAccess::destinations(*call.graph);
+  const Tensor counts = launch.empty({destinations.size}, DType::int64);
+  destinations.write_counts(launch, counts);
+  const Tensor shares = launch.empty(counts.shape(), at_least_single(call[0].dtype()));
+  launch.map(OARLOCK_DIV, shares, launch.full({}, 1, shares.dtype()), counts);
+  return take(launch, shares, destinations.ids(launch));
+}
+
+void aggregate_gradient(Rule& rule);
+void edge_dot_gradient(Rule& rule);
+
+constexpr Operator kAggregate{.name = "aggregate",
+                              .arguments = {"x", "weight"},
+                              .infer = infer_aggregate,
+                              .lower = lower_aggregate,
+                              .gradient = aggregate_gradient};
+
+constexpr Operator kEdgeDot{.name = "edge_dot",
+                            .arguments = {"x", "y"},
+                            .infer =
+                                [](const Call& call) {
+                                  return Signature{
+                                      {call.graph->num_edges()},
+                                      call.get<Typing>().dtype.value_or(call[kX].dtype())};
+                                },
+                            .lower = lower_edge_dot,
+                            .gradient = edge_dot_gradient};
+
+constexpr Operator kEdgeShares{.name = "edge_shares", .arguments = {"like"}, .view = edge_shares};
+
+const Registration kRegistration{&kAggregate, &kEdgeDot, &kEdgeShares};
+
+Value weighted_sum(Value x, Value weight, PlanUse direction) {
+  return x.rule->emit(kAggregate, {x, weight}, Aggregating{Reduce::sum}, direction);
+}
+
+void aggregate_gradient(Rule& rule) {
+  const Value upstream = rule.upstream();
+  const auto dots = [&](DType dtype) {
+    return rule.emit(kEdgeDot, {rule.input(kX), upstream}, Typing{dtype}, PlanUse::same);
+  };
+  const TensorKind& weight = rule.kind(kWeight);
+  if (rule.get<Aggregating>().reduce == Reduce::sum) {
+    rule.give(kX, weighted_sum(upstream, rule.input(kWeight), PlanUse::reversed));
+    rule.give(kWeight, dots(weight.dtype));
+    return;
+  }
+  const Value shares = rule.emit(kEdgeShares, {upstream}, {}, PlanUse::same);
+  const Value factors = weight.present ? rule.input(kWeight) * shares : shares;
+  rule.give(kX, weighted_sum(upstream, factors, PlanUse::reversed));
+  rule.give(kWeight, multiply(dots(at_least_single(weight.dtype)), shares, weight.dtype));
+}
+
+void edge_dot_gradient(Rule& rule) {
+  rule.give(kX, weighted_sum(rule.input(kY), rule.upstream(), PlanUse::reversed));
+  rule.give(kY, weighted_sum(rule.input(kX), rule.upstream(), PlanUse::same));
+}
+
+}  // namespace
+}  // namespace oarlock::ops
+
+namespace oarlock {
+
+using namespace ops;
+
+Tensor aggregate(const Tensor& x, const Graph& graph, const AggregateOptions& options) {
+  const char* name = kAggregate.name;
+  require_reduce(name, options.reduce, Reduce::sum, Reduce::mean);
+  require_float(name, "x", x);
+  const Tensor& weight = options.weight;
+  if (weight.defined() && weight.dtype() != at_least_single(x.dtype())) {
+    require_type_of(name, "weight", weight, "x", x);
+  }
+  return invoke({kAggregate,
+                 {&x, if_defined(weight)},
+                 Aggregating{options.reduce, options.fill},
+                 nullptr,
+                 &graph},
+                options.context, options.out);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/fail.h"
+#include "oarlock/plans.h"
+
+// Checks that many operators share. `name` is the operator's, and `argument` the tensor's.
+namespace oarlock::ops {
+
+inline void require_defined(const char* name, const char* argument, const Tensor& x) {
+  if (!x.defined()) fail<ValueError>(name, argument, " is undefined");
+}
+
+void require_rank(const char* name, const char* argument, const Tensor& x, int rank);
+void require_float(const char* name, const char* argument, const Tensor& x);
+/// A float, int32 or int64.
+void require_arithmetic(const char* name, const char* argument, const Tensor& x);
+void require_integer(const char* name, const char* argument, const Tensor& x);
+void require_type_of(const char* name, const char* argument, const Tensor& x,
+                     const char* model_argument, const Tensor& model);
+void require_broadcast(const char* name, const char* argument, const Dims& from, const Dims& to);
+/// `allowed` is a range of `Reduce`.
+void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last);
+
+/// Whether `mode` is `skip`.
+bool skips(const char* name, OutOfRange mode);
+/// `axis` of the argument, counted from the front.
+int checked_axis(const char* name, const char* argument, const Tensor& x, int64_t axis);
+/// Refuses repeats.
+uint32_t checked_axes(const char* name, const Tensor& x, const Dims& axes);
+Dims broadcast_shapes(const char* name, const Dims& a, const Dims& b);
+
+/// The type of a sum, mean or product that the caller wants as `wanted`.
+DType checked_result_type(const char* name, Reduce kind, DType source, DType wanted);
+
+constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+/// The type in which a float type is computed.
+constexpr DType at_least_single(DType dtype) { return std::max(dtype, DType::float32); }
+
+}  // namespace oarlock::ops

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/launch.h"
+#include "oarlock/plans.h"
+
+// What plans hold. Their tensors are dense, and int32 wherever that is wide enough.
+namespace oarlock {
+
+/// A value made on first need. Threads that race may each make it, and one copy is kept; no lock
+/// means that none can be held across a `fork`.
+template <class T>
+class Lazy {
+ public:
+  Lazy() = default;
+  Lazy(const Lazy&) = delete;
+  Lazy& operator=(const Lazy&) = delete;
+  ~Lazy() { delete value_.load(); }
+
+  /// `make` gets a launch without the call's allocator, which a plan may outlive.
+  template <class Make>
+  const T& get(const Launch& launch, const Make& make) const {
+    if (const T* value = value_.load(std::memory_order_acquire)) return *value;
+    Context context = launch.context();
+    context.allocator = nullptr;
+    T value = make(Launch(launch.name(), launch.device(), context));
+    launch.run(&OarlockBackend::synchronize);  // other streams may read it next
+    return set(std::move(value));
+  }
+
+  const T& set(T value) const {
+    auto made = std::make_unique<const T>(std::move(value));
+    const T* first = nullptr;
+    return value_.compare_exchange_strong(first, made.get()) ? *made.release() : *first;
+  }
+
+ private:
+  mutable std::atomic<const T*> value_{nullptr};
+};
+
+class Grouping {
+ public:
+  struct Sorted {
+    Tensor offsets;
+    /// Undefined if the ids are in order.
+    Tensor order;
+  };
+
+  /// Takes over `ids`, which are in range or, with `skips`, -1.
+  Grouping(const Tensor& ids, int64_t size, bool skips);
+  /// Takes over `offsets`, which are valid and end at `count`.
+  Grouping(const Tensor& offsets, int64_t count);
+
+  const Tensor& ids(const Launch& launch) const;
+  const Sorted& sorted(const Launch& launch) const;
+  OarlockGroups groups(const Launch& launch) const;
+  /// Into a vector of any type.
+  void write_counts(const Launch& launch, const Tensor& out) const;
+
+  const int64_t size;
+  const int64_t count;
+  const Device device;
+  const DType dtype;
+  const bool skips;
+  const bool from_offsets;
+
+ private:
+  Lazy<Tensor> ids_;
+  Lazy<Sorted> sorted_;
+};
+
+/// A graph's edges, grouped by one of their ends.
+class EdgeSide {
+ public:
+  explicit EdgeSide(std::shared_ptr<const Grouping> ends) : grouping(std::move(ends)) {}
+
+  /// The other end of the edge in each slot.
+  const Tensor& neighbours(const Launch& launch, const EdgeSide& other) const;
+
+  const std::shared_ptr<const Grouping> grouping;
+
+ private:
+  Lazy<Tensor> neighbours_;
+};
+
+struct PlanAccess {
+  static const Grouping& of(const Groups& groups) { return *groups.grouping_; }
+  static Groups groups_of(std::shared_ptr<const Grouping> grouping) {
+    return Groups(std::move(grouping));
+  }
+  static const Grouping& destinations(const Graph& graph) { return *graph.dst_->grouping; }
+  static OarlockEdges edges(const Launch& launch, const Graph& graph) {
+    return {destinations(graph).groups(launch),
+            view_of(graph.dst_->neighbours(launch, *graph.src_))};
+  }
+};
+
+/// values[positions], for vectors. A position of -1 gives 0.
+Tensor take(const Launch& launch, const Tensor& values, const Tensor& positions);
+
+}  // namespace oarlock

@@ -1,0 +1,254 @@
+#include "oarlock/indexing.h"
+
+#include <cmath>
+
+#include "oarlock/segments.h"
+#include "ops/addressing.h"
+#include "ops/checks.h"
+#include "ops/grouping.h"
+#include "ops/indexing.h"
+
+namespace oarlock::ops {
+namespace {
+
+constexpr Operator gather_operator(const char* name) {
+  return {
+      .name = name,
+      .arguments = {"x", "index"},
+      .infer =
+          [](const Call& call) {
+            return Signature{Addressing(call, call[kTable].shape()).shape(), call[kTable].dtype()};
+          },
+      .lower =
+          [](const Call& call, const Launch& launch, const Target& out) {
+            Addressing(call, call[kTable].shape()).gather(launch, out, call[kTable]);
+          },
+      .gradient = gather_gradient};
+}
+
+Signature infer_scatter(const Call& call) {
+  const Tensor& x = call[kTable];
+  require_broadcast(call.name(), "updates", call[kUpdates].shape(),
+                    Addressing(call, x.shape()).shape());
+  return {x.shape(), x.dtype()};
+}
+
+void lower_scatter(const Call& call, const Launch& launch, const Target& out) {
+  const auto& how = call.get<Indexing>();
+  Addressing(call, out.tensor.shape())
+      .scatter(launch, out, call[kTable], {}, call[kUpdates], how.reduce, how.include_self);
+}
+
+constexpr Operator scatter_operator(const char* name) {
+  return {.name = name,
+          .arguments = {"x", "index", "updates"},
+          .infer = infer_scatter,
+          .lower = lower_scatter,
+          .gradient = scatter_gradient,
+          .in_place_inputs = 1U << kTable};
+}
+
+Signature infer_segments(const Call& call) {
+  const auto& how = call.get<Indexing>();
+  Dims shape = call[kUpdates].shape();
+  const int64_t count =
+      call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
+  if (count != shape[how.axis]) {
+    fail<ValueError>(call.name(), "there are ", count, " ids, but axis ", how.axis,
+                     " of values has size ", shape[how.axis]);
+  }
+  shape[how.axis] = how.size;
+  return {shape, how.dtype};
+}
+
+void lower_segments(const Call& call, const Launch& launch, const Target& out) {
+  const auto& how = call.get<Indexing>();
+  Addressing(call, out.tensor.shape())
+      .scatter(launch, out, kAbsent, element_of(call.name(), "fill", how.fill, how.dtype),
+               call[kUpdates], how.reduce, false);
+}
+
+void lower_update_counts(const Call& call, const Launch& launch, const Target& out) {
+  const Addressing addressing(call, out.tensor.shape());
+  if (const Grouping* plan = addressing.fitting_plan()) {
+    return plan->write_counts(launch, try_reshape(out.tensor, {plan->size}));
+  }
+  addressing.scatter(launch, out, kAbsent, {}, launch.full({}, 1, DType::int64), Reduce::sum, true);
+}
+
+/// Numbers the updates, scatters the numbers, and sees who finds its own again.
+Tensor find_last_writers(const Call& call, const Launch& launch) {
+  const Dims narrow = Addressing(call, call[kTable].shape()).narrow_table_shape();
+  const Addressing addressing(call, narrow);
+  const Tensor index = addressing.index(launch);
+  if (index.numel() == 0 && addressing.is_empty()) return launch.copied(index, DType::int64);
+  const DType dtype = index_type_for(checked_count(call.name(), addressing.shape(), DType::int64));
+  const Tensor numbers = launch.iota(addressing.shape(), dtype);
+  const Tensor table = launch.empty(narrow, dtype);
+  addressing.scatter(launch, {table}, kAbsent, {}, numbers, Reduce::assign, true);
+  const Tensor found = launch.empty(addressing.shape(), dtype);
+  addressing.gather(launch, {found}, table);
+
+  Dims shape = index.shape();
+  if (call.get<Indexing>().form == Form::nd) shape[shape.size() - 1] = 1;
+  const Tensor is_last = launch.empty(shape, DType::boolean);
+  launch.map(OARLOCK_EQUAL, try_reshape(is_last, addressing.shape()), found, numbers);
+  Tensor result = launch.empty(index.shape(), DType::int64);
+  launch.map(OARLOCK_WHERE, result, index, launch.full({}, INT64_MIN, DType::int64), is_last);
+  return result;
+}
+
+constexpr Operator kSegmentReduce{.name = "segment_reduce",
+                                  .arguments = {"", "ids", "values"},
+                                  .infer = infer_segments,
+                                  .lower = lower_segments,
+                                  .gradient = scatter_gradient};
+
+constexpr Operator kGatherNd = gather_operator("gather_nd");
+constexpr Operator kTakeAlongAxis = gather_operator("take_along_axis");
+constexpr Operator kScatterNd = scatter_operator("scatter_nd");
+constexpr Operator kPutAlongAxis = scatter_operator("put_along_axis");
+
+const Registration kRegistration{&kGather,        &kGatherNd,     &kTakeAlongAxis,
+                                 &kScatter,       &kScatterNd,    &kPutAlongAxis,
+                                 &kSegmentReduce, &kUpdateCounts, &kLastWriters};
+
+Indexing checked_indexing(const Operator& op, Form form, int axis, IndexArg index,
+                          OutOfRange out_of_range) {
+  if (index.tensor() != nullptr) require_integer(op.name, op.arguments[kIndex], *index.tensor());
+  const bool skip = skips(op.name, out_of_range) ||
+                    (index.groups() != nullptr && PlanAccess::of(*index.groups()).skips);
+  return {.form = form, .axis = axis, .wrap = !skip, .skip = skip};
+}
+
+int checked_batch_axes(const char* name, const Tensor& x, const Tensor& index, int batch_dims) {
+  require_defined(name, "x", x);
+  require_defined(name, "index", index);
+  if (index.rank() == 0) fail<ValueError>(name, "index must have an axis, but its shape is []");
+  if (batch_dims < 0 || batch_dims >= index.rank() || batch_dims > x.rank()) {
+    fail<ValueError>(name, "batch_dims is ", batch_dims, ", but x has shape ", x.shape(),
+                     " and index has ", index.shape());
+  }
+  return batch_dims;
+}
+
+void require_reducible(const char* name, const char* argument, const Tensor& x, Reduce reduce) {
+  if (reduce == Reduce::mean || reduce == Reduce::logsumexp) require_float(name, argument, x);
+  if (reduce != Reduce::assign) require_arithmetic(name, argument, x);
+}
+
+template <class Options>
+Tensor gather_as(const Operator& op, Form form, int axis, const Tensor& x, IndexArg index,
+                 const Options& options) {
+  return invoke({op,
+                 {&x, index.tensor()},
+                 checked_indexing(op, form, axis, index, options.out_of_range),
+                 index.groups()},
+                options.context, options.out);
+}
+
+template <class Options>
+Tensor scatter_as(const Operator& op, Form form, int axis, const Tensor& x, IndexArg index,
+                  const Tensor& updates, const Options& options) {
+  Indexing how = checked_indexing(op, form, axis, index, options.out_of_range);
+  require_reduce(op.name, options.reduce, Reduce::assign, Reduce::min);
+  require_reducible(op.name, "x", x, options.reduce);
+  require_type_of(op.name, "updates", updates, "x", x);
+  how.reduce = options.reduce;
+  how.include_self = options.include_self;
+  return invoke({op, {&x, index.tensor(), &updates}, how, index.groups()}, options.context,
+                options.out);
+}
+
+Scalar default_fill(Reduce reduce) {
+  if (reduce == Reduce::logsumexp) return -INFINITY;
+  return reduce >= Reduce::argmax ? -1 : reduce == Reduce::prod ? 1 : 0;
+}
+
+}  // namespace
+
+constexpr Operator kGather = gather_operator("gather");
+constexpr Operator kScatter = scatter_operator("scatter");
+
+constexpr Operator kUpdateCounts{
+    .name = "update_counts",
+    .arguments = {"like", "index"},
+    .infer =
+        [](const Call& call) {
+          return Signature{Addressing(call, call[kTable].shape()).narrow_table_shape(),
+                           DType::int64};
+        },
+    .lower = lower_update_counts};
+
+constexpr Operator kLastWriters{
+    .name = "last_writers", .arguments = {"like", "index"}, .view = find_last_writers};
+
+}  // namespace oarlock::ops
+
+namespace oarlock {
+
+using namespace ops;
+
+Tensor gather(const Tensor& x, IndexArg index, const GatherOptions& options) {
+  const int axis = checked_axis(kGather.name, "x", x, options.axis);
+  return gather_as(kGather, Form::axis, axis, x, index, options);
+}
+
+Tensor gather_nd(const Tensor& x, const Tensor& index, const GatherNdOptions& options) {
+  const int batch = checked_batch_axes(kGatherNd.name, x, index, options.batch_dims);
+  return gather_as(kGatherNd, Form::nd, batch, x, index, options);
+}
+
+Tensor take_along_axis(const Tensor& x, IndexArg index, int axis, const TakeOptions& options) {
+  axis = checked_axis(kTakeAlongAxis.name, "x", x, axis);
+  return gather_as(kTakeAlongAxis, Form::along, axis, x, index, options);
+}
+
+Tensor scatter(const Tensor& x, IndexArg index, const Tensor& updates,
+               const ScatterOptions& options) {
+  const int axis = checked_axis(kScatter.name, "x", x, options.axis);
+  return scatter_as(kScatter, Form::axis, axis, x, index, updates, options);
+}
+
+Tensor scatter_nd(const Tensor& x, const Tensor& index, const Tensor& updates,
+                  const PutOptions& options) {
+  const int batch = checked_batch_axes(kScatterNd.name, x, index, 0);
+  return scatter_as(kScatterNd, Form::nd, batch, x, index, updates, options);
+}
+
+Tensor put_along_axis(const Tensor& x, IndexArg index, const Tensor& updates, int axis,
+                      const PutOptions& options) {
+  axis = checked_axis(kPutAlongAxis.name, "x", x, axis);
+  return scatter_as(kPutAlongAxis, Form::along, axis, x, index, updates, options);
+}
+
+Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& options) {
+  const char* name = kSegmentReduce.name;
+  const Reduce reduce = options.reduce;
+  const int axis = checked_axis(name, "values", values, options.axis);
+  Indexing how = checked_indexing(kSegmentReduce, Form::axis, axis, ids, options.out_of_range);
+  require_reduce(name, reduce, Reduce::sum, Reduce::argmin);
+  require_reducible(name, "values", values, reduce);
+  how.wrap = false;
+  how.reduce = reduce;
+  how.include_self = false;
+  how.fill = options.fill.value_or(default_fill(reduce));
+  how.dtype = reduce >= Reduce::argmax ? DType::int64 : values.dtype();
+  if (options.dtype && *options.dtype != how.dtype) {
+    if (reduce > Reduce::prod) fail<TypeError>(name, "dtype is for sum, mean and prod only");
+    how.dtype = checked_result_type(name, reduce, values.dtype(), *options.dtype);
+    if (how.dtype < DType::int32) {
+      fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is ", how.dtype);
+    }
+  }
+  if (const Tensor* raw = ids.tensor()) {
+    require_rank(name, "ids", *raw, 1);
+    how.size = group_count(Launch(name, raw->device(), options.context), *raw, options.size);
+  } else {
+    how.size = checked_size(name, "size", options.size.value_or(ids.groups()->size()));
+  }
+  return invoke({kSegmentReduce, {nullptr, ids.tensor(), &values}, how, ids.groups()},
+                options.context, options.out);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/rule.h"
+
+// The gathers and scatters that their own gradient rules are made of. All take `Indexing`.
+namespace oarlock::ops {
+
+extern const Operator kGather;
+extern const Operator kScatter;
+/// For each place of the table, how many updates reach it, in a shape that broadcasts to the
+/// table's.
+extern const Operator kUpdateCounts;
+/// The index, but far out of range wherever a later update goes to the same place.
+extern const Operator kLastWriters;
+
+void gather_gradient(Rule& rule);
+/// Also for `segment_reduce`, which is a scatter with no table.
+void scatter_gradient(Rule& rule);
+
+}  // namespace oarlock::ops

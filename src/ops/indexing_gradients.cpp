@@ -1,0 +1,151 @@
+#include "ops/addressing.h"
+#include "ops/checks.h"
+#include "ops/emit.h"
+#include "ops/indexing.h"
+
+namespace oarlock::ops {
+namespace {
+
+/// Gathers and scatters through the index or plan of the call being differentiated.
+class SameIndex {
+ public:
+  explicit SameIndex(Rule& rule) : rule_(rule), how_(rule.get<Indexing>()) {}
+
+  Value emit(const Operator& op, Value table) const {
+    return rule_.emit(op, {table, rule_.input(kIndex)}, how_, PlanUse::same);
+  }
+  Value gather(Value table) const { return emit(kGather, table); }
+
+  Value scatter(Value table, Value updates, Reduce reduce, bool include_self = true) const {
+    Indexing how = how_;
+    how.reduce = reduce;
+    how.include_self = include_self;
+    return rule_.emit(kScatter, {table, rule_.input(kIndex), updates}, how, PlanUse::same);
+  }
+
+  /// A constant in the shape of the output.
+  Value table_of(Scalar value, DType dtype) const {
+    return broadcast_like(constant(rule_, value, dtype), rule_.upstream());
+  }
+
+ private:
+  Rule& rule_;
+  const Indexing& how_;
+};
+
+/// The gradients of the old values and of the updates. The first counts only with `include_self`.
+struct Gradients {
+  Value table;
+  Value updates;
+};
+
+Gradients of_assign(Rule& rule, const SameIndex& index) {
+  Indexing lenient = rule.get<Indexing>();
+  lenient.skip = true;
+  return {
+      {},
+      rule.emit(kGather, {rule.upstream(), index.emit(kLastWriters, rule.upstream())}, lenient)};
+}
+
+Gradients of_mean(Rule& rule, const SameIndex& index, bool with_self) {
+  const Value counts = index.emit(kUpdateCounts, rule.upstream());
+  const Value share =
+      divide(rule.upstream(), with_self ? counts + constant(rule, 1) : at_least_one(counts),
+             rule.kind(kUpdates).dtype);
+  return {share, index.gather(share)};
+}
+
+Gradients of_winners(Rule& rule, const SameIndex& index, bool with_self) {
+  const Value zero = constant(rule, 0);
+  const Value wins = same(rule.input(kUpdates), index.gather(rule.output()));
+  const Value old_wins = with_self ? same(rule.input(kTable), rule.output()) : zero;
+  const Value ties = index.scatter(index.table_of(0, DType::int64), wins, Reduce::sum);
+  const Value share = rule.upstream() / at_least_one(with_self ? ties + old_wins : ties);
+  return {where(old_wins, share, zero), where(wins, index.gather(share), zero)};
+}
+
+Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
+  const auto& how = rule.get<Indexing>();
+  const Value values = rule.input(kUpdates);
+  Value log_sum = rule.output();
+  if (is_half(rule.kind(kOutput).dtype)) {
+    log_sum = index.scatter(index.table_of(0, DType::float32), values, Reduce::logsumexp, false);
+  }
+  Value exponent = values - index.gather(safe_to_subtract(log_sum));
+  if (how.skip) {
+    const Value present = index.gather(index.table_of(1, DType::boolean));
+    exponent = where(present, exponent, constant(rule, 0));
+  }
+  return {{}, multiply(exp(exponent), index.gather(rule.upstream()), rule.kind(kUpdates).dtype)};
+}
+
+/// A factor's gradient is the product of the others. Dividing it out fails for zeros, infinities
+/// and NaN, so these special factors are counted and multiplied apart.
+Gradients of_prod(Rule& rule, const SameIndex& index, bool with_self) {
+  struct Factors {
+    Value is_special, plain, special;
+  };
+  const Value one = constant(rule, 1, DType::float64);
+  const auto factors_of = [&](Value x) {
+    const Value is_plain = equal(x / x, constant(rule, 1));
+    return Factors{equal(is_plain, constant(rule, 0)), where(is_plain, x, one),
+                   where(is_plain, one, x)};
+  };
+  const Factors updates = factors_of(rule.input(kUpdates));
+  const Factors old =
+      factors_of(with_self ? rule.input(kTable) : index.table_of(1, DType::float64));
+  const Value plain = index.scatter(old.plain, updates.plain, Reduce::prod);
+  const Value whole = plain * index.scatter(old.special, updates.special, Reduce::prod);
+  const Value specials =
+      index.scatter(cast(old.is_special, DType::int64), updates.is_special, Reduce::sum);
+  const Value for_special = where(equal(specials, constant(rule, 1)), plain, whole);
+  const Value old_others = where(old.is_special, for_special, whole) / old.plain;
+  const Value others =
+      where(updates.is_special, index.gather(for_special), index.gather(whole)) / updates.plain;
+  const DType dtype = rule.kind(kUpdates).dtype;
+  return {multiply(first_order_only(old_others), rule.upstream(), dtype),
+          multiply(first_order_only(others), index.gather(rule.upstream()), dtype)};
+}
+
+Gradients of_sum(Rule& rule, const SameIndex& index) {
+  const DType dtype = rule.kind(kUpdates).dtype;
+  const Value upstream = rule.upstream();
+  return {upstream,
+          index.gather(rule.kind(kOutput).dtype == dtype ? upstream : cast(upstream, dtype))};
+}
+
+Gradients of_reduction(Rule& rule, const SameIndex& index, bool with_self) {
+  switch (rule.get<Indexing>().reduce) {
+    case Reduce::assign:
+      return of_assign(rule, index);
+    case Reduce::sum:
+      return of_sum(rule, index);
+    case Reduce::mean:
+      return of_mean(rule, index, with_self);
+    case Reduce::prod:
+      return of_prod(rule, index, with_self);
+    case Reduce::logsumexp:
+      return of_logsumexp(rule, index);
+    default:
+      return of_winners(rule, index, with_self);
+  }
+}
+
+}  // namespace
+
+void gather_gradient(Rule& rule) {
+  rule.give(kTable, SameIndex(rule).scatter(rule.zeros(kTable), rule.upstream(), Reduce::sum));
+}
+
+void scatter_gradient(Rule& rule) {
+  const auto& how = rule.get<Indexing>();
+  const SameIndex index(rule);
+  const bool with_self = how.include_self && how.reduce != Reduce::assign;
+  const Gradients gradients = of_reduction(rule, index, with_self);
+  rule.give(kUpdates, sum_for_input(gradients.updates, kUpdates));
+  const Value zero = constant(rule, 0, rule.kind(kOutput).dtype);
+  rule.give(kTable,
+            with_self ? gradients.table : index.scatter(rule.upstream(), zero, Reduce::assign));
+}
+
+}  // namespace oarlock::ops

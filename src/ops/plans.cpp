@@ -1,0 +1,205 @@
+#include "oarlock/plans.h"
+
+#include "oarlock/elementwise.h"
+#include "oarlock/indexing.h"
+#include "ops/checks.h"
+#include "ops/grouping.h"
+#include "ops/positions.h"
+
+namespace oarlock {
+namespace {
+
+using namespace ops;
+using SharedGrouping = std::shared_ptr<const Grouping>;
+
+const Context kDefaultContext;
+
+void require_ids(const char* name, const char* argument, const Tensor& ids) {
+  require_integer(name, argument, ids);
+  require_rank(name, argument, ids, 1);
+}
+
+void require_one_device(const char* name, const Tensor& a, const Tensor& b) {
+  if (a.device() != b.device()) {
+    fail<ValueError>(name, "the arguments are on ", a.device().name(), " and ", b.device().name());
+  }
+}
+
+/// A checked copy, with -1 for those skipped.
+Tensor own_ids(const Launch& launch, const Tensor& ids, const char* argument, const char* bound,
+               int64_t size, bool skip) {
+  Tensor copy = launch.empty(ids.shape(), index_type_for(std::max(size, ids.numel())));
+  resolve(launch, copy, readable_index(launch, ids),
+          {.argument = argument, .extents = {size}, .skip = skip, .bound = bound});
+  return copy;
+}
+
+SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets) {
+  const std::vector<int64_t> values = launch.download_integers(offsets);
+  if (values.empty()) fail<ValueError>(launch.name(), "offsets must start at 0, but it is empty");
+  if (values[0] != 0) {
+    fail<ValueError>(launch.name(), "offsets must start at 0, but offsets[0] is ", values[0]);
+  }
+  if (const auto fall = std::ranges::is_sorted_until(values); fall != values.end()) {
+    fail<ValueError>(launch.name(), "offsets must never fall, but offsets[", fall - values.begin(),
+                     "] is ", fall[0], " after ", fall[-1]);
+  }
+  const Tensor checked = launch.empty(offsets.shape(), DType::int64);
+  launch.upload(checked, values.data());
+  const DType dtype = index_type_for(std::max(values.back(), offsets.numel()));
+  return std::make_shared<Grouping>(launch.dense(checked, dtype), values.back());
+}
+
+/// Marks an edge as skipped in `ends` wherever it is in `others`.
+void share_skips(const Launch& launch, const Tensor& ends, const Tensor& others) {
+  const Tensor skipped = launch.empty(ends.shape(), DType::boolean);
+  const Tensor absent = launch.full({}, -1, ends.dtype());
+  launch.map(OARLOCK_EQUAL, skipped, others, absent);
+  launch.map(OARLOCK_WHERE, ends, absent, ends, skipped);
+}
+
+SharedGrouping moved(const SharedGrouping& grouping, Device device) {
+  if (grouping->device == device) return grouping;
+  const Launch launch("to", grouping->device, kDefaultContext);
+  if (grouping->from_offsets) {
+    return std::make_shared<Grouping>(to_device(grouping->sorted(launch).offsets, device),
+                                      grouping->count);
+  }
+  return std::make_shared<Grouping>(to_device(grouping->ids(launch), device), grouping->size,
+                                    grouping->skips);
+}
+
+Launch launch_for(const Groups& groups) { return {"Groups", groups.device(), kDefaultContext}; }
+
+}  // namespace
+
+Groups::Groups(const Tensor& ids, const GroupsOptions& options) {
+  require_ids("Groups", "ids", ids);
+  const bool skip = skips("Groups", options.out_of_range);
+  const Launch launch("Groups", ids.device(), options.context);
+  const int64_t size = group_count(launch, ids, options.size);
+  grouping_ =
+      std::make_shared<Grouping>(own_ids(launch, ids, "ids", "size", size, skip), size, skip);
+  grouping_->sorted(launch);
+}
+
+Groups Groups::from_offsets(const Tensor& offsets, const Context& context) {
+  constexpr const char* kName = "Groups.from_offsets";
+  require_ids(kName, "offsets", offsets);
+  return Groups(own_offsets(Launch(kName, offsets.device(), context), offsets));
+}
+
+int64_t Groups::size() const { return grouping_->size; }
+int64_t Groups::num_positions() const { return grouping_->count; }
+Device Groups::device() const { return grouping_->device; }
+
+Tensor Groups::ids() const {
+  const Launch launch = launch_for(*this);
+  return launch.copied(grouping_->ids(launch), DType::int64);
+}
+
+Tensor Groups::order() const {
+  const Launch launch = launch_for(*this);
+  const Tensor& order = grouping_->sorted(launch).order;
+  return order.defined() ? launch.copied(order, DType::int64)
+                         : launch.iota({num_positions()}, DType::int64);
+}
+
+Tensor Groups::position() const {
+  const Tensor slots = launch_for(*this).iota({num_positions()}, DType::int64);
+  return scatter(slots, order(), slots);
+}
+
+Tensor Groups::offsets() const {
+  const Launch launch = launch_for(*this);
+  return launch.copied(grouping_->sorted(launch).offsets, DType::int64);
+}
+
+Tensor Groups::counts() const {
+  const Launch launch = launch_for(*this);
+  Tensor counts = launch.empty({size()}, DType::int64);
+  grouping_->write_counts(launch, counts);
+  return counts;
+}
+
+Groups Groups::to(Device device) const { return Groups(moved(grouping_, device)); }
+
+void Groups::prepare_backward() const {
+  grouping_->ids(launch_for(*this));
+  grouping_->sorted(launch_for(*this));
+}
+
+Graph::Graph(const Tensor& src, const Tensor& dst, int64_t num_src, const GraphOptions& options) {
+  require_ids("Graph", "src", src);
+  require_ids("Graph", "dst", dst);
+  require_one_device("Graph", src, dst);
+  if (src.numel() != dst.numel()) {
+    fail<ValueError>("Graph", "src has ", src.numel(), " entries, but dst has ", dst.numel());
+  }
+  const bool skip = skips("Graph", options.out_of_range);
+  const Launch launch("Graph", src.device(), options.context);
+  checked_size("Graph", "num_src", num_src);
+  const int64_t num_dst = checked_size("Graph", "num_dst", options.num_dst.value_or(num_src));
+  const Tensor sources = own_ids(launch, src, "src", "num_src", num_src, skip);
+  const Tensor destinations = own_ids(launch, dst, "dst", "num_dst", num_dst, skip);
+  if (skip) {
+    share_skips(launch, sources, destinations);
+    share_skips(launch, destinations, sources);
+  }
+  src_ = std::make_shared<EdgeSide>(std::make_shared<Grouping>(sources, num_src, skip));
+  dst_ = std::make_shared<EdgeSide>(std::make_shared<Grouping>(destinations, num_dst, skip));
+  dst_->neighbours(launch, *src_);
+}
+
+Graph Graph::from_csr(const Tensor& offsets, const Tensor& src, int64_t num_src,
+                      const CsrOptions& options) {
+  constexpr const char* kName = "Graph.from_csr";
+  require_ids(kName, "offsets", offsets);
+  require_ids(kName, "src", src);
+  require_one_device(kName, offsets, src);
+  const Launch launch(kName, src.device(), options.context);
+  checked_size(kName, "num_src", num_src);
+  const SharedGrouping rows = own_offsets(launch, offsets);
+  if (rows->count != src.numel()) {
+    fail<ValueError>(kName, "offsets must end at the number of edges, ", src.numel(),
+                     ", but they end at ", rows->count);
+  }
+  if (skips(kName, options.out_of_range)) {
+    return {src, rows->ids(launch), num_src, {rows->size, OutOfRange::skip, options.context}};
+  }
+  const Tensor sources = own_ids(launch, src, "src", "num_src", num_src, false);
+  return {std::make_shared<EdgeSide>(std::make_shared<Grouping>(sources, num_src, false)),
+          std::make_shared<EdgeSide>(rows)};
+}
+
+int64_t Graph::num_src() const { return src_->grouping->size; }
+int64_t Graph::num_dst() const { return dst_->grouping->size; }
+int64_t Graph::num_edges() const { return dst_->grouping->count; }
+Device Graph::device() const { return dst_->grouping->device; }
+Groups Graph::src() const { return PlanAccess::groups_of(src_->grouping); }
+Groups Graph::dst() const { return PlanAccess::groups_of(dst_->grouping); }
+Graph Graph::reversed() const { return {dst_, src_}; }
+
+std::pair<Graph, Tensor> Graph::sorted() const {
+  const Tensor order = dst().order();
+  const Launch launch("Graph.sorted", device(), kDefaultContext);
+  const auto side = [&](const Grouping& ends) {
+    return std::make_shared<EdgeSide>(
+        std::make_shared<Grouping>(take(launch, ends.ids(launch), order), ends.size, ends.skips));
+  };
+  return {Graph(side(*src_->grouping), side(*dst_->grouping)), order};
+}
+
+Graph Graph::to(Device device) const {
+  if (device == this->device()) return *this;
+  return {std::make_shared<EdgeSide>(moved(src_->grouping, device)),
+          std::make_shared<EdgeSide>(moved(dst_->grouping, device))};
+}
+
+void Graph::prepare_backward() const {
+  const Launch launch("Graph", device(), kDefaultContext);
+  dst_->neighbours(launch, *src_);
+  src_->neighbours(launch, *dst_);
+}
+
+}  // namespace oarlock

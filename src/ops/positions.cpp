@@ -1,0 +1,72 @@
+#include "ops/positions.h"
+
+#include "core/fail.h"
+
+namespace oarlock::ops {
+namespace {
+
+std::string subscript(const Dims& shape, int64_t flat) {
+  Dims place = shape;
+  for (int i = shape.size() - 1; i >= 0; flat /= shape[i--]) place[i] = flat % shape[i];
+  return shape.empty() ? "" : concat(place);
+}
+
+}  // namespace
+
+void refuse_index(const Launch& launch, const Tensor& index, const Range& range) {
+  // A broadcast index may be far larger than its memory, and its first copy has the first fault.
+  Dims shape = index.shape();
+  for (int i = 0; i < index.rank() - (range.tuples ? 1 : 0); ++i) {
+    if (index.strides()[i] == 0) shape[i] = 1;
+  }
+  const std::vector<int64_t> values =
+      launch.download_integers(restride(index, shape, index.strides()));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const auto component = static_cast<int>(i % range.extents.size());
+    const int64_t extent = range.extents[component];
+    if (values[i] < extent && values[i] >= (range.wrap ? -extent : 0)) continue;
+    fail<IndexError>(
+        launch.name(), range.argument, subscript(shape, i), " is ", values[i], ", but ",
+        range.bound != nullptr ? concat(range.bound, " is ")
+                               : concat("axis ", range.first_axis + component, " of x has size "),
+        extent);
+  }
+  fail<IndexError>(launch.name(), range.argument, " changed during the call");
+}
+
+void resolve(const Launch& launch, const Tensor& keys, const Tensor& index, const Range& range,
+             const Dims& multipliers, int64_t origin) {
+  if (index.numel() == 0) {
+    if (keys.defined()) launch.fill(keys, {});
+    return;
+  }
+  OarlockResolve args{
+      view_of(keys),
+      {view_of(index), 0, static_cast<int32_t>(range.wrap), static_cast<int32_t>(range.skip)},
+      range.extents.size(),
+      range.tuples ? index.strides()[index.rank() - 1] : 0,
+      {},
+      {},
+      origin};
+  if (range.tuples) --args.index.view.rank;
+  std::ranges::copy(range.extents, args.extents);
+  std::ranges::copy(multipliers, args.multipliers);
+  if (!launch.run_indexed(&OarlockBackend::resolve, &args)) refuse_index(launch, index, range);
+}
+
+int64_t checked_size(const char* name, const char* argument, int64_t size) {
+  if (size < 0 || size > int64_t{1} << 59) {
+    fail<ValueError>(name, argument, " must be from 0 to 2^59, but it is ", size);
+  }
+  return size;
+}
+
+int64_t group_count(const Launch& launch, const Tensor& ids, std::optional<int64_t> size) {
+  if (size || ids.numel() == 0) return checked_size(launch.name(), "size", size.value_or(0));
+  const Tensor largest = launch.empty({1}, DType::int64);
+  launch.reduce(OARLOCK_MAX, largest, ids);
+  const int64_t id = launch.download_integers(largest)[0];
+  return id < 0 ? 0 : checked_size(launch.name(), "the largest id", id) + 1;
+}
+
+}  // namespace oarlock::ops

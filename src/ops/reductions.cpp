@@ -1,0 +1,213 @@
+#include "oarlock/reductions.h"
+
+#include <cmath>
+
+#include "ops/checks.h"
+#include "ops/emit.h"
+#include "ops/scan.h"
+
+namespace oarlock::ops {
+namespace {
+
+int64_t terms_in(const Dims& shape, uint32_t axes) {
+  int64_t count = 1;
+  for (int i = 0; i < shape.size(); ++i) count *= has_axis(axes, i) ? shape[i] : 1;
+  return count;
+}
+
+/// A reduction's result, or its gradient, with the rank of its input.
+Tensor with_kept_axes(const Tensor& reduced, const Reducing& how) {
+  return insert_axes(reduced, how.keepdims ? 0 : how.axes);
+}
+
+Signature infer_reduce(const Call& call) {
+  const auto& how = call.get<Reducing>();
+  const Dims& shape = call[0].shape();
+  Signature result{{}, how.dtype};
+  for (int i = 0; i < shape.size(); ++i) {
+    if (how.keepdims || !has_axis(how.axes, i)) {
+      result.shape.push_back(has_axis(how.axes, i) ? 1 : shape[i]);
+    }
+  }
+  return result;
+}
+
+Signature infer_winner(const Call& call) {
+  if (terms_in(call[0].shape(), call.get<Reducing>().axes) == 0) {
+    fail<ValueError>(call.name(), "x has shape ", call[0].shape(),
+                     ", and an empty axis has no winner");
+  }
+  return infer_reduce(call);
+}
+
+/// `all` and `any` are the min and max of bool.
+Scalar result_of_no_terms(Reduce kind) {
+  if (kind == Reduce::mean) return NAN;
+  if (kind == Reduce::logsumexp) return -INFINITY;
+  return kind == Reduce::prod || kind == Reduce::min ? 1 : 0;
+}
+
+void lower_reduce(const Call& call, const Launch& launch, const Target& out) {
+  const auto& how = call.get<Reducing>();
+  if (call[0].numel() == 0) {
+    return launch.fill(out.tensor,
+                       element_of(call.name(), "", result_of_no_terms(how.kind), how.dtype));
+  }
+  launch.reduce(static_cast<OarlockReduce>(how.kind), with_kept_axes(out.tensor, how), call[0]);
+}
+
+void sum_gradient(Rule& rule);
+void mean_gradient(Rule& rule);
+void prod_gradient(Rule& rule);
+void winner_gradient(Rule& rule);
+void logsumexp_gradient(Rule& rule);
+
+constexpr Operator reduction(const char* name, Signature (*infer)(const Call&),
+                             void (*gradient)(Rule&) = nullptr) {
+  return {.name = name,
+          .arguments = {"x"},
+          .infer = infer,
+          .lower = lower_reduce,
+          .gradient = gradient};
+}
+
+constexpr Operator kSum = reduction("sum", infer_reduce, sum_gradient);
+constexpr Operator kMean = reduction("mean", infer_reduce, mean_gradient);
+constexpr Operator kProd = reduction("prod", infer_reduce, prod_gradient);
+constexpr Operator kMax = reduction("max", infer_winner, winner_gradient);
+constexpr Operator kMin = reduction("min", infer_winner, winner_gradient);
+constexpr Operator kLogSumExp = reduction("logsumexp", infer_reduce, logsumexp_gradient);
+constexpr Operator kAll = reduction("all", infer_reduce);
+constexpr Operator kAny = reduction("any", infer_reduce);
+constexpr Operator kArgMax = reduction("argmax", infer_winner);
+constexpr Operator kArgMin = reduction("argmin", infer_winner);
+
+/// The rule's own reduction, with another kind and type.
+Value reduce_alike(const Operator& op, Reduce kind, Value x, DType dtype) {
+  const auto& how = x.rule->get<Reducing>();
+  return x.rule->emit(op, {x}, Reducing{kind, how.axes, how.keepdims, dtype});
+}
+
+/// Repeats a result along the axes that were reduced.
+constexpr Operator kSpread{
+    .name = "spread",
+    .arguments = {"x", "like"},
+    .view =
+        [](const Call& call, const Launch&) {
+          return broadcast(with_kept_axes(call[0], call.get<Reducing>()), call[1].shape());
+        },
+    .gradient =
+        [](Rule& rule) {
+          rule.give(0, reduce_alike(kSum, Reduce::sum, rule.upstream(), rule.kind(0).dtype));
+        }};
+
+constexpr Operator kTermCount{.name = "term_count",
+                              .arguments = {"like"},
+                              .view = [](const Call& call, const Launch& launch) {
+                                const int64_t count =
+                                    terms_in(call[0].shape(), call.get<Reducing>().axes);
+                                return launch.full({}, std::max<int64_t>(count, 1), DType::int64);
+                              }};
+
+const Registration kRegistration{&kSum, &kMean, &kProd,   &kMax,    &kMin,    &kLogSumExp,
+                                 &kAll, &kAny,  &kArgMax, &kArgMin, &kSpread, &kTermCount};
+
+Value spread(Value reduced) {
+  Rule& rule = *reduced.rule;
+  return rule.emit(kSpread, {reduced, rule.zeros(0)}, rule.get<Reducing>());
+}
+
+void sum_gradient(Rule& rule) {
+  const DType dtype = rule.kind(0).dtype;
+  const Value upstream = rule.upstream();
+  rule.give(0, spread(rule.kind(kOutput).dtype == dtype ? upstream : cast(upstream, dtype)));
+}
+
+void mean_gradient(Rule& rule) {
+  const Value count = rule.emit(kTermCount, {rule.zeros(0)}, rule.get<Reducing>());
+  rule.give(0, spread(divide(rule.upstream(), count, rule.kind(0).dtype)));
+}
+
+void prod_gradient(Rule& rule) {
+  // As in the product itself, a narrower partial product could overflow or vanish.
+  const DType dtype = rule.kind(0).dtype;
+  const Value x = dtype == DType::float64 ? rule.input(0) : cast(rule.input(0), DType::float64);
+  const Value others = product_of_others(x, rule.get<Reducing>().axes);
+  rule.give(0, multiply(others, spread(rule.upstream()), dtype));
+}
+
+void winner_gradient(Rule& rule) {
+  const Value wins = same(rule.input(0), spread(rule.output()));
+  const Value share = rule.upstream() / reduce_alike(kSum, Reduce::sum, wins, DType::int64);
+  rule.give(0, where(wins, spread(share), constant(rule, 0)));
+}
+
+void logsumexp_gradient(Rule& rule) {
+  const Value x = rule.input(0);
+  const Value log_sum = is_half(rule.kind(kOutput).dtype)
+                            ? reduce_alike(kLogSumExp, Reduce::logsumexp, x, DType::float32)
+                            : rule.output();
+  const Value shares = exp(x - spread(safe_to_subtract(log_sum)));
+  rule.give(0, multiply(shares, spread(rule.upstream()), rule.kind(0).dtype));
+}
+
+template <class Options>
+Tensor reduce(const Operator& op, Reduce kind, const Tensor& x, const Axes& axes, DType dtype,
+              const Options& options) {
+  const uint32_t mask = axes.list() ? checked_axes(op.name, x, *axes.list()) : (1U << x.rank()) - 1;
+  return invoke({op, {&x}, Reducing{kind, mask, options.keepdims, dtype}}, options.context,
+                options.out);
+}
+
+Tensor accumulate(const Operator& op, Reduce kind, const Tensor& x, const SumOptions& options) {
+  const DType for_integers = kind == Reduce::mean ? DType::float64 : DType::int64;
+  const DType dtype = options.dtype ? checked_result_type(op.name, kind, x.dtype(), *options.dtype)
+                      : is_float(x.dtype()) ? x.dtype()
+                                            : for_integers;
+  return reduce(op, kind, x, options.axis, dtype, options);
+}
+
+Tensor find_winner(const Operator& op, Reduce kind, const Tensor& x, const ArgOptions& options) {
+  return reduce(op, kind, x, options.axis ? Axes(*options.axis) : Axes(), DType::int64, options);
+}
+
+}  // namespace
+}  // namespace oarlock::ops
+
+namespace oarlock {
+
+using namespace ops;
+
+Tensor sum(const Tensor& x, const SumOptions& options) {
+  return accumulate(kSum, Reduce::sum, x, options);
+}
+Tensor mean(const Tensor& x, const SumOptions& options) {
+  return accumulate(kMean, Reduce::mean, x, options);
+}
+Tensor prod(const Tensor& x, const SumOptions& options) {
+  return accumulate(kProd, Reduce::prod, x, options);
+}
+Tensor max(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kMax, Reduce::max, x, options.axis, x.dtype(), options);
+}
+Tensor min(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kMin, Reduce::min, x, options.axis, x.dtype(), options);
+}
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
+  require_float("logsumexp", "x", x);
+  return reduce(kLogSumExp, Reduce::logsumexp, x, options.axis, x.dtype(), options);
+}
+Tensor all(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kAll, Reduce::min, x, options.axis, DType::boolean, options);
+}
+Tensor any(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kAny, Reduce::max, x, options.axis, DType::boolean, options);
+}
+Tensor argmax(const Tensor& x, const ArgOptions& options) {
+  return find_winner(kArgMax, Reduce::argmax, x, options);
+}
+Tensor argmin(const Tensor& x, const ArgOptions& options) {
+  return find_winner(kArgMin, Reduce::argmin, x, options);
+}
+
+}  // namespace oarlock

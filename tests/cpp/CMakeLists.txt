@@ -1,0 +1,5 @@
+find_package(GTest REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(oarlock_tests ${sources})
+target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gtest Threads::Threads)
+target_compile_options(oarlock_tests PRIVATE -O1)
