@@ -3,13 +3,8 @@
 #include "oarlock/backend.h"
 
 namespace oarlock::ops {
-namespace {
 
 static_assert(static_cast<int>(Reduce::argmin) == OARLOCK_ARGMIN);
-constexpr const char* kReduceNames[] = {"assign", "sum",       "mean",   "prod",  "max",
-                                        "min",    "logsumexp", "argmax", "argmin"};
-
-}  // namespace
 
 void require_rank(const char* name, const char* argument, const Tensor& x, int rank) {
   require_defined(name, argument, x);

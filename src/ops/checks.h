@@ -6,6 +6,9 @@
 // Checks that many operators share. `name` is the operator's, and `argument` the tensor's.
 namespace oarlock::ops {
 
+inline constexpr const char* kReduceNames[] = {"assign", "sum",       "mean",   "prod",  "max",
+                                               "min",    "logsumexp", "argmax", "argmin"};
+
 inline void require_defined(const char* name, const char* argument, const Tensor& x) {
   if (!x.defined()) fail<ValueError>(name, argument, " is undefined");
 }

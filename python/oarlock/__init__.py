@@ -1,0 +1,64 @@
+"""Fast, repeatable, differentiable gather, scatter, slice, reduce and addmm.
+
+Each operator takes NumPy arrays, PyTorch tensors, Paddle tensors or other DLPack arrays, copies
+nothing, and returns the same kind. With `out=`, the result is written there and returned.
+"""
+
+from oarlock._addmm import addmm
+from oarlock._grouped import aggregate, segment_reduce
+from oarlock._indexing import (
+    gather,
+    gather_nd,
+    put_along_axis,
+    scatter,
+    scatter_nd,
+    take_along_axis,
+)
+from oarlock._native import __version__
+from oarlock._plans import Graph, Groups
+from oarlock._reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
+from oarlock._runtime import (
+    check_errors,
+    devices,
+    empty_cache,
+    num_threads,
+    set_num_threads,
+    set_simd_target,
+    simd_targets,
+)
+from oarlock._slicing import pad, slice, slice_assign
+
+__all__ = [
+    "Graph",
+    "Groups",
+    "__version__",
+    "addmm",
+    "aggregate",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "check_errors",
+    "devices",
+    "empty_cache",
+    "gather",
+    "gather_nd",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "num_threads",
+    "pad",
+    "prod",
+    "put_along_axis",
+    "scatter",
+    "scatter_nd",
+    "segment_reduce",
+    "set_num_threads",
+    "set_simd_target",
+    "simd_targets",
+    "slice",
+    "slice_assign",
+    "sum",
+    "take_along_axis",
+]

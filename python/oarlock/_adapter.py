@@ -1,0 +1,79 @@
+"""What the native module needs to know of a framework, and which framework an array is from."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# The routes that a call can take. `direct` runs at once; `recorded` runs, and then has
+# `Adapter.record` attach a gradient; `delegated` leaves everything to `Adapter.delegate`.
+DIRECT, RECORDED, DELEGATED = range(3)
+
+
+class Adapter:
+    """Serves any library that speaks DLPack, with no gradients. Frameworks extend it."""
+
+    #: The class that has the DLPack table of C functions, if any.
+    array_type: type | None = None
+    #: Takes a call's arrays. If absent, every call is direct.
+    route: Callable[..., int] | None = None
+    thread_count: Callable[[], int] | None = None
+    #: A loaded library through which the framework's OpenMP threads can be reached.
+    openmp_library: str | None = None
+
+    def __init__(self, from_dlpack: Callable[[Any], Any]) -> None:
+        self.from_dlpack = from_dlpack
+
+    def exportable(self, array: Any) -> Any:
+        return array
+
+    def mark_written(self, array: Any) -> None:
+        pass
+
+    def adopt_plan(self, plan: Any) -> None:
+        """Called with each new `Groups` or `Graph` that was built from this framework's arrays."""
+
+
+NUMPY = Adapter(np.from_dlpack)
+
+
+@functools.cache
+def _adapter_of_library(from_dlpack: Callable[[Any], Any]) -> Adapter:
+    return Adapter(from_dlpack)
+
+
+def _is_tensor_of(framework: str, value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get(framework), "Tensor", ()))
+
+
+def adapter_for(value: Any) -> Adapter | None:
+    """None for what belongs to no framework. The answer depends on the value's type alone."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("oarlock would ignore the mask of a masked array; pass array.filled(...)")
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    if _is_tensor_of("torch", value):
+        from oarlock._torch import TORCH
+
+        return TORCH
+    if _is_tensor_of("paddle", value):
+        from oarlock._paddle import PADDLE
+
+        return PADDLE
+    if not hasattr(type(value), "__dlpack__"):
+        return None
+    if hasattr(value, "__array_namespace__"):
+        library = value.__array_namespace__()
+    else:
+        library = sys.modules.get(type(value).__module__.partition(".")[0])
+    return _adapter_of_library(getattr(library, "from_dlpack", np.from_dlpack))
+
+
+def dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return dtype
+    if isinstance(dtype, str | type | np.dtype):
+        return np.dtype(dtype).name
+    return str(dtype).rpartition(".")[2]  # "torch.float32", "paddle.float32"

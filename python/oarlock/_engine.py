@@ -1,0 +1,44 @@
+"""Chooses what runs a call. `torch.compile` traces this file, so it keeps to plain Python."""
+
+import sys
+from typing import Any
+
+from oarlock import _native
+
+
+def is_tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is at work on this thread."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
+
+
+def engine() -> Any:
+    """The native module, or its counterpart made of `torch.ops`, which a tracer can follow."""
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        from oarlock._torch import traced
+
+        return traced
+    return _native
+
+
+def is_autocasting() -> bool:
+    return "torch" in sys.modules and sys.modules["torch"]._C._is_any_autocast_enabled()
+
+
+def autocast(*arrays: Any, lower: bool = False) -> Any:
+    """PyTorch's float tensors among `arrays`, in autocast's type if `lower`, else in their widest."""
+    torch = sys.modules["torch"]
+
+    def follows(array: Any) -> bool:
+        return (
+            isinstance(array, torch.Tensor)
+            and array.is_floating_point()
+            and array.dtype != torch.float64
+            and torch.is_autocast_enabled(array.device.type)
+        )
+
+    dtype = None
+    for array in arrays:
+        if follows(array):
+            own = torch.get_autocast_dtype(array.device.type) if lower else array.dtype
+            dtype = own if dtype is None else torch.promote_types(dtype, own)
+    return [array.to(dtype) if follows(array) else array for array in arrays]

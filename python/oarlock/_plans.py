@@ -1,0 +1,265 @@
+"""Plans: indices that are checked and grouped once.
+
+A plan that PyTorch traces has no native part, only its ids as a tensor. `_torch.plans` finds or
+rebuilds the native part from that tensor when a kernel needs it.
+"""
+
+from typing import Any
+
+from oarlock import _native
+from oarlock._adapter import NUMPY, Adapter, adapter_for
+from oarlock._engine import engine, is_tracing
+from oarlock._types import ArrayLike, OutOfRange
+
+
+def _adapter_of(*arrays: ArrayLike) -> Adapter:
+    return next(filter(None, map(adapter_for, arrays)), NUMPY)
+
+
+class Groups:
+    """Positions grouped by id. It is accepted wherever 1-d ids or a 1-d index are.
+
+    It is immutable and owns a copy of its ids. The arrays that it gives out are int64 copies, of
+    the framework that its ids came from.
+
+    >>> groups = oarlock.Groups([2, 0, 2], size=3)
+    >>> groups.order, groups.offsets
+    (array([1, 0, 2]), array([0, 1, 1, 3]))
+    >>> oarlock.segment_reduce(np.array([1, 10, 100]), groups)
+    array([ 10,   0, 101])
+    """
+
+    __module__ = "oarlock"
+    _adapter: Adapter
+    _size: int
+    _skips: bool
+    _built: _native.Groups | None = None
+    _torch_ids: Any = None
+
+    def __init__(
+        self, ids: ArrayLike, size: int | None = None, out_of_range: OutOfRange = "raise"
+    ) -> None:
+        """`ids` are in `[0, size)`. The default `size` is one more than the largest."""
+        if is_tracing():
+            engine().init_groups(self, ids, size, out_of_range)
+        else:
+            self._hold(_native.make_groups(ids, size, out_of_range), _adapter_of(ids))
+            self._adapter.adopt_plan(self)
+
+    @classmethod
+    def from_offsets(cls, offsets: ArrayLike) -> "Groups":
+        """Group `g` has the positions from `offsets[g]` up to `offsets[g + 1]`.
+
+        >>> oarlock.Groups.from_offsets([0, 2, 2, 3]).counts
+        array([2, 0, 1])
+        """
+        if is_tracing():
+            return engine().groups_from_offsets(offsets)
+        return cls._around(_native.groups_from_offsets(offsets), _adapter_of(offsets))
+
+    def _hold(self, built: _native.Groups, adapter: Adapter) -> "Groups":
+        self._built, self._adapter, self._size, self._skips = (
+            built,
+            adapter,
+            built.size,
+            built.skips,
+        )
+        return self
+
+    @classmethod
+    def _around(cls, built: _native.Groups, adapter: Adapter) -> "Groups":
+        groups = object.__new__(cls)._hold(built, adapter)
+        adapter.adopt_plan(groups)
+        return groups
+
+    @property
+    def _plan(self) -> _native.Groups:
+        if self._built is not None:
+            return self._built
+        from oarlock._torch.plans import native_groups
+
+        return native_groups(self._torch_ids, self._size, self._skips)
+
+    def _part(self, name: str) -> Any:
+        if self._built is None or is_tracing():
+            from oarlock._torch import traced
+
+            return traced.group_part(self, name)
+        return getattr(self._built, name)(self._adapter)
+
+    @property
+    def size(self) -> int:
+        """The number of groups."""
+        return self._size
+
+    @property
+    def num_positions(self) -> int:
+        """The number of ids, skipped ones included."""
+        return self._plan.num_positions if self._torch_ids is None else self._torch_ids.shape[0]
+
+    @property
+    def device(self) -> str:
+        return self._plan.device
+
+    @property
+    def ids(self) -> Any:
+        """The group of each position; -1 where it was skipped."""
+        return self._part("ids")
+
+    @property
+    def order(self) -> Any:
+        """The positions, stably sorted by group; skipped ones come last."""
+        return self._part("order")
+
+    @property
+    def position(self) -> Any:
+        """The inverse of `order`."""
+        return self._part("position")
+
+    @property
+    def offsets(self) -> Any:
+        """Where each group starts in `order`, and where the last one ends."""
+        return self._part("offsets")
+
+    @property
+    def counts(self) -> Any:
+        return self._part("counts")
+
+    def to(self, device: Any) -> "Groups":
+        if str(device) == self.device:
+            return self
+        return self._around(self._plan.to(str(device)), self._adapter)
+
+    def prepare_backward(self) -> None:
+        """Builds now what a backward pass would build on first need."""
+        if not is_tracing():
+            self._plan.prepare_backward()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._plan.from_offsets:
+            return Groups.from_offsets, (self.offsets,)
+        return Groups, (self.ids, self.size, "skip" if self._skips else "raise")
+
+    def __repr__(self) -> str:
+        return f"<Groups of {self.num_positions} positions in {self.size} groups>"
+
+
+class Graph:
+    """A plan for the edges `src[e] -> dst[e]`. Like `Groups`, it is immutable.
+
+    >>> graph = oarlock.Graph([0, 1, 1], [2, 2, 0], num_src=3)
+    >>> graph.dst.counts, graph.reversed().dst.counts
+    (array([1, 0, 2]), array([1, 2, 0]))
+    """
+
+    __module__ = "oarlock"
+    _src: Groups
+    _dst: Groups
+    _built: _native.Graph | None = None
+
+    def __init__(
+        self,
+        src: ArrayLike,
+        dst: ArrayLike,
+        num_src: int,
+        num_dst: int | None = None,
+        out_of_range: OutOfRange = "raise",
+    ) -> None:
+        """The default `num_dst` is `num_src`. With "skip", an edge with a bad end is absent."""
+        if is_tracing():
+            engine().init_graph(self, src, dst, num_src, num_dst, out_of_range)
+        else:
+            built = _native.make_graph(src, dst, num_src, num_dst, out_of_range)
+            self._hold(built, _adapter_of(src, dst))
+
+    @classmethod
+    def from_csr(
+        cls, offsets: ArrayLike, src: ArrayLike, num_src: int, out_of_range: OutOfRange = "raise"
+    ) -> "Graph":
+        """Destination `d` has the edges from `offsets[d]` up to `offsets[d + 1]`."""
+        if is_tracing():
+            rows = engine().groups_from_offsets(offsets, src.shape[0])
+            return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
+        built = _native.graph_from_csr(offsets, src, num_src, out_of_range)
+        return object.__new__(cls)._hold(built, _adapter_of(offsets, src))
+
+    def _hold(self, built: _native.Graph, adapter: Adapter) -> "Graph":
+        self._built = built
+        self._src = object.__new__(Groups)._hold(built.src, adapter)
+        self._dst = object.__new__(Groups)._hold(built.dst, adapter)
+        adapter.adopt_plan(self)
+        return self
+
+    @classmethod
+    def _between(cls, src: Groups, dst: Groups) -> "Graph":
+        graph = object.__new__(cls)
+        graph._src, graph._dst = src, dst
+        return graph
+
+    @property
+    def _plan(self) -> _native.Graph:
+        if self._built is not None:
+            return self._built
+        from oarlock._torch.plans import native_graph
+
+        return native_graph(self._src._torch_ids, self._dst._torch_ids, self.num_src, self.num_dst)
+
+    @property
+    def src(self) -> Groups:
+        """The edges grouped by source. It shares this plan's work."""
+        return self._src
+
+    @property
+    def dst(self) -> Groups:
+        """The edges grouped by destination. It shares this plan's work."""
+        return self._dst
+
+    @property
+    def num_src(self) -> int:
+        return self._src.size
+
+    @property
+    def num_dst(self) -> int:
+        return self._dst.size
+
+    @property
+    def num_edges(self) -> int:
+        return self._dst.num_positions
+
+    @property
+    def device(self) -> str:
+        return self._dst.device
+
+    def reversed(self) -> "Graph":
+        """Every edge turned around. It shares this plan's work."""
+        graph = self._between(self._dst, self._src)
+        if not is_tracing() and self._built is not None:
+            graph._built = self._built.reversed()
+        return graph
+
+    def sorted(self) -> tuple["Graph", Any]:
+        """The graph in destination order, and for each of its edges the number that it has here."""
+        order = self._dst.order
+        if is_tracing() or self._built is None:
+            src, dst = self._src._torch_ids[order], self._dst._torch_ids[order]
+            return Graph(src, dst, *self._sizes_and_mode()), order
+        return object.__new__(Graph)._hold(self._built.sorted(), self._dst._adapter), order
+
+    def to(self, device: Any) -> "Graph":
+        if str(device) == self.device:
+            return self
+        return object.__new__(Graph)._hold(self._plan.to(str(device)), self._dst._adapter)
+
+    def prepare_backward(self) -> None:
+        """Builds now what a backward pass would build on first need."""
+        if not is_tracing():
+            self._plan.prepare_backward()
+
+    def _sizes_and_mode(self) -> tuple[int, int, OutOfRange]:
+        return self.num_src, self.num_dst, "skip" if self._dst._skips else "raise"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self._src.ids, self._dst.ids, *self._sizes_and_mode())
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.num_edges} edges from {self.num_src} nodes to {self.num_dst}>"

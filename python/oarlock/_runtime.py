@@ -1,0 +1,45 @@
+"""Threads, devices and memory."""
+
+from oarlock import _native
+
+
+def set_num_threads(count: int) -> None:
+    """Sets the number of CPU threads, from 1 to 1,024. No result depends on it.
+
+    Until it is set, calls on PyTorch tensors use PyTorch's count, and others every allowed core.
+    """
+    _native.set_num_threads(count)
+
+
+def num_threads() -> int:
+    """The most CPU threads that a call uses."""
+    return _native.num_threads()
+
+
+def devices() -> list[str]:
+    """The names of the devices that the loaded back ends have.
+
+    >>> oarlock.devices()[0]
+    'cpu'
+    """
+    return _native.devices()
+
+
+def check_errors() -> None:
+    """Raises any error that `out_of_range="defer"` has put off. The CPU puts none off."""
+    _native.check_errors()
+
+
+def empty_cache() -> None:
+    """Returns cached free memory to the system."""
+    _native.empty_cache()
+
+
+def simd_targets() -> list[str]:
+    """The instruction sets that both this build and this CPU have. The first is the default."""
+    return _native.simd_targets()
+
+
+def set_simd_target(name: str) -> None:
+    """Chooses one of `simd_targets()` for the process. No call may be running."""
+    _native.set_simd_target(name)

@@ -1,0 +1,120 @@
+"""Routes calls on PyTorch tensors."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from oarlock import _native
+from oarlock._adapter import DELEGATED, DIRECT, RECORDED, Adapter, dtype_name
+from oarlock._torch import plans, symbols
+from oarlock._torch.steps import Inputs, Step, run_program
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_is_transforming = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_jit_tracing = torch._C._is_tracing
+
+
+def route(*tensors: Tensor | None) -> int:
+    if (
+        _is_transforming()
+        or _dispatch_modes()
+        or _is_jit_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return DELEGATED
+    chosen = DIRECT
+    for x in tensors:
+        if x is None:
+            continue
+        if type(x) not in _PLAIN_TYPES or x.is_neg():
+            return DELEGATED
+        if x.requires_grad and torch.is_grad_enabled():
+            chosen = RECORDED
+    return chosen
+
+
+class _Recorded(torch.autograd.Function):
+    """Attaches the gradient to a result that has been computed. It costs far less than a `Step`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, call: _native.Recorded, plan: Any, results: tuple[Tensor], *inputs: Any
+    ) -> Tensor:
+        wanted = ctx.needs_input_grad
+        needed = call.prepare(wanted[3] | wanted[4] << 1 | wanted[5] << 2)
+        ctx.call = call
+        ctx.plan = plan
+        ctx.save_for_backward(
+            inputs[0] if needed & 1 else None,
+            inputs[1] if needed & 2 else None,
+            inputs[2] if needed & 4 else None,
+            results[0] if needed & 8 else None,
+        )
+        return results[0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        saved = ctx.saved_tensors
+        is_in_memory = torch._C._has_storage(upstream) and not upstream._is_zerotensor()
+        if is_in_memory and route(upstream, *saved) == DIRECT:
+            return None, None, None, *ctx.call.backward(False, upstream, *saved)
+        kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.input_kinds()]
+        return None, None, None, *run_program(ctx.call.program(), saved, kinds, upstream, ctx.plan)
+
+
+def write_out(name: str, out: Tensor, result: Tensor) -> Tensor:
+    """`out=` for a result that had to be computed apart."""
+    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise ValueError(f"{name}: out cannot be used while a gradient is being recorded")
+    if out.dtype != result.dtype:
+        raise TypeError(f"{name}: out is {out.dtype}, but the result is {result.dtype}")
+    if out.shape != result.shape:
+        raise ValueError(f"{name}: out has shape {out.shape}, but the result has {result.shape}")
+    return out.copy_(result)
+
+
+class _TorchAdapter(Adapter):
+    array_type = Tensor
+    openmp_library = str(Path(torch._C.__file__))
+
+    def __init__(self) -> None:
+        super().__init__(torch.from_dlpack)
+        self.route = route
+        self.record = _Recorded.apply
+        self.thread_count = torch.get_num_threads
+
+    def exportable(self, array: Tensor) -> Tensor:
+        return array.detach()
+
+    def mark_written(self, array: Tensor) -> None:
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            return  # it has no version
+        torch.autograd.graph.increment_version(array)
+
+    def adopt_plan(self, plan: Any) -> None:
+        plans.adopt(plan)
+
+    def describe(self, x: Tensor) -> tuple[str, list[int]]:
+        """Only the rank matters before the call is delegated; the sizes serve error messages."""
+        return dtype_name(x.dtype), [size if type(size) is int else 1 for size in x.shape]
+
+    def widen_unsigned(self, index: Tensor) -> Tensor:
+        wide = index.to(torch.int64)
+        return wide.masked_fill(wide < 0, torch.iinfo(torch.int64).max)
+
+    def group_count(self, ids: Tensor) -> int:
+        return symbols.stand_in(plans.group_count(ids))
+
+    def delegate(
+        self, call: tuple[str, dict[str, Any]], plan: Any, inputs: Inputs, out: Tensor | None
+    ) -> Tensor:
+        name, attributes = call
+        result = Step(name, symbols.restore(attributes, symbols.in_use()), plan)(*inputs)
+        return result if out is None else write_out(name, out, result)
+
+
+TORCH = _TorchAdapter()

@@ -1,0 +1,139 @@
+"""Plans as tensors and sizes, which is all that a traced graph can hold.
+
+The native plan rides on the storage of its ids tensor. It is used only while that tensor still has
+the plan's ids, and is otherwise rebuilt, so a compiler may copy or reuse the tensor as it likes.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from oarlock import _native
+from oarlock._plans import Graph, Groups
+
+# While tracing, only a plan's kind matters to the native module.
+_NO_GROUPS = _native.make_groups([], 0, "raise")
+_NO_GROUPS_THAT_SKIP = _native.make_groups([], 0, "skip")
+_NO_GRAPH = _native.make_graph([], [], 0, 0, "raise")
+
+
+def _adapter() -> Any:
+    from oarlock._torch.adapter import TORCH
+
+    return TORCH
+
+
+def _is_real(ids: Tensor) -> bool:
+    return type(ids) is Tensor and torch._C._has_storage(ids)
+
+
+def _riders(ids: Tensor) -> dict[str, Any]:
+    return vars(ids.untyped_storage())
+
+
+def ids_with_plan(built: _native.Groups, wide: bool = False) -> Tensor:
+    # An inference tensor could not be saved for a later backward pass.
+    with torch.inference_mode(False):
+        ids = built.ids(_adapter()) if wide else built.narrow_ids(_adapter())
+    _riders(ids)["oarlock_groups"] = built
+    return ids
+
+
+def _attach_graph(built: _native.Graph, src: Tensor, dst: Tensor) -> None:
+    _riders(src)["oarlock_graph"] = built.reversed()
+    _riders(dst)["oarlock_graph"] = built
+
+
+def ends_with_plan(built: _native.Graph, wide: bool = False) -> tuple[Tensor, Tensor]:
+    src, dst = ids_with_plan(built.src, wide), ids_with_plan(built.dst, wide)
+    _attach_graph(built, src, dst)
+    return src, dst
+
+
+def adopt(plan: Groups | Graph) -> None:
+    if isinstance(plan, Groups):
+        plan._torch_ids = ids_with_plan(plan._plan)
+    else:
+        plan.src._torch_ids, plan.dst._torch_ids = ends_with_plan(plan._plan)
+
+
+def _fits(built: _native.Groups, ids: Tensor, size: int) -> bool:
+    return built.size == size and built.has_ids(ids)
+
+
+def native_groups(ids: Tensor, size: int, skips: bool) -> _native.Groups:
+    if not _is_real(ids):
+        return _NO_GROUPS_THAT_SKIP if skips else _NO_GROUPS
+    built = _riders(ids).get("oarlock_groups")
+    if built is None or not _fits(built, ids, size):
+        built = _native.make_groups(ids, size, "skip" if skips else "raise")
+        _riders(ids)["oarlock_groups"] = built
+    return built
+
+
+def native_graph(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> _native.Graph:
+    if not (_is_real(src) and _is_real(dst)):
+        return _NO_GRAPH
+    built = _riders(dst).get("oarlock_graph")
+    if built is None or not (_fits(built.src, src, num_src) and _fits(built.dst, dst, num_dst)):
+        # Its ends were checked when it was first built, and skipped ones became -1.
+        built = _native.make_graph(src, dst, num_src, num_dst, "skip")
+        _attach_graph(built, src, dst)
+    return built
+
+
+def groups_of(ids: Tensor, size: int, skips: bool, groups: Groups | None = None) -> Groups:
+    """A plan with no native part."""
+    if groups is None:
+        groups = object.__new__(Groups)
+    groups._torch_ids, groups._size, groups._skips = ids, size, skips
+    return groups
+
+
+def tensor_of(groups: Groups) -> Tensor:
+    if groups._torch_ids is None:  # built from another framework's arrays
+        groups._torch_ids = ids_with_plan(groups._plan)
+    return groups._torch_ids
+
+
+def group_count(ids: Tensor) -> int:
+    """One more than the largest id, and at least 0. Tracing makes it a size known only at run time."""
+    count = torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max().item()
+    torch._check(count >= 0)
+    return count  # type: ignore[return-value]
+
+
+def _flatten_groups(groups: Groups) -> tuple[list[Tensor], bool]:
+    ids = tensor_of(groups)
+    # As the extent of an empty tensor, the size can be declared dynamic like any other.
+    return [ids, ids.new_empty((groups.size, 0))], groups._skips
+
+
+def _unflatten_groups(leaves: Any, skips: bool) -> Groups:
+    ids, extent = leaves
+    return groups_of(ids, extent.shape[0] if isinstance(extent, Tensor) else extent, skips)
+
+
+def _register(kind: type, names: tuple[str, str], flatten: Any, unflatten: Any) -> None:
+    def flatten_with_keys(plan: Any) -> Any:
+        leaves, context = flatten(plan)
+        return list(zip(map(pytree.GetAttrKey, names), leaves, strict=True)), context
+
+    pytree.register_pytree_node(
+        kind,
+        flatten,
+        unflatten,
+        serialized_type_name=f"oarlock.{kind.__name__}",
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+
+
+_register(Groups, ("_torch_ids", "_extent"), _flatten_groups, _unflatten_groups)
+_register(
+    Graph,
+    ("_src", "_dst"),
+    lambda graph: ([graph.src, graph.dst], None),
+    lambda sides, _: Graph._between(*sides),
+)

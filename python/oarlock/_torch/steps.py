@@ -1,0 +1,204 @@
+"""Internal operators as differentiable PyTorch calls, and gradient programs made of them.
+
+The programs come from the C++ rules. Running one through `Step` records it in turn, which gives
+higher orders, forward mode and traced backward passes with no rule written again.
+"""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oarlock import _native
+from oarlock._adapter import dtype_name
+from oarlock._plans import Graph, Groups
+from oarlock._torch import batching, plans, shapes, symbols
+from oarlock._types import Program
+
+Inputs = Sequence[Any]
+Kind = tuple[Sequence[Any], torch.dtype]
+
+_NO_SLOT = -1
+_NO_PLAN, _SAME_PLAN, _REVERSED_PLAN = range(3)
+
+# Compilers cache graphs that hold this operator, and its text may change between versions.
+_STEP = "step_" + _native.__version__.replace(".", "_")
+LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
+LIBRARY.define(
+    f"{_STEP}(str text, SymInt[] symbols, Tensor? a, Tensor? b, Tensor? c, "
+    "Tensor? ids, SymInt size, Tensor? src, SymInt num_src) -> Tensor"
+)
+_parse = functools.lru_cache(maxsize=1024)(json.loads)
+
+
+def _kernel(text: str, values: list[int], *arguments: Any) -> Tensor:
+    name, attributes = _parse(text)
+    *inputs, ids, size, src, num_src = arguments
+    plan: _native.Groups | _native.Graph | None = None
+    if src is not None:
+        plan = plans.native_graph(src, ids, num_src, size)
+    elif ids is not None:
+        plan = plans.native_groups(ids, size, attributes["skip"])
+    return _native.run(name, symbols.restore(attributes, values), plan, *inputs)
+
+
+def _fake_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
+    name, attributes = _parse(text)
+    *inputs, ids, size, _, _ = arguments
+    return shapes.result_like(name, symbols.restore(attributes, values), inputs, ids, size)
+
+
+LIBRARY.impl(_STEP, _kernel, "CompositeExplicitAutograd")
+LIBRARY.impl(_STEP, torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake(f"oarlock::{_STEP}", _fake_kernel, lib=LIBRARY)
+_step_operator = getattr(torch.ops.oarlock, _STEP).default
+
+
+@dataclasses.dataclass(eq=False)
+class Step:
+    name: str
+    attributes: dict[str, Any]
+    plan: Groups | Graph | None
+
+    def __call__(self, a: Any = None, b: Any = None, c: Any = None) -> Tensor:
+        view = self._as_view(a, b)
+        return _Differentiable.apply(self, a, b, c, *self._plan_tensors()) if view is None else view
+
+    def changed(self, **attributes: Any) -> "Step":
+        return Step(self.name, self.attributes | attributes, self.plan)
+
+    def _as_view(self, x: Tensor, like: Tensor) -> Tensor | None:
+        """A library operator may not return a view, so these are PyTorch's own."""
+        how = self.attributes
+        if self.name == "constant":
+            return torch.full((), how["value"], dtype=getattr(torch, how["dtype"]), device=x.device)
+        if self.name == "permute":
+            return x.permute(how["dims"])
+        if self.name == "spread" and not how["keepdims"]:
+            x = x[tuple(None if how["axes"] >> i & 1 else slice(None) for i in range(like.dim()))]
+        if self.name in ("spread", "broadcast_to"):
+            return x.expand(like.shape)
+        if self.name == "sum_like" and x.dim() == like.dim() and x.shape == like.shape:
+            return x.to(getattr(torch, how["dtype"]) if how["dtype"] else like.dtype)
+        return None
+
+    def _sides(self) -> tuple[Groups | None, Groups | None]:
+        return (self.plan.dst, self.plan.src) if isinstance(self.plan, Graph) else (self.plan, None)
+
+    def _plan_tensors(self) -> list[Tensor | None]:
+        return [None if side is None else plans.tensor_of(side) for side in self._sides()]
+
+    def with_plan_tensors(self, ids: Any, src: Any) -> "Step":
+        """Transforms wrap and unwrap tensors, those of a plan among them."""
+        groups, sources = self._sides()
+        if groups is None:
+            return self
+        plan: Groups | Graph
+        plan = groups = plans.groups_of(ids, groups.size, groups._skips)
+        if sources is not None:
+            plan = Graph._between(plans.groups_of(src, sources.size, sources._skips), groups)
+        return Step(self.name, self.attributes, plan)
+
+    def compute(self, inputs: Inputs, ids: Tensor | None, src: Tensor | None) -> Tensor:
+        size, num_src = (0 if side is None else side.size for side in self._sides())
+        with symbols.collecting() as values:
+            text = json.dumps([self.name, symbols.stand_in(self.attributes)])
+        return _step_operator(text, values, *inputs, ids, size, src, num_src)
+
+    def gradient_program(self, kinds: Sequence[Kind | None], wanted: Sequence[bool]) -> Program:
+        known = tuple(kind and (len(kind[0]), dtype_name(kind[1])) for kind in kinds)
+        mask = sum(1 << i for i, flag in enumerate(wanted) if flag)
+        with symbols.collecting() as values:
+            program = _native.gradient_program(
+                self.name, symbols.stand_in(self.attributes), known, mask
+            )
+        return symbols.restore(program, values)
+
+
+def _slots_read(program: Program) -> set[int]:
+    steps, gradients = program
+    return {slot for _, _, slots, _ in steps for slot in slots}.union(gradients)
+
+
+def run_program(
+    program: Program,
+    saved: Inputs,
+    kinds: Sequence[Kind | None],
+    upstream: Tensor,
+    plan: Any,
+) -> list[Tensor | None]:
+    """`saved` has the inputs and then the output. Returns a gradient or `None` for each input."""
+    steps, gradients = program
+    if upstream.layout != torch.strided:
+        upstream = upstream.to_dense()
+    values: list[Any] = [*saved, upstream]
+    read = _slots_read(program)
+    for kind in kinds[:3]:
+        zeros = None
+        if kind is not None and len(values) in read:
+            zeros = torch.zeros((), dtype=kind[1], device=upstream.device).expand(kind[0])
+        values.append(zeros)
+    for name, attributes, slots, use in steps:
+        own_plan = None if use == _NO_PLAN else plan if use == _SAME_PLAN else plan.reversed()
+        inputs = [None if slot == _NO_SLOT else values[slot] for slot in slots]
+        values.append(Step(name, attributes, own_plan)(*inputs))
+    return [None if slot == _NO_SLOT else values[slot] for slot in gradients]
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(step: Step, a: Any, b: Any, c: Any, ids: Any, src: Any) -> Tensor:
+        return step.compute((a, b, c), ids, src)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Inputs, output: Tensor) -> None:
+        step, a, b, c, ids, src = inputs
+        tensors = (a, b, c, output)
+        ctx.step = step
+        ctx.kinds = [None if x is None else (x.shape, x.dtype) for x in tensors]
+        ctx.save_for_forward(*tensors, ids, src)
+        if output.is_floating_point() and any(ctx.needs_input_grad):
+            ctx.program = step.gradient_program(ctx.kinds, ctx.needs_input_grad[1:4])
+            read = _slots_read(ctx.program)
+            ctx.save_for_backward(
+                *(x if i in read else None for i, x in enumerate(tensors)), ids, src
+            )
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        *saved, ids, src = ctx.saved_tensors
+        plan = ctx.step.with_plan_tensors(ids, src).plan
+        return None, *run_program(ctx.program, saved, ctx.kinds, upstream, plan), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *all_tangents: Any) -> Any:
+        """The gradient program is linear in its upstream, and its transpose is the forward mode."""
+        *saved, ids, src = ctx.saved_tensors
+        if not saved[-1].is_floating_point():
+            return None
+        tangents = all_tangents[:3]
+        plan = ctx.step.with_plan_tensors(ids, src).plan
+        program = ctx.step.gradient_program(ctx.kinds, [x is not None for x in tangents])
+        reached = [i for i, slot in enumerate(program[1]) if slot != _NO_SLOT]
+        zeros = torch.zeros_like(saved[-1])
+        if not reached:
+            return zeros
+
+        def gradients(upstream: Tensor) -> list[Tensor | None]:
+            results = run_program(program, saved, ctx.kinds, upstream, plan)
+            return [results[i] for i in reached]
+
+        return torch.func.vjp(gradients, zeros)[1]([tangents[i] for i in reached])[0]
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, step: Step, *tensors: Any) -> tuple[Tensor, int]:
+        *inputs, ids, src = tensors
+        if in_dims[4] is not None or in_dims[5] is not None:
+            raise ValueError(f"{step.name}: a plan cannot be batched")
+        return batching.run(
+            step.with_plan_tensors(ids, src), inputs, in_dims[1:4], info.batch_size
+        ), 0

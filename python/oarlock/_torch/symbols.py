@@ -1,0 +1,62 @@
+"""Carries symbolic sizes through native code, which knows only integers.
+
+A symbol goes in as a number too large to be a real size. Gradient rules only copy or negate such
+numbers, so they can be told and swapped back wherever they come out.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+_FIRST = 0x03A5_C96E_1B47_0000
+_symbols: ContextVar[list[Any] | None] = ContextVar("symbols", default=None)
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[Any]]:
+    symbols: list[Any] = []
+    token = _symbols.set(symbols)
+    try:
+        yield symbols
+    finally:
+        _symbols.reset(token)
+
+
+def in_use() -> Sequence[Any]:
+    return _symbols.get() or ()
+
+
+def _each_number(value: Any, convert: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_number(entry, convert) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_number(entry, convert) for entry in value]
+    return convert(value) if isinstance(value, int | torch.SymInt) else value
+
+
+def stand_in(value: Any) -> Any:
+    """`value` with a number for each symbol. Outside `collecting`, a symbol is specialised."""
+    symbols = _symbols.get()
+
+    def convert(number: Any) -> Any:
+        if not isinstance(number, torch.SymInt):
+            return number
+        if symbols is None:
+            return int(number)
+        symbols.append(number)
+        return _FIRST + len(symbols) - 1
+
+    return _each_number(value, convert)
+
+
+def restore(value: Any, symbols: Sequence[Any]) -> Any:
+    def convert(number: int) -> Any:
+        place = abs(number) - _FIRST
+        if not 0 <= place < len(symbols):
+            return number
+        return symbols[place] if number > 0 else -symbols[place]
+
+    return _each_number(value, convert) if symbols else value

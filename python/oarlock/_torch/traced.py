@@ -1,0 +1,173 @@
+"""The native module's functions as calls of `torch.ops.oarlock`, in Python that a tracer follows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oarlock._plans import Graph, Groups
+from oarlock._torch.adapter import write_out
+from oarlock._torch.plans import group_count, groups_of, tensor_of
+
+_ops = torch.ops.oarlock
+_OPEN_END = (1 << 63) - 1
+_PYTHON_TYPES = {int: torch.int64, float: torch.float64}
+
+
+def _finish(name: str, result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else write_out(name, out, result)
+
+
+def _like(value: Any, model: Tensor) -> Any:
+    if value is None or isinstance(value, Tensor):
+        return value
+    return torch.tensor(value, dtype=model.dtype, device=model.device)
+
+
+def _integers(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    values = torch.tensor(value)
+    return values.long() if values.numel() == 0 else values
+
+
+def _index(index: Any, out_of_range: str) -> tuple[Tensor, Any, str]:
+    if isinstance(index, Groups):
+        return tensor_of(index), index.size, "skip" if index._skips else out_of_range
+    return _integers(index), None, out_of_range
+
+
+def _list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, Sequence) else [value]
+
+
+def _dtype(dtype: Any) -> Any:
+    if isinstance(dtype, str):
+        return getattr(torch, dtype)
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    return _PYTHON_TYPES.get(dtype) or getattr(torch, dtype.__name__)
+
+
+def _region(axes: Any, starts: Any, ends: Any, steps: Any) -> tuple[list[Any], ...]:
+    steps = [1 if step is None else step for step in _list(steps)]
+
+    def closed(bounds: Any, rising: int, falling: int) -> list[Any]:
+        return [
+            bound if bound is not None else falling if i < len(steps) and steps[i] < 0 else rising
+            for i, bound in enumerate(_list(bounds))
+        ]
+
+    return _list(axes), closed(starts, 0, _OPEN_END), closed(ends, _OPEN_END, -_OPEN_END), steps
+
+
+def _gather_with(name: str) -> Any:
+    def run(x: Tensor, index: Any, axis: int, out_of_range: str, out: Any) -> Tensor:
+        ids, groups, mode = _index(index, out_of_range)
+        return _finish(name, getattr(_ops, name)(x, ids, groups, axis, mode), out)
+
+    return run
+
+
+def _scatter_with(name: str) -> Any:
+    def run(x: Tensor, index: Any, updates: Any, *options: Any) -> Tensor:
+        axis, reduce, include_self, out_of_range, out = options
+        ids, groups, mode = _index(index, out_of_range)
+        result = getattr(_ops, name)(
+            x, ids, groups, _like(updates, x), axis, reduce, include_self, mode
+        )
+        return _finish(name, result, out)
+
+    return run
+
+
+def _reduction(name: str) -> Any:
+    def run(x: Tensor, axis: Any, keepdims: bool, dtype: Any, out: Any) -> Tensor:
+        axes = axis if axis is None or name.startswith("arg") else _list(axis)
+        return _finish(name, getattr(_ops, name)(x, axes, keepdims, _dtype(dtype)), out)
+
+    return run
+
+
+gather, take_along_axis = map(_gather_with, ["gather", "take_along_axis"])
+scatter, put_along_axis = map(_scatter_with, ["scatter", "put_along_axis"])
+sum, mean, prod, max, min = map(_reduction, ["sum", "mean", "prod", "max", "min"])
+logsumexp, all, any, argmax, argmin = map(
+    _reduction, ["logsumexp", "all", "any", "argmax", "argmin"]
+)
+
+
+def gather_nd(x: Tensor, index: Any, batch_dims: int, out_of_range: str, out: Any) -> Tensor:
+    return _finish("gather_nd", _ops.gather_nd(x, _integers(index), batch_dims, out_of_range), out)
+
+
+def scatter_nd(x: Tensor, index: Any, updates: Any, *options: Any) -> Tensor:
+    result = _ops.scatter_nd(x, _integers(index), _like(updates, x), *options[:-1])
+    return _finish("scatter_nd", result, options[-1])
+
+
+def slice(
+    x: Tensor, axes: Any, starts: Any, ends: Any, steps: Any, dropped: Any, out: Any
+) -> Tensor:
+    return _finish("slice", _ops.slice(x, *_region(axes, starts, ends, steps), _list(dropped)), out)
+
+
+def slice_assign(
+    x: Tensor, value: Any, axes: Any, starts: Any, ends: Any, steps: Any, out: Any
+) -> Tensor:
+    result = _ops.slice_assign(x, _like(value, x), *_region(axes, starts, ends, steps))
+    return _finish("slice_assign", result, out)
+
+
+def pad(x: Tensor, paddings: Any, value: float, out: Any) -> Tensor:
+    before, after = [first for first, _ in paddings], [second for _, second in paddings]
+    return _finish("pad", _ops.pad(x, before, after, value), out)
+
+
+def addmm(input: Any, x: Tensor, y: Any, beta: float, alpha: float, out: Any) -> Tensor:
+    return _finish("addmm", _ops.addmm(_like(input, x), x, _like(y, x), beta, alpha), out)
+
+
+def segment_reduce(values: Tensor, index: Any, reduce: str, size: Any, *options: Any) -> Tensor:
+    axis, fill, dtype, out_of_range, out = options
+    ids, groups, mode = _index(index, out_of_range)
+    if size is None and groups is None:
+        size = group_count(ids)
+    result = _ops.segment_reduce(values, ids, groups, reduce, size, axis, fill, _dtype(dtype), mode)
+    return _finish("segment_reduce", result, out)
+
+
+def aggregate(x: Tensor, graph: Graph, reduce: str, weight: Any, fill: Any, out: Any) -> Tensor:
+    src, dst = tensor_of(graph.src), tensor_of(graph.dst)
+    result = _ops.aggregate(
+        x, src, dst, graph.num_src, graph.num_dst, reduce, _like(weight, x), fill
+    )
+    return _finish("aggregate", result, out)
+
+
+def init_groups(groups: Groups, ids: Any, size: Any, out_of_range: str) -> None:
+    ids = _integers(ids)
+    size = group_count(ids) if size is None else size
+    groups_of(_ops.group_ids(ids, size, out_of_range), size, out_of_range == "skip", groups)
+
+
+def groups_from_offsets(offsets: Any, count: Any = None) -> Groups:
+    offsets = _integers(offsets)
+    if count is None:
+        count = offsets[-1].item()
+        torch._check(count >= 0)
+    return groups_of(_ops.offset_ids(offsets, count), offsets.shape[0] - 1, False)
+
+
+def init_graph(
+    graph: Graph, src: Any, dst: Any, num_src: Any, num_dst: Any, out_of_range: str
+) -> None:
+    num_dst = num_src if num_dst is None else num_dst
+    src, dst = _ops.edge_ids(_integers(src), _integers(dst), num_src, num_dst, out_of_range)
+    graph._src = groups_of(src, num_src, out_of_range == "skip")
+    graph._dst = groups_of(dst, num_dst, out_of_range == "skip")
+
+
+def group_part(groups: Groups, name: str) -> Tensor:
+    return _ops.group_part(tensor_of(groups), groups.size, groups._skips, name)

@@ -1,0 +1,164 @@
+#include "arguments.h"
+
+#include "core/fail.h"
+#include "oarlock/elementwise.h"
+#include "oarlock/reductions.h"
+#include "options.h"
+#include "primitive.h"
+
+namespace oarlock::python {
+namespace {
+
+/// Values past int64 become its largest, which no axis has.
+Tensor widen_unsigned(const Tensor& bits) {
+  const Tensor wide = cast(bits, DType::int64);
+  const Tensor wrapped = greater(0, wide);
+  if (bits.dtype() == DType::int64) return where(wrapped, INT64_MAX, wide);
+  return where(wrapped, wide + (int64_t{1} << (8 * size_of(bits.dtype()))), wide);
+}
+
+/// The shape and type of an array whose memory cannot be read. Nothing runs on it.
+Borrowed placeholder(Place place, const Framework& framework, nb::handle array) {
+  const nb::object description = framework.adapter.attr("describe")(array);
+  std::string_view type = nb::cast<const char*>(description[0]);
+  const bool is_unsigned = type.starts_with("uint") && type != "uint8";
+  const std::optional<DType> dtype = dtype_named(type.substr(is_unsigned ? 1 : 0));
+  if (!dtype) fail<TypeError>(place.name, place.argument, " has the unsupported type ", type);
+  const Dims shape = integers_from(place, description[1]);
+  return {broadcast(Tensor::zeros({}, *dtype), shape), {}, is_unsigned};
+}
+
+nb::object native_plan_of(nb::handle object) {
+  static const nb::handle kAttribute = PyUnicode_InternFromString("_plan");
+  const bool may_be_plan = Framework::of(object) == nullptr && !nb::isinstance<nb::list>(object);
+  return may_be_plan ? nb::getattr(object, kAttribute, nb::none()) : nb::none();
+}
+
+}  // namespace
+
+Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays, nb::handle out,
+                     std::optional<Route> route)
+    : name_(name), out_object_(out) {
+  std::array<PyObject*, ops::kMaxInputs + 2> found;
+  size_t count = 0;
+  const auto consider = [&](nb::handle object) {
+    const Framework* framework = object.is_none() ? nullptr : Framework::of(object);
+    if (framework == nullptr) return false;
+    if (framework_ != nullptr && framework != framework_) {
+      fail<TypeError>(name, "the arrays must come from one framework, but there is a ",
+                      nb::inst_name(found[0]).c_str(), " and a ", nb::inst_name(object).c_str());
+    }
+    framework_ = framework;
+    found[count++] = object.ptr();
+    return true;
+  };
+  for (const nb::handle object : arrays) consider(object);
+  if (!consider(out) && !out.is_none()) {
+    fail<TypeError>(name, "out must be an array, but it is a ", nb::inst_name(out).c_str());
+  }
+  if (framework_ == nullptr) framework_ = &Framework::numpy();
+  route_ = route ? *route : framework_->route({found.data(), count});
+  if (route_ == Route::recorded && !out.is_none()) {
+    fail<ValueError>(name, "out cannot be used while a gradient is being recorded");
+  }
+  context_ = framework_->context();
+  out_ = &optional_array(out, "out");
+}
+
+Arguments::Entry& Arguments::convert(nb::handle object, const char* argument) {
+  const Place place{name_, argument};
+  std::optional<Entry>& entry = entries_[count_++];
+  if (Framework::of(object) == nullptr) return entry.emplace(Entry{from_numpy(place, object), {}});
+  return entry.emplace(Entry{route_ == Route::delegated ? placeholder(place, *framework_, object)
+                                                        : framework_->borrow(place, object),
+                             object});
+}
+
+const Tensor& Arguments::array(nb::handle object, const char* argument) {
+  const Borrowed& borrowed = convert(object, argument).borrowed;
+  if (borrowed.is_unsigned) {
+    fail<TypeError>(name_, argument, " has the unsupported type u", borrowed.tensor.dtype());
+  }
+  return borrowed.tensor;
+}
+
+const Tensor& Arguments::optional_array(nb::handle object, const char* argument) {
+  return object.is_none() ? ops::kAbsent : array(object, argument);
+}
+
+const Tensor& Arguments::array_like(nb::handle object, const char* argument, const Tensor& model) {
+  if (object.is_none() || Framework::of(object) != nullptr) return array(object, argument);
+  const Tensor& given = array(object, argument);
+  Tensor typed = cast(given, model.dtype());
+  if (!is_float(model.dtype()) && !all(equal(cast(typed, given.dtype()), given)).item<bool>()) {
+    fail<ValueError>(name_, argument, " has a value that ", model.dtype(), " cannot hold");
+  }
+  return entries_[count_ - 1]->borrowed.tensor = std::move(typed);
+}
+
+const Tensor& Arguments::integers(nb::handle object, const char* argument) {
+  Entry& entry = convert(object, argument);
+  Tensor& index = entry.borrowed.tensor;
+  if (entry.borrowed.is_unsigned && route_ == Route::delegated) {
+    entry.borrowed.keeper = framework_->adapter.attr("widen_unsigned")(object);
+    entry.source = entry.borrowed.keeper;
+    index = broadcast(Tensor::zeros({}, DType::int64), index.shape());
+  } else if (entry.borrowed.is_unsigned) {
+    index = widen_unsigned(index);
+    entry.source = {};
+  } else if (!entry.source.is_valid() && index.numel() == 0) {
+    index = cast(index, DType::int64);  // an empty list has no type of its own
+  }
+  return index;
+}
+
+IndexArg Arguments::index(nb::handle object, const char* argument) {
+  nb::object plan = native_plan_of(object);
+  if (!nb::isinstance<Groups>(plan)) return integers(object, argument);
+  plan_object_ = object;
+  native_plan_ = std::move(plan);
+  return *nb::inst_ptr<Groups>(native_plan_);
+}
+
+const Graph& Arguments::graph(nb::handle object) {
+  native_plan_ = native_plan_of(object);
+  if (!nb::isinstance<Graph>(native_plan_)) {
+    fail<TypeError>(name_, "graph must be a Graph, but it is a ", nb::inst_name(object).c_str());
+  }
+  plan_object_ = object;
+  return *nb::inst_ptr<Graph>(native_plan_);
+}
+
+nb::object Arguments::finish(const Tensor& result) const {
+  if (out_object_.is_none()) return framework_->give(result);
+  if (framework_ != &Framework::numpy()) framework_->adapter.attr("mark_written")(out_object_);
+  return nb::borrow(out_object_);
+}
+
+Tensor Arguments::intercept(const ops::Call& call, const Context& context, const Tensor&) {
+  const ops::InterceptorScope scope(nullptr);
+  std::array<nb::object, ops::kMaxInputs> inputs{nb::none(), nb::none(), nb::none()};
+  for (int i = 0; i < ops::kMaxInputs; ++i) {
+    for (int k = 0; k < count_ && call.inputs[i] != nullptr; ++k) {
+      const auto& [borrowed, source] = *entries_[k];
+      if (TensorAccess::identity(borrowed.tensor) != TensorAccess::identity(call[i])) continue;
+      inputs[i] =
+          source.is_valid() ? nb::borrow(source) : framework_->give(cast(call[i], call[i].dtype()));
+    }
+  }
+  const auto& [a, b, c] = inputs;
+  if (route_ == Route::delegated) {
+    delegated_result_ = framework_->adapter.attr("delegate")(
+        describe(call.op, call.attributes), plan_object_, nb::make_tuple(a, b, c), out_object_);
+    return {};
+  }
+  const Tensor result = without_lock([&] { return execute(call, context); });
+  delegated_result_ = framework_->give(result);
+  if (is_float(result.dtype())) {
+    delegated_result_ = framework_->adapter.attr("record")(
+        Recorded(call, result), plan_object_, nb::make_tuple(delegated_result_), a, b, c);
+  }
+  return {};
+}
+
+}  // namespace oarlock::python

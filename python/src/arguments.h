@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+
+#include "framework.h"
+#include "oarlock/plans.h"
+#include "ops/operator.h"
+
+namespace oarlock::python {
+
+/// The arguments of one call from Python, converted and checked. What it returns lives as long as
+/// it does.
+class Arguments final : private ops::Interceptor {
+ public:
+  /// `arrays` are all the arguments that may be arrays. They decide the framework, which
+  /// chooses the route unless one is given.
+  Arguments(const char* name, std::initializer_list<nb::handle> arrays, nb::handle out,
+            std::optional<Route> route = {});
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  const Tensor& array(nb::handle object, const char* argument);
+  /// Undefined for `None`.
+  const Tensor& optional_array(nb::handle object, const char* argument);
+  /// As `array`, but a list or a number takes the type of `model`.
+  const Tensor& array_like(nb::handle object, const char* argument, const Tensor& model);
+  const Tensor& integers(nb::handle object, const char* argument);
+  IndexArg index(nb::handle object, const char* argument);
+  const Graph& graph(nb::handle object);
+  const Tensor& out() const { return *out_; }
+
+  const char* name() const { return name_; }
+  const Context& context() const { return context_; }
+  const Framework& framework() const { return *framework_; }
+  Route route() const { return route_; }
+
+  /// Calls `function`, which calls one public operator, and returns the result as an array. Unless
+  /// the route is direct, the operator's call goes to the adapter instead of running.
+  template <class Function>
+  nb::object run(const Function& function) {
+    if (route_ == Route::direct) return finish(without_lock(function));
+    {
+      const ops::InterceptorScope scope(this);
+      function();
+    }
+    return std::move(delegated_result_);
+  }
+
+  template <class Function>
+  static auto without_lock(const Function& function) {
+    const nb::gil_scoped_release unlocked;
+    return function();
+  }
+
+ private:
+  struct Entry {
+    Borrowed borrowed;
+    /// Invalid for one that did not come as an array of the framework.
+    nb::handle source;
+  };
+
+  Entry& convert(nb::handle object, const char* argument);
+  nb::object finish(const Tensor& result) const;
+  Tensor intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
+
+  const char* name_;
+  const Framework* framework_ = nullptr;
+  Route route_;
+  Context context_;
+  nb::handle out_object_;
+  const Tensor* out_;
+  nb::handle plan_object_ = nb::none();
+  nb::object native_plan_;
+  nb::object delegated_result_;
+  std::array<std::optional<Entry>, ops::kMaxInputs + 2> entries_;
+  int count_ = 0;
+};
+
+}  // namespace oarlock::python

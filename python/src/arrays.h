@@ -1,0 +1,50 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+#include <string_view>
+
+#include "oarlock/tensor.h"
+
+// Between Python arrays and tensors, with no copy.
+namespace oarlock::python {
+
+namespace nb = nanobind;
+
+/// Who is asking, for error messages.
+struct Place {
+  const char* name;
+  const char* argument;
+};
+
+/// A tensor over an array's memory, valid while the array and `keeper` live.
+struct Borrowed {
+  Tensor tensor;
+  nb::object keeper;
+  /// uint16, uint32 and uint64 come as the signed type of their size.
+  bool is_unsigned = false;
+};
+
+std::optional<DType> dtype_named(std::string_view name);
+Dims shape_of(Place place, const int64_t* extents, int64_t rank);
+
+// numpy_arrays.cpp
+
+void import_numpy();
+/// Also takes lists and numbers. It copies only what the kernels cannot read, such as swapped
+/// bytes, and then the tensor is read-only.
+Borrowed from_numpy(Place place, nb::handle object);
+nb::object to_numpy(const Tensor& x);
+
+// dlpack_arrays.cpp
+
+/// A type's table of C functions, which is much quicker than `__dlpack__`; null if it has none.
+const void* exchange_table_of(nb::handle type);
+Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table);
+nb::object to_exchanged(const Tensor& x, const void* exchange_table);
+/// An object with `__dlpack__`, for a framework's `from_dlpack`.
+nb::object to_dlpack_source(const Tensor& x);
+void bind_dlpack_source(nb::module_& module);
+
+}  // namespace oarlock::python

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "arrays.h"
+
+namespace oarlock::python {
+
+/// What a call needs from its framework. The numbers are those of `oarlock._adapter.Route`.
+enum class Route { direct, recorded, delegated };
+
+/// The kind of array that a call takes and returns. Its adapter is written in Python.
+class Framework {
+ public:
+  static const Framework& numpy();
+  static const Framework& with(nb::handle adapter);
+  /// Null for what belongs to none, such as a list or a number.
+  static const Framework* of(nb::handle object);
+
+  Borrowed borrow(Place place, nb::handle array) const;
+  nb::object give(const Tensor& x) const;
+  Route route(std::span<PyObject*> arrays) const;
+  /// Follows the framework's thread count, and borrows its threads, so that they do not compete.
+  Context context() const;
+
+  nb::handle adapter;
+
+ private:
+  explicit Framework(nb::handle adapter);
+
+  nb::handle route_;
+  nb::handle thread_count_;
+  const void* exchange_table_ = nullptr;
+  bool lends_threads_ = false;
+};
+
+/// From now on, no framework's thread count is followed.
+void use_own_thread_count(int count);
+
+}  // namespace oarlock::python

@@ -1,0 +1,212 @@
+// The public operators. Their keywords, defaults and docstrings are in Python.
+#include "arguments.h"
+#include "bindings.h"
+#include "oarlock/oarlock.h"
+#include "options.h"
+
+namespace oarlock::python {
+namespace {
+
+using H = nb::handle;
+
+nb::object call_gather(H x, H index, H axis, H out_of_range, H out) {
+  Arguments args("gather", {x, index}, out);
+  const Tensor& table = args.array(x, "x");
+  const IndexArg positions = args.index(index, "index");
+  const GatherOptions options{axis_from({args.name(), "axis"}, axis),
+                              out_of_range_from(args.name(), out_of_range), args.out(),
+                              args.context()};
+  return args.run([&] { return gather(table, positions, options); });
+}
+
+nb::object call_gather_nd(H x, H index, H batch_dims, H out_of_range, H out) {
+  Arguments args("gather_nd", {x, index}, out);
+  const Tensor& table = args.array(x, "x");
+  const Tensor& positions = args.integers(index, "index");
+  const GatherNdOptions options{axis_from({args.name(), "batch_dims"}, batch_dims),
+                                out_of_range_from(args.name(), out_of_range), args.out(),
+                                args.context()};
+  return args.run([&] { return gather_nd(table, positions, options); });
+}
+
+nb::object call_take_along_axis(H x, H index, H axis, H out_of_range, H out) {
+  Arguments args("take_along_axis", {x, index}, out);
+  const Tensor& table = args.array(x, "x");
+  const IndexArg positions = args.index(index, "index");
+  const int along = axis_from({args.name(), "axis"}, axis);
+  const TakeOptions options{out_of_range_from(args.name(), out_of_range), args.out(),
+                            args.context()};
+  return args.run([&] { return take_along_axis(table, positions, along, options); });
+}
+
+PutOptions put_options(const Arguments& args, H reduce, H include_self, H out_of_range) {
+  return {reduce_from(args.name(), reduce), flag_from(include_self),
+          out_of_range_from(args.name(), out_of_range), args.out(), args.context()};
+}
+
+nb::object call_scatter(H x, H index, H updates, H axis, H reduce, H include_self, H out_of_range,
+                        H out) {
+  Arguments args("scatter", {x, index, updates}, out);
+  const Tensor& table = args.array(x, "x");
+  const IndexArg positions = args.index(index, "index");
+  const Tensor& values = args.array_like(updates, "updates", table);
+  const ScatterOptions options{axis_from({args.name(), "axis"}, axis),
+                               reduce_from(args.name(), reduce),
+                               flag_from(include_self),
+                               out_of_range_from(args.name(), out_of_range),
+                               args.out(),
+                               args.context()};
+  return args.run([&] { return scatter(table, positions, values, options); });
+}
+
+nb::object call_scatter_nd(H x, H index, H updates, H reduce, H include_self, H out_of_range,
+                           H out) {
+  Arguments args("scatter_nd", {x, index, updates}, out);
+  const Tensor& table = args.array(x, "x");
+  const Tensor& positions = args.integers(index, "index");
+  const Tensor& values = args.array_like(updates, "updates", table);
+  const PutOptions options = put_options(args, reduce, include_self, out_of_range);
+  return args.run([&] { return scatter_nd(table, positions, values, options); });
+}
+
+nb::object call_put_along_axis(H x, H index, H updates, H axis, H reduce, H include_self,
+                               H out_of_range, H out) {
+  Arguments args("put_along_axis", {x, index, updates}, out);
+  const Tensor& table = args.array(x, "x");
+  const IndexArg positions = args.index(index, "index");
+  const Tensor& values = args.array_like(updates, "updates", table);
+  const int along = axis_from({args.name(), "axis"}, axis);
+  const PutOptions options = put_options(args, reduce, include_self, out_of_range);
+  return args.run([&] { return put_along_axis(table, positions, values, along, options); });
+}
+
+struct Bounds {
+  Bounds(const char* name, H axes_object, H starts_object, H ends_object, H steps_object)
+      : axes(integers_from({name, "axes"}, axes_object)),
+        steps(integers_from({name, "steps"}, steps_object, [](int) { return 1; })) {
+    const auto falls = [this](int i) { return i < steps.size() && steps[i] < 0; };
+    starts = integers_from({name, "starts"}, starts_object,
+                           [&](int i) { return falls(i) ? INT64_MAX : 0; });
+    ends = integers_from({name, "ends"}, ends_object,
+                         [&](int i) { return falls(i) ? INT64_MIN : INT64_MAX; });
+  }
+  Dims axes, steps, starts, ends;
+};
+
+nb::object call_slice(H x, H axes, H starts, H ends, H steps, H decrease_axes, H out) {
+  Arguments args("slice", {x}, out);
+  const Tensor& source = args.array(x, "x");
+  const Bounds bounds(args.name(), axes, starts, ends, steps);
+  const SliceOptions options{bounds.steps,
+                             integers_from({args.name(), "decrease_axes"}, decrease_axes),
+                             args.out(), args.context()};
+  return args.run([&] { return slice(source, bounds.axes, bounds.starts, bounds.ends, options); });
+}
+
+nb::object call_slice_assign(H x, H value, H axes, H starts, H ends, H steps, H out) {
+  Arguments args("slice_assign", {x, value}, out);
+  const Tensor& base = args.array(x, "x");
+  const Tensor& values = args.array_like(value, "value", base);
+  const Bounds bounds(args.name(), axes, starts, ends, steps);
+  const SliceAssignOptions options{bounds.steps, args.out(), args.context()};
+  return args.run(
+      [&] { return slice_assign(base, values, bounds.axes, bounds.starts, bounds.ends, options); });
+}
+
+nb::object call_pad(H x, H paddings, H value, H out) {
+  Arguments args("pad", {x}, out);
+  const Tensor& source = args.array(x, "x");
+  const auto pairs = pairs_from({args.name(), "paddings"}, paddings);
+  const PadOptions options{number_from({args.name(), "value"}, value), args.out(), args.context()};
+  return args.run([&] { return pad(source, pairs, options); });
+}
+
+nb::object call_addmm(H input, H x, H y, H beta, H alpha, H out) {
+  Arguments args("addmm", {input, x, y}, out);
+  const Tensor& left = args.array(x, "x");
+  const Tensor& right = args.array_like(y, "y", left);
+  const Tensor& addend = input.is_none() ? ops::kAbsent : args.array_like(input, "input", left);
+  const AddmmOptions options{number_from({args.name(), "beta"}, beta).real(),
+                             number_from({args.name(), "alpha"}, alpha).real(), args.out(),
+                             args.context()};
+  return args.run([&] { return addmm(addend, left, right, options); });
+}
+
+nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill, H dtype,
+                               H out_of_range, H out) {
+  Arguments args("segment_reduce", {values, ids}, out);
+  const char* name = args.name();
+  const Tensor& terms = args.array(values, "values");
+  const IndexArg groups = args.index(ids, "ids");
+  SegmentOptions options{reduce_from(name, reduce),
+                         optional_integer_from({name, "size"}, size),
+                         axis_from({name, "axis"}, axis),
+                         {},
+                         dtype_from(name, dtype),
+                         out_of_range_from(name, out_of_range),
+                         args.out(),
+                         args.context()};
+  if (!fill.is_none()) options.fill = number_from({name, "fill"}, fill);
+  if (args.route() == Route::delegated && !options.size && groups.tensor() != nullptr &&
+      Framework::of(ids) != nullptr) {
+    options.size = nb::cast<int64_t>(args.framework().adapter.attr("group_count")(ids));
+  }
+  return args.run([&] { return segment_reduce(terms, groups, options); });
+}
+
+nb::object call_aggregate(H x, H graph, H reduce, H weight, H fill, H out) {
+  Arguments args("aggregate", {x, weight}, out);
+  const Tensor& features = args.array(x, "x");
+  const Graph& edges = args.graph(graph);
+  const AggregateOptions options{
+      reduce_from(args.name(), reduce),
+      weight.is_none() ? ops::kAbsent : args.array_like(weight, "weight", features),
+      fill.is_none() ? 0 : number_from({args.name(), "fill"}, fill), args.out(), args.context()};
+  return args.run([&] { return aggregate(features, edges, options); });
+}
+
+template <class Options>
+void bind_reduction(nb::module_& module, const char* name,
+                    Tensor (*reduction)(const Tensor&, const Options&)) {
+  bind(module, name, [=](H x, H axis, H keepdims, H dtype, H out) {
+    Arguments args(name, {x}, out);
+    const Tensor& terms = args.array(x, "x");
+    Options options{.keepdims = flag_from(keepdims), .out = args.out(), .context = args.context()};
+    if constexpr (std::is_same_v<Options, ArgOptions>) {
+      if (!axis.is_none()) options.axis = axis_from({name, "axis"}, axis);
+    } else {
+      options.axis = axes_from(name, axis);
+    }
+    if constexpr (std::is_same_v<Options, SumOptions>) options.dtype = dtype_from(name, dtype);
+    return args.run([&] { return reduction(terms, options); });
+  });
+}
+
+}  // namespace
+
+void bind_functions(nb::module_& module) {
+  bind(module, "gather", call_gather);
+  bind(module, "gather_nd", call_gather_nd);
+  bind(module, "take_along_axis", call_take_along_axis);
+  bind(module, "scatter", call_scatter);
+  bind(module, "scatter_nd", call_scatter_nd);
+  bind(module, "put_along_axis", call_put_along_axis);
+  bind(module, "slice", call_slice);
+  bind(module, "slice_assign", call_slice_assign);
+  bind(module, "pad", call_pad);
+  bind(module, "addmm", call_addmm);
+  bind(module, "segment_reduce", call_segment_reduce);
+  bind(module, "aggregate", call_aggregate);
+  bind_reduction(module, "sum", sum);
+  bind_reduction(module, "mean", mean);
+  bind_reduction(module, "prod", prod);
+  bind_reduction(module, "max", max);
+  bind_reduction(module, "min", min);
+  bind_reduction(module, "logsumexp", logsumexp);
+  bind_reduction(module, "all", all);
+  bind_reduction(module, "any", any);
+  bind_reduction(module, "argmax", argmax);
+  bind_reduction(module, "argmin", argmin);
+}
+
+}  // namespace oarlock::python

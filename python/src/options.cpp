@@ -1,0 +1,115 @@
+#include "options.h"
+
+#include "core/fail.h"
+#include "ops/checks.h"
+
+namespace oarlock::python {
+namespace {
+
+[[noreturn]] void refuse_type(Place place, const char* wanted, nb::handle object) {
+  PyErr_Clear();
+  fail<TypeError>(place.name, place.argument, " must be ", wanted, ", but it is a ",
+                  nb::inst_name(object).c_str());
+}
+
+nb::object items_of(Place place, nb::handle object) {
+  nb::object items = nb::steal(PySequence_Tuple(object.ptr()));
+  if (!items.is_valid()) refuse_type(place, "a sequence of integers", object);
+  return items;
+}
+
+size_t choice_from(Place place, nb::handle object, std::span<const char* const> names) {
+  if (!nb::isinstance<nb::str>(object)) refuse_type(place, "a string", object);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (PyUnicode_CompareWithASCIIString(object.ptr(), names[i]) == 0) return i;
+  }
+  std::string known;
+  for (const char* name : names) known += concat(known.empty() ? "" : ", ", name);
+  fail<ValueError>(place.name, place.argument, " must be one of ", known, ", but it is ",
+                   nb::repr(object).c_str());
+}
+
+}  // namespace
+
+int64_t integer_from(Place place, nb::handle object) {
+  const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) refuse_type(place, "an integer", object);
+  return value;
+}
+
+int axis_from(Place place, nb::handle object) {
+  return static_cast<int>(std::clamp<int64_t>(integer_from(place, object), INT32_MIN, INT32_MAX));
+}
+
+std::optional<int64_t> optional_integer_from(Place place, nb::handle object) {
+  return object.is_none() ? std::nullopt : std::optional(integer_from(place, object));
+}
+
+Dims integers_from(Place place, nb::handle object, const std::function<int64_t(int)>& open) {
+  if (object.is_none()) return {};
+  if (PySequence_Check(object.ptr()) == 0) return {integer_from(place, object)};
+  const nb::object items = items_of(place, object);
+  if (nb::len(items) > kMaxRank) {
+    fail<ValueError>(place.name, place.argument, " has ", nb::len(items),
+                     " entries, but there can be at most ", kMaxRank, " axes");
+  }
+  Dims values;
+  for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
+    values.push_back(item.is_none() && open ? open(values.size()) : integer_from(place, item));
+  }
+  return values;
+}
+
+Axes axes_from(const char* name, nb::handle object) {
+  return object.is_none() ? Axes() : Axes(integers_from({name, "axis"}, object));
+}
+
+std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle object) {
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+  const nb::object items = items_of(place, object);
+  for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
+    const Dims pair = integers_from(place, item);
+    if (pair.size() != 2) {
+      fail<ValueError>(place.name, place.argument, '[', pairs.size(),
+                       "] must be a (before, after) pair, but it is ", pair);
+    }
+    pairs.emplace_back(pair[0], pair[1]);
+  }
+  return pairs;
+}
+
+bool flag_from(nb::handle object) {
+  const int truth = PyObject_IsTrue(object.ptr());
+  if (truth < 0) throw nb::python_error();
+  return truth != 0;
+}
+
+Scalar number_from(Place place, nb::handle object) {
+  if (!nb::isinstance<nb::float_>(object)) {
+    const int64_t integer = PyNumber_AsSsize_t(object.ptr(), PyExc_OverflowError);
+    if (PyErr_Occurred() == nullptr) return integer;
+    PyErr_Clear();
+  }
+  const double real = PyFloat_AsDouble(object.ptr());
+  if (real == -1 && PyErr_Occurred() != nullptr) refuse_type(place, "a number", object);
+  return real;
+}
+
+std::optional<DType> dtype_from(const char* name, nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  const nb::str text(nb::module_::import_("oarlock._adapter").attr("dtype_name")(object));
+  const std::optional<DType> dtype = dtype_named(text.c_str());
+  if (!dtype) fail<TypeError>(name, "dtype is the unsupported type ", text.c_str());
+  return dtype;
+}
+
+Reduce reduce_from(const char* name, nb::handle object) {
+  return static_cast<Reduce>(choice_from({name, "reduce"}, object, ops::kReduceNames));
+}
+
+OutOfRange out_of_range_from(const char* name, nb::handle object) {
+  static constexpr const char* kNames[] = {"raise", "skip", "defer"};
+  return static_cast<OutOfRange>(choice_from({name, "out_of_range"}, object, kNames));
+}
+
+}  // namespace oarlock::python

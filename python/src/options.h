@@ -1,0 +1,27 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "arrays.h"
+#include "oarlock/plans.h"
+#include "oarlock/reductions.h"
+
+// The arguments that are not arrays, with errors that name them.
+namespace oarlock::python {
+
+/// Values past int64 saturate.
+int64_t integer_from(Place place, nb::handle object);
+int axis_from(Place place, nb::handle object);
+std::optional<int64_t> optional_integer_from(Place place, nb::handle object);
+/// From a sequence of integers, or one. `None` gives an empty list, and as an entry `open(i)`.
+Dims integers_from(Place place, nb::handle object, const std::function<int64_t(int)>& open = {});
+Axes axes_from(const char* name, nb::handle object);
+std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle object);
+bool flag_from(nb::handle object);
+Scalar number_from(Place place, nb::handle object);
+std::optional<DType> dtype_from(const char* name, nb::handle object);
+Reduce reduce_from(const char* name, nb::handle object);
+OutOfRange out_of_range_from(const char* name, nb::handle object);
+
+}  // namespace oarlock::python

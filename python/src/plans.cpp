@@ -1,0 +1,110 @@
+#include <nanobind/stl/string.h>
+
+#include "arguments.h"
+#include "bindings.h"
+#include "ops/grouping.h"
+#include "options.h"
+
+namespace oarlock::python {
+namespace {
+
+using H = nb::handle;
+
+Groups make_groups(H ids, H size, H out_of_range) {
+  Arguments args("Groups", {ids}, nb::none(), Route::direct);
+  const Tensor& values = args.integers(ids, "ids");
+  const GroupsOptions options{optional_integer_from({args.name(), "size"}, size),
+                              out_of_range_from(args.name(), out_of_range), args.context()};
+  return Arguments::without_lock([&] { return Groups(values, options); });
+}
+
+Groups groups_from_offsets(H offsets) {
+  Arguments args("Groups.from_offsets", {offsets}, nb::none(), Route::direct);
+  const Tensor& values = args.integers(offsets, "offsets");
+  return Arguments::without_lock([&] { return Groups::from_offsets(values, args.context()); });
+}
+
+Graph make_graph(H src, H dst, H num_src, H num_dst, H out_of_range) {
+  Arguments args("Graph", {src, dst}, nb::none(), Route::direct);
+  const Tensor& sources = args.integers(src, "src");
+  const Tensor& destinations = args.integers(dst, "dst");
+  const int64_t count = integer_from({args.name(), "num_src"}, num_src);
+  const GraphOptions options{optional_integer_from({args.name(), "num_dst"}, num_dst),
+                             out_of_range_from(args.name(), out_of_range), args.context()};
+  return Arguments::without_lock([&] { return Graph(sources, destinations, count, options); });
+}
+
+Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
+  Arguments args("Graph.from_csr", {offsets, src}, nb::none(), Route::direct);
+  const Tensor& starts = args.integers(offsets, "offsets");
+  const Tensor& sources = args.integers(src, "src");
+  const int64_t count = integer_from({args.name(), "num_src"}, num_src);
+  const CsrOptions options{out_of_range_from(args.name(), out_of_range), args.context()};
+  return Arguments::without_lock([&] { return Graph::from_csr(starts, sources, count, options); });
+}
+
+/// A copy of the ids in the type that the plan keeps them in.
+Tensor narrow_ids(const Groups& groups) {
+  const Context context;
+  const Launch launch("Groups", groups.device(), context);
+  const Tensor& ids = PlanAccess::of(groups).ids(launch);
+  return launch.copied(ids, ids.dtype());
+}
+
+bool has_ids(const Groups& groups, H object) {
+  Arguments args("Groups", {object}, nb::none(), Route::direct);
+  const Tensor& other = args.integers(object, "ids");
+  return Arguments::without_lock([&] {
+    const Launch launch(args.name(), groups.device(), args.context());
+    const Tensor& ids = PlanAccess::of(groups).ids(launch);
+    if (other.shape() != ids.shape() || other.device() != ids.device()) return false;
+    const Tensor equal = launch.empty(ids.shape(), DType::boolean);
+    launch.map(OARLOCK_EQUAL, equal, ids, other);
+    return all(equal, {.context = args.context()}).item<bool>();
+  });
+}
+
+/// A method that takes the adapter of the framework whose array it returns.
+template <class Getter>
+auto giving(Getter getter) {
+  return [getter](const Groups& groups, H adapter) {
+    return Framework::with(adapter).give(
+        Arguments::without_lock([&] { return std::invoke(getter, groups); }));
+  };
+}
+
+}  // namespace
+
+void bind_plans(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<Groups>(module, "Groups")
+      .def_prop_ro("size", &Groups::size)
+      .def_prop_ro("num_positions", &Groups::num_positions)
+      .def_prop_ro("device", [](const Groups& groups) { return groups.device().name(); })
+      .def_prop_ro("skips", [](const Groups& groups) { return PlanAccess::of(groups).skips; })
+      .def_prop_ro("from_offsets",
+                   [](const Groups& groups) { return PlanAccess::of(groups).from_offsets; })
+      .def("narrow_ids", giving(narrow_ids))
+      .def("has_ids", has_ids)
+      .def("ids", giving(&Groups::ids))
+      .def("order", giving(&Groups::order))
+      .def("position", giving(&Groups::position))
+      .def("offsets", giving(&Groups::offsets))
+      .def("counts", giving(&Groups::counts))
+      .def("to", [](const Groups& groups, const char* device) { return groups.to(Device(device)); })
+      .def("prepare_backward", &Groups::prepare_backward, unlocked);
+  nb::class_<Graph>(module, "Graph")
+      .def_prop_ro("src", &Graph::src)
+      .def_prop_ro("dst", &Graph::dst)
+      .def("reversed", &Graph::reversed)
+      .def(
+          "sorted", [](const Graph& graph) { return graph.sorted().first; }, unlocked)
+      .def("to", [](const Graph& graph, const char* device) { return graph.to(Device(device)); })
+      .def("prepare_backward", &Graph::prepare_backward, unlocked);
+  bind(module, "make_groups", make_groups);
+  bind(module, "groups_from_offsets", groups_from_offsets);
+  bind(module, "make_graph", make_graph);
+  bind(module, "graph_from_csr", graph_from_csr);
+}
+
+}  // namespace oarlock::python

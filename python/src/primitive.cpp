@@ -1,0 +1,143 @@
+#include "primitive.h"
+
+#include "arguments.h"
+#include "attributes.h"
+#include "bindings.h"
+
+namespace oarlock::python {
+namespace {
+
+using namespace ops;
+
+/// `result` in memory of its own, which a framework may keep. Unless it must be dense, a broadcast
+/// stays one.
+Tensor detached(const Tensor& result, std::span<const Tensor> borrowed, bool dense,
+                const Context& context) {
+  const Launch launch("grad", result.device(), context);
+  if (dense && !result.is_dense()) return launch.copied(result, result.dtype());
+  const bool shares = std::ranges::any_of(borrowed, [&](const Tensor& other) {
+    return other.defined() && &TensorAccess::storage(other) == &TensorAccess::storage(result);
+  });
+  if (!shares) return result;
+  Dims distinct = result.shape();
+  for (int i = 0; i < result.rank(); ++i) {
+    if (result.strides()[i] == 0) distinct[i] = std::min<int64_t>(distinct[i], 1);
+  }
+  const Tensor copy = launch.copied(restride(result, distinct, result.strides()), result.dtype());
+  return dense ? copy : broadcast(copy, result.shape());
+}
+
+/// Runs an operator on arrays whose memory can be read, and records nothing.
+nb::object run(const char* name, const nb::dict& attributes, nb::handle plan, nb::handle a,
+               nb::handle b, nb::handle c) {
+  const Operator& op = find_operator(name);
+  Arguments args(op.name, {a, b, c}, nb::none(), Route::direct);
+  const std::array inputs = {args.optional_array(a, "a"), args.optional_array(b, "b"),
+                             args.optional_array(c, "c")};
+  Call call{op,
+            {if_defined(inputs[0]), if_defined(inputs[1]), if_defined(inputs[2])},
+            attributes_from_dict(attributes)};
+  if (nb::isinstance<Groups>(plan)) call.groups = nb::inst_ptr<Groups>(plan);
+  if (nb::isinstance<Graph>(plan)) call.graph = nb::inst_ptr<Graph>(plan);
+  return args.run(
+      [&] { return detached(execute(call, args.context()), inputs, true, args.context()); });
+}
+
+/// `(steps, gradients)`, where a step is `(name, attributes, input slots, plan use)`.
+nb::tuple describe(const Program& program) {
+  const auto slots = [](const auto& list) { return nb::make_tuple(list[0], list[1], list[2]); };
+  nb::list steps;
+  for (const Step& step : program.steps) {
+    steps.append(nb::make_tuple(step.op->name, attributes_to_dict(step.attributes),
+                                slots(step.inputs), static_cast<int>(step.plan)));
+  }
+  return nb::make_tuple(steps, slots(program.gradients));
+}
+
+/// `kinds` has `(rank, dtype)` or `None` for each input, then for the output.
+nb::tuple gradient_program(const char* name, const nb::dict& attributes, const nb::tuple& kinds,
+                           unsigned wanted) {
+  CallKinds known;
+  for (size_t i = 0; i < known.size(); ++i) {
+    if (kinds[i].is_none()) continue;
+    known[i] = {true, nb::cast<int>(kinds[i][0]),
+                dtype_named(nb::cast<const char*>(kinds[i][1])).value()};
+  }
+  return describe(
+      differentiate(find_operator(name), attributes_from_dict(attributes), known, wanted));
+}
+
+/// Returns a mask of the inputs, then the output, that `backward` needs.
+unsigned prepare(Recorded& call, unsigned wanted) {
+  call.program = differentiate(*call.op, call.attributes, call.kinds, wanted);
+  unsigned needed = 0;
+  for (int slot = 0; slot <= kOutput; ++slot) needed |= call.program.reads(slot) ? 1U << slot : 0;
+  return needed;
+}
+
+/// The whole gradient program in one call. A gradient that is `upstream` comes back as that object.
+nb::tuple backward(const Recorded& call, bool dense, nb::handle upstream, nb::handle a,
+                   nb::handle b, nb::handle c, nb::handle output) {
+  Arguments args("grad", {upstream, a, b, c, output}, nb::none(), Route::direct);
+  const std::array borrowed = {args.optional_array(a, "a"), args.optional_array(b, "b"),
+                               args.optional_array(c, "c"), args.optional_array(output, "output"),
+                               args.array(upstream, "upstream")};
+  auto saved = call.shapes;
+  for (int slot = 0; slot <= kOutput; ++slot) {
+    if (borrowed[slot].defined()) saved[slot] = borrowed[slot];
+  }
+  const Tensor& flowing = borrowed[kUpstream];
+  const auto passes = [&](const Tensor& gradient) { return is_same_view(gradient, flowing); };
+  const Gradients gradients = Arguments::without_lock([&] {
+    Gradients results = evaluate(call.program, saved, flowing, call.plan, args.context());
+    for (Tensor& gradient : results) {
+      if (gradient.defined() && !passes(gradient))
+        gradient = detached(gradient, borrowed, dense, args.context());
+    }
+    return results;
+  });
+  const auto give = [&](const Tensor& gradient) {
+    return !gradient.defined() ? nb::none()
+           : passes(gradient)  ? nb::borrow(upstream)
+                               : args.framework().give(gradient);
+  };
+  return nb::make_tuple(give(gradients[0]), give(gradients[1]), give(gradients[2]));
+}
+
+}  // namespace
+
+nb::tuple describe(const Operator& op, const Attributes& attributes) {
+  return nb::make_tuple(op.name, attributes_to_dict(attributes));
+}
+
+Recorded::Recorded(const Call& call, const Tensor& result)
+    : op(&call.op),
+      attributes(call.attributes),
+      plan(Plan::of(call)),
+      shapes{call[0], call[1], call[2], result} {
+  for (int slot = 0; slot <= kOutput; ++slot) {
+    kinds[slot] = kind_of(shapes[slot]);
+    TensorAccess::drop_storage(shapes[slot]);
+  }
+}
+
+void bind_primitives(nb::module_& module) {
+  bind(module, "run", run);
+  module.def("gradient_program", gradient_program);
+  const auto maybe = nb::arg().none();
+  nb::class_<Recorded>(module, "Recorded")
+      .def("prepare", prepare)
+      .def("backward", backward, nb::arg(), maybe, maybe, maybe, maybe, maybe)
+      .def("program", [](const Recorded& call) { return describe(call.program); })
+      .def("input_kinds", [](const Recorded& call) {
+        nb::list kinds;
+        for (int i = 0; i < kMaxInputs; ++i) {
+          const Tensor& x = call.shapes[i];
+          kinds.append(
+              nb::make_tuple(attributes_to_dict(x.shape())["dims"], name_of(x.dtype()).data()));
+        }
+        return kinds;
+      });
+}
+
+}  // namespace oarlock::python
