@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "cpu/memory.h"
 #include "cpu/primitives.h"
 #include "cpu/tiles.h"
@@ -65,6 +67,41 @@ void overlay_box(const OarlockCall& call, const OarlockOverlay& args, const int6
   if (staged) copy_nest(call, out_nest, out, dtype, target, dtype, stores);
 }
 
+/// If the region and the slabs of base around it all lie in long runs, copies each on its own.
+bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Stores stores) {
+  constexpr int64_t kShortestRunBytes = 1024;
+  const OarlockView& out = args.out;
+  int64_t unit = size_of(out.dtype);
+  bool is_innermost_cut = true;
+  for (int i = out.rank - 1; i >= 0; unit *= out.shape[i--]) {
+    if (args.steps[i] != 1) return false;
+    const int64_t taken = args.value.shape[i];
+    if (taken == out.shape[i] || !std::exchange(is_innermost_cut, false)) continue;
+    for (const int64_t run : {args.starts[i], taken, out.shape[i] - args.starts[i] - taken}) {
+      if (run > 0 && run * unit < kShortestRunBytes) return false;
+    }
+  }
+  OarlockView to = out;
+  char* target = data_of(out);
+  char* base = data_of(args.base);
+  for (int i = 0; i < out.rank; ++i) {
+    const int64_t end = args.starts[i] + args.value.shape[i];
+    for (const auto& [first, count] :
+         {std::pair{int64_t{0}, args.starts[i]}, std::pair{end, out.shape[i] - end}}) {
+      to.shape[i] = count;
+      if (count == 0) continue;
+      copy_nest(call, Nest<2>({&to, &args.base.view}), target + first * byte_stride(out, i),
+                out.dtype, base + first * byte_stride(args.base.view, i), out.dtype, stores);
+    }
+    to.shape[i] = args.value.shape[i];
+    target += args.starts[i] * byte_stride(out, i);
+    base += args.starts[i] * byte_stride(args.base.view, i);
+  }
+  copy_nest(call, Nest<2>({&to, &args.value}), target, out.dtype, data_of(args.value), out.dtype,
+            stores);
+  return true;
+}
+
 }  // namespace
 
 void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, char* from,
@@ -117,6 +154,7 @@ void overlay(const OarlockCall& call, const OarlockOverlay* args) {
     boxes *= ceil_div(out.shape[i], box[i]);
   }
   const Stores stores = stores_for(count_of(out) * size);
+  if (boxes > 1 && overlay_in_slabs(call, *args, stores)) return;
   parallel_each(call, boxes, 2 * box_bytes, [&](int64_t number) {
     int64_t begin[OARLOCK_MAX_RANK];
     int64_t extents[OARLOCK_MAX_RANK];

@@ -1,5 +1,6 @@
 // The kernels that walk a graph's edges.
 #include "cpu/fold.h"
+#include "cpu/memory.h"
 #include "cpu/primitives.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
@@ -28,10 +29,20 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
   job.offsets = IndexVector(args->edges.groups.offsets);
   job.members = IndexVector(args->edges.sources);
   job.member_axes.push({args->x.shape[0], {byte_stride(args->x, 0)}});
-  if (args->weight.buffer != nullptr) {
-    job.weights = {data_of(args->weight), args->weight.dtype, byte_stride(args->weight, 0)};
-    job.weight_positions = IndexVector(args->edges.groups.order);
+  // In a pass of their own, the weights stay in the cache while they are put in slot order.
+  OarlockView weight = args->weight;
+  const OarlockView& order = args->edges.groups.order;
+  const bool permutes = weight.buffer != nullptr && order.buffer != nullptr;
+  const ScratchBytes by_slot(permutes ? count_of(order) * size_of(weight.dtype) : 0);
+  if (permutes) {
+    OarlockGather permutation{weight, weight, weight.strides[0], {order, weight.shape[0], 0, 0}};
+    weight.buffer = by_slot.get(), weight.offset = 0, weight.strides[0] = 1;
+    permutation.out = weight;
+    permutation.table.strides[0] = 0;
+    gather(call, &permutation);
   }
+  if (weight.buffer != nullptr)
+    job.weights = {data_of(weight), weight.dtype, byte_stride(weight, 0)};
   fold_groups(call, job);
 }
 

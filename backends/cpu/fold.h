@@ -30,9 +30,8 @@ struct FoldJob {
   /// Each group's row of `out` and `base`; if absent, the group's own number.
   IndexVector targets;
 
-  /// A factor for each position, or no data; and the position in each slot.
+  /// A factor for each slot, or no data.
   Rows weights;
-  IndexVector weight_positions;
 
   int64_t first_slot(int64_t group) const {
     return offsets ? offsets[group] : group * member_axes.count();

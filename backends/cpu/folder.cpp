@@ -12,17 +12,15 @@ constexpr int64_t kPackedElements = 8192;
 /// Narrow dense rows are folded this many side by side, as one wide row.
 constexpr int64_t kSideBySide = 32;
 
+simd::Fold fold_of(const Reduction& reduction) {
+  const OarlockMap op = reduction.operation();
+  if (op == OARLOCK_ADD || op == OARLOCK_MUL)
+    return op == OARLOCK_ADD ? simd::Fold::sum : simd::Fold::prod;
+  return op == OARLOCK_MAXIMUM ? simd::Fold::max : simd::Fold::min;
+}
+
 simd::Fold first_pass(const FoldJob& job) {
-  switch (job.reduction.operation()) {
-    case OARLOCK_ADD:
-      return job.weights.data != nullptr ? simd::Fold::weighted_sum : simd::Fold::sum;
-    case OARLOCK_MUL:
-      return simd::Fold::prod;
-    case OARLOCK_MAXIMUM:
-      return simd::Fold::max;
-    default:
-      return simd::Fold::min;
-  }
+  return job.weights.data != nullptr ? simd::Fold::weighted_sum : fold_of(job.reduction);
 }
 
 DType accumulator_of(const FoldJob& job) {
@@ -85,9 +83,9 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
     if (!job.members && row_bytes >= 1024) run_limit_ = 16;
-    if (job.members || row_bytes >= 64) {
-      lookahead_ = std::clamp<int64_t>(8192 / row_bytes, 8, kMaxLookahead);
-    }
+    if (job.members) lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
+    if (!job.members && row_bytes >= 64 && row_bytes < 1024)
+      lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
     // Later passes over a block should find it in the cache.
     slot_limit_ = std::clamp((int64_t{128} << 10) / row_bytes, run_limit_, kMaxSlots);
   }
@@ -102,6 +100,8 @@ void Folder::select(int64_t lane, int64_t column, int64_t width) {
   base_ = job_.base.moved(offsets[1]).from(0, column);
   source_ = job_.source.moved(offsets[2]).from(0, column);
   width_ = width;
+  straddles_ =
+      (reinterpret_cast<intptr_t>(source_.data) | member_stride_) % 64 != 0 && member_stride_ > 16;
 }
 
 void Folder::locate(int64_t first_slot, int64_t count) {
@@ -127,30 +127,17 @@ void Folder::locate(int64_t first_slot, int64_t count) {
   }
 }
 
-const char* Folder::gather_weights(int64_t first_slot, int64_t count) {
-  if (job_.weights.data == nullptr) return nullptr;
-  Rows weights = job_.weights.from(first_slot, 0);
-  if (job_.weight_positions) {
-    simd::scale(offsets_.get(), job_.weight_positions, first_slot, count, weights.row_stride);
-    weights = job_.weights.listed(offsets_.get());
-  }
-  copy_rows(Rows::dense(weights_.get(), accumulator_, 1), weights, count, 1);
-  return reinterpret_cast<const char*>(weights_.get());
-}
-
-States Folder::fold_runs(int64_t first_slot, int64_t runs) {
+States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values) {
   const int64_t slots = bounds_[runs];
-  auto* values = reinterpret_cast<char*>(states_.get());
-  const States states{values, values + runs * width_ * 8, accumulator_, runs, width_};
-  simd::Runs block{source_.data,
-                   offsets_.get(),
-                   bounds_.get(),
-                   runs,
-                   width_,
-                   lookahead_,
-                   gather_weights(first_slot, slots),
-                   nullptr,
-                   values};
+  auto* own = reinterpret_cast<char*>(states_.get());
+  if (values == nullptr) values = own;
+  const States states{values, own + runs * width_ * 8, accumulator_, runs, width_};
+  simd::Runs block{source_.data, offsets_.get(), bounds_.get(), runs,    width_,
+                   lookahead_,   straddles_,     nullptr,       nullptr, values};
+  if (job_.weights.data != nullptr) {
+    block.weights = as_dense(job_.weights.from(first_slot, 0), accumulator_, slots, 1,
+                             reinterpret_cast<char*>(weights_.get()));
+  }
   const ScratchBytes packed(packs_ ? slots * states.row_bytes() : 0);
   if (packs_) {
     Rows rows = source_;
@@ -174,7 +161,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs) {
     // Uniform groups with gaps: the runs are whole groups, or else parts of one.
     const int64_t member = first_slot % group_size_;
     const int64_t step =
-        group_size_ <= run_limit_ ? source_.row_stride : run_limit_ * member_stride_;
+        group_size_ <= run_limit_ ? source_.row_stride : bounds_[1] * member_stride_;
     block.data += first_slot / group_size_ * source_.row_stride + member * member_stride_;
     simd::scale(offsets_.get(), {}, 0, runs, step);
   } else {
@@ -192,54 +179,82 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs) {
   return states;
 }
 
+int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
+  const int64_t first_slot = job_.first_slot(begin);
+  const int64_t most = std::min(row_limit_, end - begin);
+  int64_t* bounds = bounds_.get();
+  int64_t runs = 0;
+  bounds[0] = 0;
+  if (job_.offsets) {
+    const IndexVector offsets = job_.offsets;
+    const int64_t run_limit = run_limit_;
+    const int64_t slot_limit = slot_limit_;
+    for (int64_t last = 0; runs < most; bounds[++runs] = last) {
+      const int64_t bound = offsets[begin + runs + 1] - first_slot;
+      if (bound - last > run_limit || bound > slot_limit) break;
+      last = bound;
+    }
+  } else if (group_size_ <= run_limit_) {
+    runs = std::min(most, slot_limit_ / group_size_);
+    simd::scale(bounds, {}, 0, runs + 1, group_size_);
+  }
+  if (runs == 0) return 0;
+  const Reduction& reduction = job_.reduction;
+  const bool direct = out_.dtype == accumulator_ && out_.is_dense(runs, width_) && !job_.targets &&
+                      !reduction.in_place && !reduction.has_extra() &&
+                      reduction.stores == Stores::cached;
+  write(begin, fold_runs(first_slot, runs, direct ? out_.row(begin) : nullptr), bounds);
+  return runs;
+}
+
+int64_t Folder::fold_long_groups(int64_t begin, int64_t end, int64_t longest) {
+  constexpr int64_t kMostGroups = 64;
+  const int64_t most = std::min({kMostGroups, row_limit_, end - begin});
+  int64_t bounds[kMostGroups + 1] = {job_.first_slot(begin)};
+  int64_t count = 0;
+  for (; count < most; ++count) {
+    bounds[count + 1] = job_.first_slot(begin + count + 1);
+    const int64_t length = bounds[count + 1] - bounds[count];
+    if (length <= run_limit_ || length > longest) break;
+  }
+  if (count == 0) return 1;
+  const ScratchBytes bytes(16 * count * width_);
+  const States totals{bytes.get(), bytes.get() + 8 * count * width_,
+                      job_.reduction.joined(accumulator_), count, width_};
+  clear(totals);
+  for (int64_t g = 0; g < count; ++g)
+    fold_range(begin + g, bounds[g], bounds[g + 1], totals.row(g));
+  write(begin, totals, bounds);
+  return count;
+}
+
 void Folder::fold_groups(int64_t begin, int64_t end, int64_t longest) {
   while (begin < end) {
-    const int64_t first_slot = job_.first_slot(begin);
-    const int64_t most = std::min(row_limit_, end - begin);
-    int64_t runs = 0;
-    bounds_[0] = 0;
-    if (job_.offsets) {
-      for (int64_t last = 0; runs < most; last = bounds_[++runs]) {
-        const int64_t bound = job_.offsets[begin + runs + 1] - first_slot;
-        if (bound - last > run_limit_ || bound > slot_limit_) break;
-        bounds_[runs + 1] = bound;
-      }
-    } else if (group_size_ <= run_limit_) {
-      runs = std::min(most, slot_limit_ / group_size_);
-      simd::scale(bounds_.get(), {}, 0, runs + 1, group_size_);
-    }
-    if (runs > 0) {
-      write(begin, fold_runs(first_slot, runs), bounds_.get());
-      begin += runs;
-      continue;
-    }
-    const int64_t bounds[] = {0, job_.first_slot(begin + 1) - first_slot};
-    if (bounds[1] <= longest) {
-      const ScratchBytes bytes(16 * width_);
-      const States total = empty_state(bytes.get());
-      fold_range(begin, first_slot, first_slot + bounds[1], total);
-      write(begin, total, bounds);
-    }
-    ++begin;
+    const int64_t done = fold_short_groups(begin, end);
+    begin += done > 0 ? done : fold_long_groups(begin, end, longest);
   }
 }
 
 States Folder::state_at(char* bytes) const {
-  return {bytes, bytes + 8 * width_, widened(accumulator_), 1, width_};
+  return {bytes, bytes + 8 * width_, job_.reduction.joined(accumulator_), 1, width_};
 }
 
-States Folder::empty_state(char* bytes) const {
-  const States state = state_at(bytes);
-  int64_t identity = 0;
-  std::memcpy(&identity, job_.reduction.identity(state.dtype).bytes, 8);
-  std::fill_n(reinterpret_cast<int64_t*>(state.values), width_, identity);
+void Folder::clear(const States& states) const {
+  const int64_t elements = states.count * width_;
+  OarlockElement identity = job_.reduction.identity(states.dtype);
+  copy_rows(Rows::dense(states.values, states.dtype, elements),
+            {reinterpret_cast<char*>(identity.bytes), states.dtype}, 1, elements);
   // As a place, in either wide type, these bits lose every tie.
   constexpr int64_t kLastPlace = 0x7FE0000000000000;
   if (job_.reduction.has_extra()) {
-    std::fill_n(reinterpret_cast<int64_t*>(state.extras), width_,
+    std::fill_n(reinterpret_cast<int64_t*>(states.extras), elements,
                 job_.reduction.is_arg() ? kLastPlace : 0);
   }
-  return state;
+}
+
+States Folder::empty_state(char* bytes) const {
+  clear(state_at(bytes));
+  return state_at(bytes);
 }
 
 /// Returns the first slot that it leaves to the caller.
@@ -267,24 +282,42 @@ int64_t Folder::fold_side_by_side(int64_t group, int64_t begin, int64_t end, con
   return begin + rows * kSideBySide;
 }
 
+void Folder::join_runs(const States& total, const States& runs, int64_t first_place) {
+  const int64_t elements = runs.count * width_;
+  const ScratchBytes bytes(16 * elements);
+  const States wide{bytes.get(), bytes.get() + 8 * elements, total.dtype, runs.count, width_};
+  if (job_.reduction.has_extra()) {
+    simd::convert(wide.values, wide.dtype, runs.values, runs.dtype, elements);
+    simd::convert(wide.extras, wide.dtype, runs.extras, runs.dtype, elements);
+    for (int64_t r = 0; r < runs.count; ++r)
+      join(job_.reduction, total, wide.row(r), 1, first_place + bounds_[r]);
+    return;
+  }
+  const int64_t bounds[] = {0, runs.count};
+  simd::scale(offsets_.get(), {}, 0, runs.count, runs.row_bytes());
+  simd::find_fold(fold_of(job_.reduction), runs.dtype, total.dtype)
+      .rows({.data = runs.values,
+             .offsets = offsets_.get(),
+             .bounds = bounds,
+             .count = 1,
+             .width = width_,
+             .out = wide.values});
+  join(job_.reduction, total, wide, 1, 0);
+}
+
 void Folder::fold_range(int64_t group, int64_t begin, int64_t end, const States& total) {
   begin = fold_side_by_side(group, begin, end, total);
   const int64_t group_start = job_.first_slot(group);
   const int64_t most_runs = std::min(row_limit_, slot_limit_ / run_limit_);
-  const ScratchBytes wide_bytes(16 * most_runs * width_);
   while (begin < end) {
-    const int64_t runs = std::min(most_runs, ceil_div(end - begin, run_limit_));
-    for (int64_t r = 0; r <= runs; ++r) bounds_[r] = std::min(r * run_limit_, end - begin);
-    const States narrow = fold_runs(begin, runs);
-    const States wide{wide_bytes.get(), wide_bytes.get() + 8 * runs * width_, total.dtype, runs,
-                      width_};
-    simd::convert(wide.values, wide.dtype, narrow.values, narrow.dtype, runs * width_);
-    if (job_.reduction.has_extra()) {
-      simd::convert(wide.extras, wide.dtype, narrow.extras, narrow.dtype, runs * width_);
+    int64_t length = run_limit_;
+    if (spans_ && !packs_ &&
+        end - begin < most_runs * length) {  // share the rest evenly among the streams
+      length = std::max(simd::kShortestStream, ceil_div(end - begin, 32 * simd::kSpansAtOnce) * 32);
     }
-    for (int64_t r = 0; r < runs; ++r) {
-      join(job_.reduction, total, wide.row(r), 1, begin + bounds_[r] - group_start);
-    }
+    const int64_t runs = std::min(most_runs, ceil_div(end - begin, length));
+    for (int64_t r = 0; r <= runs; ++r) bounds_[r] = std::min(r * length, end - begin);
+    join_runs(total, fold_runs(begin, runs), begin - group_start);
     begin += bounds_[runs];
   }
 }

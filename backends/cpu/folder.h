@@ -29,9 +29,14 @@ class Folder {
   void write(int64_t group, const States& states, const int64_t* bounds);
 
  private:
-  States fold_runs(int64_t first_slot, int64_t runs);
+  /// The runs are given by `bounds_`. Their first parts go to `values` if that is not null.
+  States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr);
+  /// Each returns how many groups from `begin` on it has dealt with.
+  int64_t fold_short_groups(int64_t begin, int64_t end);
+  int64_t fold_long_groups(int64_t begin, int64_t end, int64_t longest);
+  void join_runs(const States& total, const States& runs, int64_t first_place);
+  void clear(const States& states) const;
   void locate(int64_t first_slot, int64_t count);
-  const char* gather_weights(int64_t first_slot, int64_t count);
   int64_t fold_side_by_side(int64_t group, int64_t begin, int64_t end, const States& total);
 
   const FoldJob& job_;
@@ -49,6 +54,7 @@ class Folder {
   int64_t slot_limit_;
   int64_t row_limit_;
   int64_t lookahead_ = 0;
+  bool straddles_ = true;
 
   Rows out_;
   Rows base_;

@@ -1,3 +1,4 @@
+#include "cpu/elements.h"
 #include "cpu/memory.h"
 #include "cpu/primitives.h"
 #include "cpu/simd/kernels.h"
@@ -22,6 +23,7 @@ class Gatherer {
   void run(const Tiles<3>& tiles, const Tiles<3>::Tile& tile, const Axis<3>& width) const {
     const DType dtype = args_.out.dtype;
     const int64_t count = tile.rows * tile.columns;
+    if (width.extent == 1 && run_on_elements(tiles, tile)) return;
     int64_t offsets[kStridedBlockPositions];
     const simd::Decoding decoding{args_.index.extent, args_.index.wrap != 0,
                                   args_.axis_stride * size_of(dtype), tiles.rows().stride[kTable],
@@ -47,6 +49,32 @@ class Gatherer {
   }
 
  private:
+  /// Returns false if the tile needs the general path.
+  bool run_on_elements(const Tiles<3>& tiles, const Tiles<3>::Tile& tile) const {
+    const DType dtype = args_.out.dtype;
+    const Rows out = tiles.rows_of(tile, kOut, data_of(args_.out), dtype);
+    const Rows table = tiles.rows_of(tile, kTable, data_of(args_.table), dtype);
+    const Rows index =
+        tiles.rows_of(tile, kIndex, data_of(args_.index.view), args_.index.view.dtype);
+    if (!out.has_dense_rows(tile.columns) || !index.has_dense_rows(tile.columns)) return false;
+    const int64_t stride = args_.axis_stride * size_of(dtype);
+    // If each row has its own short table and reads most of it, the next is best fetched in order.
+    const int64_t table_bytes = args_.index.extent * stride;
+    const bool fetches_ahead = table.row_stride >= table_bytes && table.column_stride == 0 &&
+                               tiles.columns().extent * 64 >= table_bytes;
+    const int64_t share = fetches_ahead ? table_bytes * tile.columns / tiles.columns().extent : 0;
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      const char* coming =
+          table.row(r + 1) +
+          (fetches_ahead ? table_bytes * tile.first_column / tiles.columns().extent : 0);
+      for (int64_t i = 0; i < share; i += 64) __builtin_prefetch(coming + i, 0, 2);
+      const ElementRun run{index.row(r), index.dtype, tile.columns, args_.index.extent,
+                           table.row(r), dtype,       stride};
+      if (gather_elements(run, out.row(r), table.column_stride) < tile.columns) return false;
+    }
+    return true;
+  }
+
   /// Absent rows read from a row of zeros, so that each row of the output is written once, in
   /// order.
   void copy_present(const Rows& out, const Rows& table, int64_t count, int64_t width) const {
@@ -79,13 +107,10 @@ Axis<3> take_width(Nest<3>& nest) {
   return nest.take(next_shares ? inner - 1 : -1);
 }
 
-}  // namespace
-
-void gather(const OarlockCall& call, const OarlockGather* args) {
+void gather_rows(const OarlockCall& call, const OarlockGather* args, const Nest<3>& nest,
+                 const Axis<3>& width) {
   const int64_t size = size_of(args->out.dtype);
-  Nest<3> nest({&args->out, &args->table, &args->index.view});
-  const Axis<3> width = take_width(nest);
-  const bool strided = width.extent > 1 && width.stride[kOut] != size;
+  const bool strided = width.extent == 1 || width.stride[kTable] != size;
   const int64_t positions = strided ? kStridedBlockPositions : kBlockPositions;
   const int64_t most_columns =
       kBlockBytes / size / (strided ? std::min(positions, nest.count()) : 1);
@@ -105,6 +130,46 @@ void gather(const OarlockCall& call, const OarlockGather* args) {
   // Threads take whole panels if there are enough, and otherwise share each one.
   const bool many = panels >= int64_t{4} * threads_for(call) || nest.count() <= positions;
   parallel_each(call, panels, many ? nest.count() * position_bytes : 0, run_panel);
+}
+
+/// Copies the table into dense rows first, a panel of columns at a time.
+void gather_from_packed(const OarlockCall& call, const OarlockGather& args, const Nest<3>& nest,
+                        const Axis<3>& width) {
+  const DType dtype = args.out.dtype;
+  const int64_t size = size_of(dtype);
+  const int64_t panel =
+      width.stride[kOut] == size ? width.extent : std::min(width.extent, 64 / size);
+  const ScratchBytes packed(args.index.extent * panel * size);
+  OarlockGather part = args;
+  part.table.buffer = packed.get();
+  part.table.offset = 0;
+  for (int64_t column = 0; column < width.extent; column += panel) {
+    const int64_t columns = std::min(panel, width.extent - column);
+    Nest<2> packing;
+    packing.push({args.index.extent, {columns * size, args.axis_stride * size}});
+    packing.push({columns, {size, width.stride[kTable]}});
+    copy_nest(call, packing, packed.get(), dtype,
+              data_of(args.table) + column * width.stride[kTable], dtype, Stores::cached);
+    part.axis_stride = columns;
+    part.out.offset = args.out.offset + column * width.stride[kOut];
+    gather_rows(call, &part, nest, {columns, {width.stride[kOut], size, 0}});
+  }
+}
+
+}  // namespace
+
+void gather(const OarlockCall& call, const OarlockGather* args) {
+  const int64_t size = size_of(args->out.dtype);
+  Nest<3> nest({&args->out, &args->table, &args->index.view});
+  const Axis<3> width = take_width(nest);
+  const bool one_table =
+      std::ranges::all_of(nest, [](const Axis<3>& axis) { return axis.stride[kTable] == 0; });
+  const bool rows_are_scattered = width.extent >= 4 && std::abs(width.stride[kTable]) > size;
+  if (rows_are_scattered && one_table &&
+      nest.count() >= std::max<int64_t>(args->index.extent / 2, kBlockPositions)) {
+    return gather_from_packed(call, *args, nest, width);
+  }
+  gather_rows(call, args, nest, width);
 }
 
 }  // namespace oarlock::cpu

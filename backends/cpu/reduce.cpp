@@ -51,8 +51,7 @@ bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const Oar
     const bool is_inner = stride != 0 && stride < std::abs(inner.stride[0]) * inner.extent;
     if (out.shape[i] == 1 && is_inner == inner_first) middle.shape[i] = 1;
   }
-  const bool exact = kind == OARLOCK_MAX || kind == OARLOCK_MIN;
-  middle.dtype = exact ? out.dtype : widened(out.dtype);
+  middle.dtype = Reduction{kind}.joined(out.dtype);
   int64_t count = 1;
   for (int i = in.rank - 1; i >= 0; count *= middle.shape[i--]) middle.strides[i] = count;
   if (count == count_of(in) || count == count_of(out)) return false;

@@ -9,41 +9,6 @@
 namespace oarlock::cpu {
 namespace {
 
-template <class T>
-void join_winners(bool larger, const States& total, const States& next, int64_t scale,
-                  int64_t shift) {
-  auto* values = reinterpret_cast<T*>(total.values);
-  auto* places = reinterpret_cast<T*>(total.extras);
-  const auto* next_values = reinterpret_cast<const T*>(next.values);
-  const auto* next_places = reinterpret_cast<const T*>(next.extras);
-  for (int64_t c = 0; c < total.width; ++c) {
-    const T kept = values[c];
-    const T value = next_values[c];
-    if (larger ? value < kept : value > kept) continue;
-    const T place = next_places[c] * static_cast<T>(scale) + static_cast<T>(shift);
-    const bool ties = value == kept || (std::isnan(value) && std::isnan(kept));
-    if (ties ? place < places[c] : !std::isnan(kept)) {
-      values[c] = value;
-      places[c] = place;
-    }
-  }
-}
-
-/// A state is its largest term and the sum of exp(term - largest).
-void join_exponentials(const States& total, const States& next) {
-  auto* peaks = reinterpret_cast<double*>(total.values);
-  auto* sums = reinterpret_cast<double*>(total.extras);
-  for (int64_t c = 0; c < total.width; ++c) {
-    double peak = reinterpret_cast<const double*>(next.values)[c];
-    double sum = reinterpret_cast<const double*>(next.extras)[c];
-    if (peak > peaks[c] || std::isnan(peak)) {
-      std::swap(peak, peaks[c]);
-      std::swap(sum, sums[c]);
-    }
-    if (std::isfinite(peaks[c])) sums[c] += sum * std::exp(peak - peaks[c]);
-  }
-}
-
 void divide_by_counts(const States& states, const int64_t* counts, bool include_self,
                       char* buffer) {
   const Scratch<int64_t> divisors(states.count);
@@ -100,7 +65,10 @@ OarlockElement Reduction::identity(DType dtype) const {
   const double value = op == OARLOCK_MAXIMUM   ? -infinity
                        : op == OARLOCK_MINIMUM ? infinity
                                                : static_cast<double>(op == OARLOCK_MUL);
-  if (dtype == OARLOCK_INT32 && std::isinf(value)) {
+  if (value == 0) return element;
+  if (size_of(dtype) == 1) {
+    bytes[0] = value < 0 ? 0 : -1;
+  } else if (dtype == OARLOCK_INT32 && std::isinf(value)) {
     store<int32_t>(bytes, value < 0 ? INT32_MIN : INT32_MAX);
   } else {
     simd::convert(bytes, dtype, reinterpret_cast<const char*>(&value), OARLOCK_FLOAT64, 1);
@@ -126,10 +94,24 @@ DType Reduction::accumulator(DType source, DType out) const {
 
 void join(const Reduction& reduction, const States& total, const States& next, int64_t scale,
           int64_t shift) {
-  if (reduction.kind == OARLOCK_LOGSUMEXP) return join_exponentials(total, next);
+  const simd::Pairs kept{total.values, total.extras};
+  const simd::Pairs added{next.values, next.extras};
+  if (reduction.kind == OARLOCK_LOGSUMEXP) return simd::join_exponentials(kept, added, total.width);
   if (reduction.is_arg()) {
-    const auto kernel = is_float(total.dtype) ? join_winners<double> : join_winners<int64_t>;
-    return kernel(reduction.kind == OARLOCK_ARGMAX, total, next, scale, shift);
+    return simd::join_winners(reduction.kind == OARLOCK_ARGMAX, total.dtype, kept, added,
+                              total.width, scale, shift);
+  }
+  if (size_of(total.dtype) == 1) {  // the map has no kernel for bytes, and the fold has
+    const int64_t offsets[] = {0, next.values - total.values};
+    const int64_t bounds[] = {0, 2};
+    const auto fold = reduction.kind == OARLOCK_MAX ? simd::Fold::max : simd::Fold::min;
+    return simd::find_fold(fold, total.dtype, total.dtype)
+        .rows({.data = total.values,
+               .offsets = offsets,
+               .bounds = bounds,
+               .count = 1,
+               .width = total.width,
+               .out = total.values});
   }
   simd::map(reduction.operation(), total.dtype, total.values, total.values, next.values, nullptr,
             total.width);
@@ -160,11 +142,15 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   const int64_t* counts = destination.counts;
   const bool any_empty = counts != nullptr && !(adds_zero && !reduction.in_place) &&
                          std::find(counts, counts + states.count, 0) != counts + states.count;
-  if (!any_empty) {
-    return copy_rows(destination.out, result, states.count, states.width, reduction.stores);
+  if (result.data == destination.out.data && destination.out.offsets == nullptr) {
+    // The kernel has written straight to the output.
+  } else if (any_empty) {
+    copy_some(destination.out, result, states, counts, false);
+  } else {
+    copy_rows(destination.out, result, states.count, states.width, reduction.stores);
   }
-  copy_some(destination.out, result, states, counts, false);
-  if (!reduction.in_place) copy_some(destination.out, destination.base, states, counts, true);
+  if (any_empty && !reduction.in_place)
+    copy_some(destination.out, destination.base, states, counts, true);
 }
 
 }  // namespace oarlock::cpu

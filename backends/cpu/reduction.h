@@ -4,6 +4,8 @@
 
 namespace oarlock::cpu {
 
+inline DType widened(DType dtype) { return is_float(dtype) ? OARLOCK_FLOAT64 : OARLOCK_INT64; }
+
 /// What is being reduced, and how its accumulators become output. Dense reductions, scatters and
 /// aggregates all end here.
 struct Reduction {
@@ -26,12 +28,11 @@ struct Reduction {
   OarlockElement identity(DType dtype) const;
   /// The type for a short run of terms.
   DType accumulator(DType source, DType out) const;
+  /// The type that joins runs.
+  DType joined(DType accumulator) const {
+    return kind == OARLOCK_MAX || kind == OARLOCK_MIN ? accumulator : widened(accumulator);
+  }
 };
-
-/// The type that joins runs.
-inline DType widened(DType accumulator) {
-  return is_float(accumulator) ? OARLOCK_FLOAT64 : OARLOCK_INT64;
-}
 
 /// Dense accumulators, a row for each of `count` groups.
 struct States {

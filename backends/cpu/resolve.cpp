@@ -4,22 +4,25 @@
 
 namespace oarlock::cpu {
 
+constexpr int64_t kTileElements = 1024;
+
 void resolve(const OarlockCall& call, const OarlockResolve* args) {
-  constexpr int64_t kTileElements = 1024;
   const OarlockView& index = args->index.view;
   const bool writes = args->out.buffer != nullptr;
   const Tiles tiles(Nest<2>({&index, &args->out}), kTileElements);
-  tiles.run(call, int64_t{16} * args->components, [&](const auto& tile) {
+  tiles.run(call, int64_t{16} * args->components, [&](const Tiles<2>::Tile& tile) {
     const int64_t count = tile.rows * tile.columns;
     int64_t keys[kTileElements];
     int64_t terms[kTileElements];
+    alignas(64) char packed[8 * kTileElements];
     bool absent[kTileElements];
     bool all_present = true;
     std::fill_n(keys, writes ? count : 0, args->origin);
     for (int c = 0; c < args->components; ++c) {
       char* component = data_of(index) + c * args->component_stride * size_of(index.dtype);
-      if (!simd::decode(terms, tiles.rows_of(tile, 0, component, index.dtype), tile.rows,
-                        tile.columns,
+      const char* dense = as_dense(tiles.rows_of(tile, 0, component, index.dtype), index.dtype,
+                                   tile.rows, tile.columns, packed);
+      if (!simd::decode(terms, Rows::dense(dense, index.dtype, count), 1, count,
                         {args->extents[c], args->index.wrap != 0, args->multipliers[c]})) {
         if (args->index.skip == 0) throw BadIndex();
         if (all_present) std::fill_n(absent, count, false);

@@ -38,6 +38,17 @@ void move(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   if (to.column_stride == size && from.column_stride == 0) {
     return simd::spread_rows(to, from, count, width);
   }
+  if (from.offsets != nullptr && from.column_stride == size && to.offsets == nullptr &&
+      to.row_stride == size && width * size <= 1024 && width >= 4) {
+    alignas(64) char packed[kBufferElements * 16];
+    const int64_t step = static_cast<int64_t>(sizeof packed) / (width * size);
+    for (int64_t row = 0; row < count; row += step) {
+      const Rows dense = Rows::dense(packed, to.dtype, width);
+      move(dense, from.from(row, 0), std::min(step, count - row), width);
+      move(to.from(row, 0), dense, std::min(step, count - row), width);
+    }
+    return;
+  }
   if (to.offsets == nullptr && from.offsets == nullptr && count > 1) {
     if (to.row_stride == size && from.row_stride == size) {
       return simd::move_rows(to.transposed(), from.transposed(), width, count * size);
@@ -110,7 +121,8 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
       return true;
     }
     const bool whole_vectors = (row_bytes | reinterpret_cast<intptr_t>(to.data)) % 16 == 0;
-    if (row_bytes >= 1024 || (whole_vectors && row_bytes >= 64)) {
+    if (row_bytes >= (dense ? 2 * kStreamBufferBytes : 1024) ||
+        (whole_vectors && row_bytes >= 64)) {
       simd::stream_rows(to, from, count, row_bytes);
       return true;
     }
@@ -123,8 +135,16 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
                 [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
                   const Rows staged = Rows::dense(buffer, to.dtype, columns);
                   copy_rows(staged, from.from(row, column), rows, columns);
-                  simd::stream_rows(to.from(row, column), staged, dense ? 1 : rows,
-                                    (dense ? rows : 1) * columns * size);
+                  if (!dense)
+                    return simd::stream_rows(to.from(row, column), staged, rows, columns * size);
+                  // Memory would idle while the buffer drains, so the source of a later tile is
+                  // fetched.
+                  const int64_t reach =
+                      rows > 1 ? rows * from.row_stride : columns * from.column_stride;
+                  const bool compact =
+                      from.offsets == nullptr && std::abs(reach) <= 4 * rows * columns * size;
+                  simd::stream_bytes(to.from(row, column).data, buffer, rows * columns * size,
+                                     from.from(row, column).data + reach, compact ? reach : 0);
                 });
   return true;
 }

@@ -1,6 +1,7 @@
 // Chooses how to scatter, from shapes, types and index values alone.
 #include "cpu/fold.h"
 #include "cpu/primitives.h"
+#include "cpu/read_ahead.h"
 #include "cpu/scatter_job.h"
 #include "cpu/sort.h"
 #include "cpu/threads.h"
@@ -70,10 +71,12 @@ void assign_last_updates(const OarlockCall& call, const ScatterJob& job) {
   std::fill_n(last.get(), job.extent, -1);
   const ScatterJob column = job.part(0, 0, 1);
   UpdateReader reader(column, 0, job.count, false, 1, 0);
-  for (int64_t position = 0; const UpdateBlock* block = reader.next();) {
-    for (int64_t i = 0, count = block->count; i < count; ++i, ++position) {
-      if (block->keys[i] >= 0) last[block->keys[i]] = position;
-    }
+  for (int64_t position = 0; const UpdateBlock* block = reader.next(); position += block->count) {
+    for_each_read_ahead(
+        0, block->count, [keys = block->keys](int64_t i) { return keys[i]; },
+        [position, rows = last.get()](int64_t i, int64_t key) {
+          if (key >= 0) rows[key] = position + i;
+        });
   }
   const int64_t blocks = ceil_div(job.extent, kBlockRows);
   const int64_t block_bytes = 2 * kBlockRows * job.row.extent * size_of(job.out.dtype);
@@ -123,7 +126,7 @@ void scatter(const OarlockCall& call, const OarlockScatter* args) {
   }
   const bool table_is_small = job.extent * std::min(width, kNarrowWidth) * 8 <= kLargestTableBytes;
   const bool table_pays = !tiny && job.count >= 2 * job.extent && table_is_small;
-  if (!table_pays && is_accurate_directly(job)) return scatter_directly(call, job);
+  if (!table_pays && is_accurate_directly(call, job)) return scatter_directly(call, job);
   const bool by_ids = job.is_sparse() && (job.reduction.in_place || job.shares_index());
   if (by_ids || (whole_rows && width > 1 && !table_is_small)) return scatter_by_groups(call, job);
   scatter_through_tables(call, job);

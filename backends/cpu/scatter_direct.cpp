@@ -1,7 +1,9 @@
 // Each place gets its updates in order from one thread, however the work is cut.
 #include <bit>
+#include <numeric>
 
 #include "cpu/memory.h"
+#include "cpu/read_ahead.h"
 #include "cpu/scatter_job.h"
 #include "cpu/threads.h"
 
@@ -20,54 +22,69 @@ void apply_part(const ScatterJob& part, bool by_element, int64_t first, int64_t 
   const int64_t high = all_rows ? INT64_MAX : std::max(out.offset(first), out.offset(last));
   const bool far = part.extent * part.row.extent * size_of(out.dtype) > kFarBytes;
   const Scratch<int64_t> scratch(2 * UpdateBlock::kMostElements);
-  const auto for_each_block = [&](const auto& body) {
-    UpdateReader reader(part, 0, part.count, by_element, out.row_stride, out.column_stride);
+  const auto for_each_block = [&](int64_t begin, const auto& body) {
+    UpdateReader reader(part, begin, part.count, by_element, out.row_stride, out.column_stride);
     while (UpdateBlock* block = reader.next()) {
       body(*block, block->values(out.dtype, low, high, reinterpret_cast<char*>(scratch.get())));
     }
   };
 
-  if (reduction.kind == OARLOCK_ASSIGN) {
-    return for_each_block([&](const UpdateBlock& block, const char* values) {
-      copy_rows(out.listed(block.keys), Rows::dense(values, out.dtype, block.width), block.count,
-                block.width);
-    });
-  }
-  if (!reduction.include_self && !(reduction.base_is_zero && reduction.kind == OARLOCK_SUM)) {
+  const bool assigns = reduction.kind == OARLOCK_ASSIGN;
+  if (!assigns && !reduction.include_self &&
+      !(reduction.base_is_zero && reduction.kind == OARLOCK_SUM)) {
     OarlockElement identity = reduction.identity(out.dtype);
-    for_each_block([&](const UpdateBlock& block, const char*) {
+    for_each_block(0, [&](const UpdateBlock& block, const char*) {
       copy_rows(out.listed(block.keys), {reinterpret_cast<char*>(identity.bytes), out.dtype},
                 block.count, block.width);
     });
   }
-  for_each_block([&](const UpdateBlock& block, const char* values) {
+  const int64_t done =
+      scatter_elements(part.elements(0, part.count, out), reduction.kind, part.updates.data,
+                       part.updates.dtype, first, last - first + 1);
+  for_each_block(done, [&](const UpdateBlock& block, const char* values) {
+    if (assigns) {
+      return copy_rows(out.listed(block.keys), Rows::dense(values, out.dtype, block.width),
+                       block.count, block.width);
+    }
     simd::accumulate(reduction.operation(), out.dtype, out.data, block.keys, 1, values, block.count,
                      block.width, far);
   });
 }
 
 /// An upper bound on the updates that any one place gets, from counters that places share.
-bool has_only_short_groups(const ScatterJob& job) {
+bool has_only_short_groups(const OarlockCall& call, const ScatterJob& job) {
   const int bits =
       std::max(1, static_cast<int>(std::bit_width(static_cast<uint64_t>(job.count / 32))));
-  const Scratch<uint16_t> counters(int64_t{1} << bits);
-  std::fill_n(counters.get(), int64_t{1} << bits, 0);
+  const int64_t size = int64_t{1} << bits;
+  const int64_t parts = std::clamp<int64_t>(job.count >> 15, 1, std::min(8, threads_for(call)));
+  const Scratch<uint16_t> counters(parts * size);
   const ScatterJob column = job.part(0, 0, 1);
-  UpdateReader reader(column, 0, job.count, false, 1, 0);
-  while (const UpdateBlock* block = reader.next()) {
-    unsigned seen = 0;
-    for (int64_t i = 0; i < block->count; ++i) {
-      const auto key = static_cast<uint64_t>(block->keys[i]);
-      seen |= counters[static_cast<int64_t>(key * 0x9E3779B97F4A7C15U >> (64 - bits))]++;
+  parallel_each(call, parts, kBytesPerTask, [&](int64_t part) {
+    uint16_t* own = counters.get() + part * size;
+    std::fill_n(own, size, 0);
+    const int64_t stretch = ceil_div(job.count, parts);
+    UpdateReader reader(column, part * stretch, std::min(job.count, (part + 1) * stretch), false, 1,
+                        0);
+    unsigned seen = 0;  // once any counter is past the limit, the answer is known
+    for (const UpdateBlock* block; seen < simd::kMaxRun && (block = reader.next()) != nullptr;) {
+      const auto slot_of = [keys = block->keys, shift = 64 - bits](int64_t i) {
+        return static_cast<uint64_t>(keys[i]) * 0x9E3779B97F4A7C15U >> shift;
+      };
+      for_each_read_ahead(0, block->count, slot_of,
+                          [&](int64_t, uint64_t slot) { seen |= own[slot]++; });
     }
-    if (seen >= simd::kMaxRun) return false;
+  });
+  uint16_t* totals = counters.get();
+  for (int64_t part = 1; part < parts; ++part) {
+    std::transform(totals, totals + size, totals + part * size, totals, std::plus());
   }
-  return true;
+  return std::reduce(totals, totals + size, uint16_t{0},
+                     [](uint16_t a, uint16_t b) { return std::max(a, b); }) <= simd::kMaxRun;
 }
 
 }  // namespace
 
-bool is_accurate_directly(const ScatterJob& job) {
+bool is_accurate_directly(const OarlockCall& call, const ScatterJob& job) {
   const DType dtype = job.out.dtype;
   const OarlockReduce kind = job.reduction.kind;
   if (kind == OARLOCK_MEAN || job.reduction.has_extra() || dtype != job.updates.dtype ||
@@ -77,7 +94,7 @@ bool is_accurate_directly(const ScatterJob& job) {
   if (dtype != OARLOCK_FLOAT32 || kind == OARLOCK_MAX || kind == OARLOCK_MIN) return true;
   if (kind == OARLOCK_PROD) return false;
   if (job.count <= simd::kMaxRun) return true;
-  return job.has_one_index() && has_only_short_groups(job);
+  return job.has_one_index() && has_only_short_groups(call, job);
 }
 
 void scatter_directly(const OarlockCall& call, const ScatterJob& whole) {

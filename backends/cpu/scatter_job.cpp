@@ -1,6 +1,7 @@
 #include "cpu/scatter_job.h"
 
 #include "cpu/primitives.h"
+#include "cpu/read_ahead.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -12,6 +13,15 @@ bool is_zero(const OarlockBase& base, int64_t axis_stride, DType dtype) {
   const char* bytes = data_of(base);
   return axis_stride == 0 &&
          std::all_of(bytes, bytes + size_of(dtype), [](char c) { return c == 0; });
+}
+
+/// The hardware does not foresee short rows that lie far apart.
+void prefetch_strip(const Rows& rows, int64_t count, int64_t width) {
+  const int64_t bytes = width * size_of(rows.dtype);
+  if (!rows.has_dense_rows(width) || std::abs(rows.row_stride) < 4 * bytes || count > 256) return;
+  for (int64_t r = 0; r < count; ++r) {
+    for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(rows.row(r) + i, 0, 2);
+  }
 }
 
 }  // namespace
@@ -50,6 +60,13 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
       .base_is_zero = args.in_place == 0 && is_zero(args.base, args.base_axis_stride, dtype)};
   if (!reduction.in_place)
     reduction.stores = stores_for(lanes.count() * extent * row.extent * size);
+}
+
+ElementRun ScatterJob::elements(int64_t begin, int64_t end, const Rows& table) const {
+  const bool dense = row.extent == 1 && positions.rank() == 1 && index.is_dense(count, 1) &&
+                     updates.is_dense(count, 1);
+  return {index.row(begin), index.dtype, dense ? end - begin : 0, extent,
+          table.data,       table.dtype, table.row_stride};
 }
 
 ScatterJob ScatterJob::part(int64_t lane, int64_t column, int64_t columns) const {
@@ -91,12 +108,15 @@ const char* UpdateBlock::values(DType dtype, int64_t low, int64_t high, char* bu
   const auto span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   int64_t offsets[kMostKeys];
   int64_t kept = 0;
-  for (int64_t i = 0, end = count, *list = keys; i < end; ++i) {
-    const int64_t key = list[i];
-    list[kept] = key;
-    offsets[kept] = i * row_bytes;
-    kept += static_cast<int64_t>(static_cast<uint64_t>(key) - static_cast<uint64_t>(low) <= span);
-  }
+  int64_t* list = keys;
+  for_each_read_ahead(
+      0, count, [=](int64_t i) { return list[i]; },
+      [&](int64_t i, int64_t key) {
+        list[kept] = key;
+        offsets[kept] = i * row_bytes;
+        kept +=
+            static_cast<int64_t>(static_cast<uint64_t>(key) - static_cast<uint64_t>(low) <= span);
+      });
   count = kept;
   char* chosen = buffer + kMostElements * size_of(dtype);
   copy_rows(Rows::dense(chosen, dtype, width), Rows::dense(dense, dtype, width).listed(offsets),
@@ -126,6 +146,11 @@ UpdateBlock* UpdateReader::next() {
   position_ += count;
 
   const Rows index = part_.index.moved(offsets[kIndex]);
+  if (count < left && columns > 1) {
+    const int64_t coming = std::min(count, left - count);
+    prefetch_strip(part_.updates.moved(offsets[kUpdates]).from(count, 0), coming, columns);
+    prefetch_strip(index.from(count, 0), coming, columns);
+  }
   simd::Decoding decoding{part_.extent, part_.wrap, key_stride_};
   block_.source = part_.updates.moved(offsets[kUpdates]);
   block_.rows = count;

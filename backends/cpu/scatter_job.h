@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/elements.h"
 #include "cpu/reduction.h"
 #include "cpu/simd/kernels.h"
 
@@ -36,6 +37,10 @@ struct ScatterJob {
   }
   /// Whether most of the output is not reached.
   bool is_sparse() const { return extent / 4 > count; }
+
+  /// The positions in [begin, end) of a part, if it is one column and its index and updates are
+  /// dense; otherwise none.
+  ElementRun elements(int64_t begin, int64_t end, const Rows& table) const;
 
   /// `columns` of the row from `column` on, in one lane.
   ScatterJob part(int64_t lane, int64_t column, int64_t columns) const;
@@ -90,7 +95,7 @@ class UpdateReader {
 /// Applies the updates to the output one by one, in order.
 void scatter_directly(const OarlockCall& call, const ScatterJob& job);
 /// Whether `scatter_directly` is as accurate as the contract asks.
-bool is_accurate_directly(const ScatterJob& job);
+bool is_accurate_directly(const OarlockCall& call, const ScatterJob& job);
 /// Streams the updates into tables of wide accumulators.
 void scatter_through_tables(const OarlockCall& call, const ScatterJob& job);
 

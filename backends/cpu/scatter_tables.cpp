@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/memory.h"
+#include "cpu/read_ahead.h"
 #include "cpu/scatter_job.h"
 #include "cpu/threads.h"
 
@@ -63,15 +64,25 @@ class Tables {
 
     const int64_t stretch = ceil_div(part_.count, copies_);
     const int64_t columns = part_.row.extent;
-    UpdateReader reader(part_, copy * stretch, std::min(part_.count, (copy + 1) * stretch),
-                        by_element_, by_element_ && !columns_outermost_ ? columns : 1,
+    int64_t begin = copy * stretch;
+    const int64_t end = std::min(part_.count, begin + stretch);
+    const ElementRun run = part_.elements(begin, end, Rows::dense(cell(copy, 0), dtype_, 1));
+    const int64_t done = scatter_elements(run, part_.reduction.kind, part_.updates.row(begin),
+                                          part_.updates.dtype, 0, part_.extent);
+    if (counted_)
+      count_elements(part_.elements(begin, begin + done, Rows::dense(counts, OARLOCK_INT32, 1)));
+    begin += done;
+    UpdateReader reader(part_, begin, end, by_element_,
+                        by_element_ && !columns_outermost_ ? columns : 1,
                         columns_outermost_ ? part_.extent : 1);
     const Scratch<int64_t> buffer(2 * UpdateBlock::kMostElements);
     while (UpdateBlock* block = reader.next()) {
       const char* values = block->values(dtype_, reinterpret_cast<char*>(buffer.get()));
       simd::accumulate(part_.reduction.operation(), dtype_, cell(copy, 0), block->keys, cell_bytes_,
                        values, block->count, width_, cells_ * cell_bytes_ > 4 * kNearBytes);
-      for (int64_t i = 0; counted_ && i < block->count; ++i) ++counts[block->keys[i]];
+      for_each_read_ahead(
+          0, counted_ ? block->count : 0, [keys = block->keys](int64_t i) { return keys[i]; },
+          [=](int64_t, int64_t key) { ++counts[key]; });
     }
   }
 

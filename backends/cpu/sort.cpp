@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "cpu/primitives.h"
+#include "cpu/read_ahead.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
 
@@ -16,14 +17,27 @@ namespace oarlock::cpu {
 namespace {
 
 constexpr int64_t kBlockIds = 1024;
-constexpr int64_t kIdsPerBucket = 8192;
-constexpr int kMostBucketBits = 8;
+constexpr int64_t kIdsPerChunk = 8192;
+/// Writing to more buckets than this at once thrashes the first-level cache.
+constexpr int kBucketBits = 6;
+/// Counters for this many bits fit the first-level cache, and for the next the second-level one.
 constexpr int kDigitBits = 11;
+constexpr int kOnePassBits = 14;
 
 bool needs_int64(const Ids& ids) { return std::max(ids.extent, ids.axes.count()) >= INT32_MAX; }
 
 int bits_of(int64_t value) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(value)));
+}
+
+/// The low bits that the first pass leaves unsorted.
+int shift_for(int64_t extent, int64_t count) {
+  const int bits = bits_of(extent);
+  const bool one_pass =
+      bits <= kOnePassBits || (bits <= kOnePassBits + 3 && count <= 16 * kIdsPerChunk);
+  if (one_pass && extent <= 4 * count) return 0;
+  const int bucket_bits = std::clamp(bits - kDigitBits - 1, kBucketBits, kBucketBits + 3);
+  return std::max(0, bits - std::min(bucket_bits, bits_of(count / kIdsPerChunk)));
 }
 
 /// Skipped ids get the key `extent`, and so sort last.
@@ -34,12 +48,13 @@ class Sorter {
       : call_(call),
         ids_(ids),
         count_(ids.axes.count()),
-        shift_(std::max(
-            0, bits_of(ids.extent) - std::min(kMostBucketBits, bits_of(count_ / kIdsPerBucket)))),
+        shift_(shift_for(ids.extent, count_)),
         buckets_((ids.extent >> shift_) + 1),
-        chunks_(std::clamp<int64_t>(count_ / (4 * kIdsPerBucket), 1, 2 * threads_for(call))),
+        chunks_(std::clamp<int64_t>(count_ / std::max(kIdsPerChunk, 2 * buckets_), 1,
+                                    threads_for(call))),
+        cursor_stride_(ceil_div(buckets_, 32) * 32),
         keys_(count_),
-        cursors_(chunks_ * kCursorStride) {
+        cursors_(chunks_ * cursor_stride_) {
     read_keys();
   }
 
@@ -48,16 +63,23 @@ class Sorter {
   /// Fills `extent + 1` offsets, and `order` unless the ids are in order.
   void sort_dense(Index* offsets, Index* order) {
     if (in_order_) return offsets_of_sorted(offsets);
+    if (shift_ == 0) {
+      return distribute(offsets,
+                        [=](Index slot, Index, int64_t i) { order[slot] = static_cast<Index>(i); });
+    }
     sort_buckets([&](int64_t bucket, Entry* entries, int64_t start, int64_t count) {
       const int64_t low = bucket << shift_;
       const int64_t keys = std::min(int64_t{1} << shift_, ids_.extent + 1 - low);
       std::fill_n(offsets + low, keys, 0);
-      for (int64_t i = 0; i < count; ++i) ++offsets[entries[i].key];
       // Placing from the back leaves each cursor at the start of its group.
+      const Entry* last = entries + count - 1;
+      const auto key_of = [=](int64_t i) { return last[-i].key; };
+      for_each_read_ahead(0, count, key_of, [=](int64_t, Index key) { ++offsets[key]; });
       offsets[low] += static_cast<Index>(start);
       std::partial_sum(offsets + low, offsets + low + keys, offsets + low);
-      for (int64_t i = count - 1; i >= 0; --i)
-        order[--offsets[entries[i].key]] = entries[i].position;
+      for_each_read_ahead(
+          0, count, key_of, [=](Index key) { return --offsets[key]; },
+          [=](int64_t i, Index slot) { order[slot] = last[-i].position; });
     });
   }
 
@@ -90,7 +112,6 @@ class Sorter {
     Index key;
     Index position;
   };
-  static constexpr int64_t kCursorStride = int64_t{1} << kMostBucketBits;
 
   int64_t chunk_start(int64_t chunk) const {
     return std::min(count_, ceil_div(count_, chunks_) * chunk);
@@ -142,33 +163,44 @@ class Sorter {
                  });
   }
 
+  /// Writes where each bucket starts, and calls `place(slot, key, position)` for each id.
+  template <class Place>
+  void distribute(Index* starts, const Place& place) {
+    const auto bucket_of = [keys = keys_.get(), shift = shift_](int64_t i) {
+      return keys[i] >> shift;
+    };
+    parallel_each(call_, chunks_, kBytesPerTask, [&](int64_t chunk) {
+      Index* counts = cursors_.get() + chunk * cursor_stride_;
+      std::fill_n(counts, buckets_, 0);
+      for_each_read_ahead(chunk_start(chunk), chunk_start(chunk + 1), bucket_of,
+                          [=](int64_t, Index bucket) { ++counts[bucket]; });
+    });
+    Index start = 0;
+    for (int64_t bucket = 0; bucket < buckets_; ++bucket) {
+      starts[bucket] = start;
+      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+        start += std::exchange(cursors_[chunk * cursor_stride_ + bucket], start);
+      }
+    }
+    parallel_each(call_, chunks_, kBytesPerTask, [&](int64_t chunk) {
+      Index* cursors = cursors_.get() + chunk * cursor_stride_;
+      for_each_read_ahead(
+          chunk_start(chunk), chunk_start(chunk + 1), bucket_of,
+          [=](Index bucket) { return cursors[bucket]++; },
+          [place, keys = keys_.get()](int64_t i, Index slot) { place(slot, keys[i], i); });
+    });
+  }
+
   /// Calls `sort(bucket, entries, start, count)` for each bucket.
   template <class Sort>
   void sort_buckets(const Sort& sort) {
-    const Index* keys = keys_.get();
-    const int shift = shift_;
-    parallel_each(call_, chunks_, kBytesPerTask, [&](int64_t chunk) {
-      int64_t* counts = cursors_.get() + chunk * kCursorStride;
-      std::fill_n(counts, buckets_, 0);
-      const int64_t end = chunk_start(chunk + 1);
-      for (int64_t i = chunk_start(chunk); i < end; ++i) ++counts[keys[i] >> shift];
-    });
-    int64_t starts[kCursorStride + 1] = {};
-    for (int64_t bucket = 0, start = 0; bucket < buckets_; starts[++bucket] = start) {
-      for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
-        start += std::exchange(cursors_[chunk * kCursorStride + bucket], start);
-      }
-    }
+    const Scratch<Index> starts(buckets_ + 1);
     const Scratch<Entry> entries(count_);
-    parallel_each(call_, chunks_, kBytesPerTask, [&](int64_t chunk) {
-      int64_t* cursors = cursors_.get() + chunk * kCursorStride;
-      const int64_t end = chunk_start(chunk + 1);
-      for (int64_t i = chunk_start(chunk); i < end; ++i) {
-        Entry* entry = entries.get() + cursors[keys[i] >> shift]++;
-        __builtin_prefetch(entry + 16, 1);
-        *entry = {keys[i], static_cast<Index>(i)};
-      }
+    distribute(starts.get(), [list = entries.get()](Index slot, Index key, int64_t i) {
+      __builtin_prefetch(list + slot + 16, 1);
+      list[slot] = {key, static_cast<Index>(i)};
     });
+    starts[buckets_] = static_cast<Index>(count_);
     parallel_each(call_, buckets_, 16 * count_ / buckets_ + 1, [&](int64_t bucket) {
       sort(bucket, entries.get() + starts[bucket], starts[bucket],
            starts[bucket + 1] - starts[bucket]);
@@ -186,12 +218,16 @@ class Sorter {
     const int passes = (shift_ + kDigitBits - 1) / kDigitBits;
     for (int pass = 0; pass < passes; ++pass, std::swap(entries, spare)) {
       const int bits = (shift_ + passes - 1) / passes;
-      const auto digit = [&](Index key) { return (key >> (pass * bits)) & ((1 << bits) - 1); };
+      const auto digit = [=](int64_t i) {
+        return (entries[i].key >> (pass * bits)) & ((1 << bits) - 1);
+      };
       Index cursors[1 << kDigitBits];
       std::fill_n(cursors, 1 << bits, 0);
-      for (int64_t i = 0; i < count; ++i) ++cursors[digit(entries[i].key)];
+      for_each_read_ahead(0, count, digit, [&](int64_t, Index value) { ++cursors[value]; });
       std::exclusive_scan(cursors, cursors + (1 << bits), cursors, Index{0});
-      for (int64_t i = 0; i < count; ++i) spare[cursors[digit(entries[i].key)]++] = entries[i];
+      for_each_read_ahead(
+          0, count, digit, [&](Index value) { return cursors[value]++; },
+          [=](int64_t i, Index slot) { spare[slot] = entries[i]; });
     }
     return entries;
   }
@@ -202,8 +238,9 @@ class Sorter {
   const int shift_;
   const int64_t buckets_;
   const int64_t chunks_;
+  const int64_t cursor_stride_;
   Scratch<Index> keys_;
-  Scratch<int64_t> cursors_;
+  Scratch<Index> cursors_;
   bool in_order_ = false;
 };
 

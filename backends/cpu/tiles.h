@@ -14,6 +14,7 @@ class Tiles {
     typename Nest<N>::Offsets offsets;
     int64_t rows;
     int64_t columns;
+    int64_t first_column = 0;
   };
 
   /// A tile has at most `capacity` elements.
@@ -45,7 +46,7 @@ class Tiles {
       const int64_t column = i % across * tile_columns_;
       const int64_t row = i / across % down * tile_rows_;
       Tile tile{outer_.at(i / across / down), std::min(tile_rows_, rows_.extent - row),
-                std::min(tile_columns_, columns_.extent - column)};
+                std::min(tile_columns_, columns_.extent - column), column};
       for (int k = 0; k < N; ++k) {
         tile.offsets[k] += row * rows_.stride[k] + column * columns_.stride[k];
       }

@@ -4,7 +4,7 @@
 
 #include "ops/checks.h"
 #include "ops/emit.h"
-#include "ops/scan.h"
+#include "ops/prod_gradient.h"
 
 namespace oarlock::ops {
 namespace {
@@ -129,11 +129,7 @@ void mean_gradient(Rule& rule) {
 }
 
 void prod_gradient(Rule& rule) {
-  // As in the product itself, a narrower partial product could overflow or vanish.
-  const DType dtype = rule.kind(0).dtype;
-  const Value x = dtype == DType::float64 ? rule.input(0) : cast(rule.input(0), DType::float64);
-  const Value others = product_of_others(x, rule.get<Reducing>().axes);
-  rule.give(0, multiply(others, spread(rule.upstream()), dtype));
+  rule.give(0, gradient_of_prod(rule.input(0), spread(rule.upstream()), rule.get<Reducing>().axes));
 }
 
 void winner_gradient(Rule& rule) {

@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 // clang-format on
 
+#include "cpu/read_ahead.h"
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
@@ -31,20 +32,26 @@ void accumulate_rows(char* table, const int64_t* keys, int64_t key_stride, const
                      int64_t count, int64_t width, bool prefetch) {
   const SpanTag<T> d;
   const int64_t bytes = (kWidth != 0 ? kWidth : width) * sizeof(T);
+  const auto row_of = [=](int64_t i) { return table + keys[i] * key_stride; };
   int64_t i = 0;
   if (prefetch) {
-    for (int64_t j = 0; j < std::min(kRowsAhead, count); ++j) {
-      prefetch_bytes(table + keys[j] * key_stride, bytes);
-    }
+    for (int64_t j = 0; j < std::min(kRowsAhead, count); ++j) prefetch_bytes(row_of(j), bytes);
     for (; i + kRowsAhead < count; ++i) {
-      const char* coming = table + keys[i + kRowsAhead] * key_stride;
-      kWidth == 1 ? __builtin_prefetch(coming) : prefetch_bytes(coming, bytes);
-      combine_row<Op>(d, table + keys[i] * key_stride, values + i * bytes, 0, bytes);
+      kWidth == 1 ? __builtin_prefetch(row_of(i + kRowsAhead))
+                  : prefetch_bytes(row_of(i + kRowsAhead), bytes);
+      combine_row<Op>(d, row_of(i), values + i * bytes, 0, bytes);
     }
   }
-  for (; i < count; ++i) {
-    combine_row<Op>(d, table + keys[i] * key_stride, values + i * bytes, 0, bytes);
+  // As `for_each_read_ahead`, which cannot inline code that is compiled for a target.
+  for (; kWidth != 0 && i + kReadAhead <= count; i += kReadAhead) {
+    char* rows[kReadAhead];
+#pragma GCC unroll 8
+    for (int j = 0; j < kReadAhead; ++j) rows[j] = row_of(i + j);
+#pragma GCC unroll 8
+    for (int j = 0; j < kReadAhead; ++j)
+      combine_row<Op>(d, rows[j], values + (i + j) * bytes, 0, bytes);
   }
+  for (; i < count; ++i) combine_row<Op>(d, row_of(i), values + i * bytes, 0, bytes);
 }
 
 template <class T>

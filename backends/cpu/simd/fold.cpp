@@ -4,6 +4,8 @@
 #include <hwy/foreach_target.h>
 // clang-format on
 
+#include <utility>
+
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
@@ -32,7 +34,7 @@ struct Rule {
                          std::conditional_t<kFold == Fold::first_match, Earliest, Sum>>>;
   static constexpr bool kHasReference = kFold == Fold::first_match || kFold == Fold::sum_exp;
   /// Accumulators held in registers; AVX2 has 16.
-  static constexpr int kVectors = kHasReference ? 2 : kFold == Fold::prod ? 4 : 8;
+  static constexpr int kVectors = kHasReference ? 4 : kFold == Fold::prod ? 4 : 8;
 
   template <class V>
   static HWY_INLINE V prepare(V reference) {
@@ -43,7 +45,7 @@ struct Rule {
 
   template <class D, class V>
   static HWY_INLINE V term(D d, V value, V reference, V position) {
-    if constexpr (kFold == Fold::sum_exp) return exp_of(d, hn::Sub(value, reference));
+    if constexpr (kFold == Fold::sum_exp) return exp_of_negative(d, hn::Sub(value, reference));
     if constexpr (kFold == Fold::first_match) {
       auto matches = hn::Eq(value, reference);
       if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
@@ -67,7 +69,6 @@ HWY_NOINLINE void fold_tiles(const Runs& block, int64_t first_column, int64_t ti
   constexpr int64_t kTileBytes = kVectors * kLanes * sizeof(T);
   const D d;
   const Runs runs = block;
-  const auto* weights = reinterpret_cast<const Acc*>(runs.weights);
   for (int64_t r = 0; r < runs.count; ++r) {
     const int64_t begin = runs.bounds[r];
     const int64_t end = runs.bounds[r + 1];
@@ -90,12 +91,12 @@ HWY_NOINLINE void fold_tiles(const Runs& block, int64_t first_column, int64_t ti
         if (reach != 0) {
           const char* coming = data + runs.offsets[e + runs.lookahead];
           for (int64_t i = 0; i < kTileBytes; i += 64) __builtin_prefetch(coming + i);
-          for (int64_t i = tile_reach - 1; i >= kTileBytes - 1; i -= 64) {
-            __builtin_prefetch(coming + i);
-          }
+          for (int64_t i = tile_reach - 1; i >= kTileBytes; i -= 64) __builtin_prefetch(coming + i);
         }
         const char* row = data + runs.offsets[e];
-        const auto weight = kFold == Fold::weighted_sum ? hn::Set(d, weights[e]) : position;
+        const auto weight = kFold == Fold::weighted_sum
+                                ? hn::Set(d, load<Acc>(runs.weights + e * sizeof(Acc)))
+                                : position;
         for (int v = 0; v < kVectors; ++v) {
           const auto value = load_wide<T>(d, row + v * kLanes * sizeof(T));
           if constexpr (kFold == Fold::weighted_sum) {
@@ -121,7 +122,8 @@ HWY_INLINE void fold_columns(const Runs& runs, int64_t column) {
   if (const int64_t tiles = (runs.width - column) / kColumns) {
     // The first pass prefetches for the later ones.
     const bool prefetches = column == 0 && runs.lookahead > 0;
-    const int64_t reach = (runs.width - (tiles - 1) * kColumns) * sizeof(T);
+    const int64_t reach =
+        (runs.width - (tiles - 1) * kColumns) * sizeof(T) + (runs.straddles ? 1 : 0);
     kKernel(runs, column, tiles, prefetches ? reach : 0);
     column += tiles * kColumns;
   }
@@ -139,66 +141,88 @@ void fold_rows(const Runs& runs) {
   fold_columns<kFold, T, Acc, Rule<kFold>::kVectors * kLanes>(runs, 0);
 }
 
+/// Folds one span. The order of its sums depends on its length alone.
 template <Fold kFold, class T, class D>
-HWY_INLINE hn::Vec<D> span_terms(D d, const char* data, int64_t i, hn::Vec<D> reference) {
-  const auto position = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<hn::TFromD<D>>(i)));
-  return Rule<kFold>::term(d, load_wide<T>(d, data + i * sizeof(T)), reference, position);
-}
-
-template <Fold kFold, class T, class D>
-HWY_INLINE hn::TFromD<D> fold_span(D d, const char* data, int64_t length,
-                                   hn::TFromD<D> reference_value) {
+class SpanFolder {
+ public:
   using Op = typename Rule<kFold>::Op;
   using Acc = hn::TFromD<D>;
-  constexpr int64_t kLanes = hn::MaxLanes(D());
-  if constexpr (kLanes > 1) {
-    if (length < kLanes) {
-      return fold_span<kFold, T>(hn::CappedTag<Acc, 1>(), data, length, reference_value);
-    }
+  static constexpr int64_t kLanes = hn::MaxLanes(D());
+  /// At least 16 sums in all keep each within `kMaxRun` terms.
+  static constexpr int kSums = std::max<int>(2, 16 / kLanes / (sizeof(Acc) / 8 + 1));
+  static constexpr int64_t kStep = kSums * kLanes;
+
+  HWY_INLINE SpanFolder(const Runs& runs, int64_t r)
+      : data_(runs.data + runs.offsets[r]),
+        length_(runs.bounds[r + 1] - runs.bounds[r]),
+        reference_(Rule<kFold>::kHasReference ? load<Acc>(runs.reference + r * sizeof(Acc)) : 0) {
+    for (int v = 0; v < kSums; ++v) sums_[v] = hn::Set(D(), Op::template kIdentity<Acc>);
   }
-  const auto reference = Rule<kFold>::prepare(hn::Set(d, reference_value));
-  const auto identity = hn::Set(d, Op::template kIdentity<Acc>);
-  auto sum = identity;
-  int64_t i = 0;
-  // With one lane, 32 sums keep each as short as the vector code does.
-  constexpr int kSums = HWY_TARGET == HWY_SCALAR ? 32
-                        : kLanes == 1            ? 1
-                                                 : std::max<int>(4, 32 / kLanes);
-  if (kSums > 1 && length >= kSums * kLanes) {
-    hn::Vec<D> sums[kSums];
-    for (int v = 0; v < kSums; ++v) sums[v] = identity;
-    for (; i + kSums * kLanes <= length; i += kSums * kLanes) {
-      for (int64_t b = 0; b < kSums * kLanes * static_cast<int64_t>(sizeof(T)); b += 64) {
-        __builtin_prefetch(data + i * sizeof(T) + b + 2048);
-      }
-      for (int v = 0; v < kSums; ++v) {
-        sums[v] = Op::combine(sums[v], span_terms<kFold, T>(d, data, i + v * kLanes, reference));
-      }
+
+  int64_t length() const { return length_; }
+
+  HWY_INLINE void step(int64_t i) {
+    for (int v = 0; v < kSums; ++v) sums_[v] = Op::combine(sums_[v], terms(D(), i + v * kLanes));
+  }
+
+  /// From element `i` on.
+  HWY_INLINE Acc finish(int64_t i) {
+    const D d;
+    if (length_ < kLanes) {
+      const hn::CappedTag<Acc, 1> one;
+      auto sum = hn::Set(one, Op::template kIdentity<Acc>);
+      for (; i < length_; ++i) sum = Op::combine(sum, terms(one, i));
+      return hn::GetLane(sum);
     }
+    for (; i + kStep <= length_; i += kStep) step(i);
     for (int half = kSums / 2; half > 0; half /= 2) {
-      for (int v = 0; v < half; ++v) sums[v] = Op::combine(sums[v], sums[v + half]);
+      for (int v = 0; v < half; ++v) sums_[v] = Op::combine(sums_[v], sums_[v + half]);
     }
-    sum = sums[0];
+    auto sum = sums_[0];
+    for (; i + kLanes <= length_; i += kLanes) sum = Op::combine(sum, terms(d, i));
+    if (kLanes > 1 && i < length_) {
+      const auto identity = hn::Set(d, Op::template kIdentity<Acc>);
+      const auto tail = terms(d, length_ - kLanes);
+      sum = Op::combine(sum, hn::IfThenElse(hn::FirstN(d, i + kLanes - length_), identity, tail));
+    }
+    return across_lanes<Op>(d, sum);
   }
-  for (; i + kLanes <= length; i += kLanes) {
-    sum = Op::combine(sum, span_terms<kFold, T>(d, data, i, reference));
+
+ private:
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> terms(Tag d, int64_t i) const {
+    const auto position = hn::Add(hn::Iota(d, 0), hn::Set(d, static_cast<Acc>(i)));
+    return Rule<kFold>::term(d, load_wide<T>(d, data_ + i * sizeof(T)),
+                             Rule<kFold>::prepare(hn::Set(d, reference_)), position);
   }
-  if (kLanes > 1 && i < length) {
-    const auto tail = span_terms<kFold, T>(d, data, length - kLanes, reference);
-    sum = Op::combine(sum, hn::IfThenElse(hn::FirstN(d, i + kLanes - length), identity, tail));
-  }
-  return across_lanes<Op>(d, sum);
-}
+
+  const char* data_;
+  int64_t length_;
+  Acc reference_;
+  hn::Vec<D> sums_[kSums];
+};
 
 template <Fold kFold, class T, class Acc>
 void fold_spans(const Runs& block) {
+  using Folder = SpanFolder<kFold, T, SpanTag<Acc>>;
   const Runs runs = block;
-  for (int64_t r = 0; r < runs.count; ++r) {
-    const Acc reference =
-        Rule<kFold>::kHasReference ? load<Acc>(runs.reference + r * sizeof(Acc)) : 0;
-    store(runs.out + r * sizeof(Acc),
-          fold_span<kFold, T>(SpanTag<Acc>(), runs.data + runs.offsets[r],
-                              runs.bounds[r + 1] - runs.bounds[r], reference));
+  int64_t r = 0;
+  // One core reads four streams from memory a third faster than one. A second pass reads the cache.
+  if constexpr (!Rule<kFold>::kHasReference && HWY_TARGET != HWY_SCALAR) {
+    for (; r + kSpansAtOnce <= runs.count && runs.bounds[r + 1] - runs.bounds[r] >= kShortestStream;
+         r += kSpansAtOnce) {
+      Folder a(runs, r), b(runs, r + 1), c(runs, r + 2), d(runs, r + 3);
+      const int64_t common = std::min({a.length(), b.length(), c.length(), d.length()});
+      int64_t i = 0;
+      for (; i + Folder::kStep <= common; i += Folder::kStep)
+        a.step(i), b.step(i), c.step(i), d.step(i);
+      char* out = runs.out + r * sizeof(Acc);
+      for (Folder each : {a, b, c, d}) store(std::exchange(out, out + sizeof(Acc)), each.finish(i));
+    }
+  }
+  for (; r < runs.count; ++r) {
+    __builtin_prefetch(runs.data + runs.offsets[r] + 2048);
+    store(runs.out + r * sizeof(Acc), Folder(runs, r).finish(0));
   }
 }
 

@@ -12,6 +12,8 @@ namespace oarlock::cpu::simd {
 void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
 /// As `move_rows`, but around the cache.
 void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
+/// Copies around the cache, and meanwhile prefetches `reach` bytes on or back from `coming`.
+void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach);
 /// Repeats the first element of each row of `from` along the dense row of `to`.
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width);
 /// Copies a block with dense columns into one with dense rows.
@@ -69,6 +71,8 @@ struct Runs {
   int64_t count;
   int64_t width;
   int64_t lookahead;
+  /// Whether a row may touch one more cache line than its size needs.
+  bool straddles;
   const char* weights;
   /// Laid out as `out`: the value that `first_match` looks for, or that `sum_exp` subtracts.
   const char* reference;
@@ -86,8 +90,26 @@ struct FoldKernel {
 inline constexpr int64_t kMaxRun = 128;
 inline constexpr int64_t kMaxSpan = 2048;
 
+/// Long spans are read this many at a time.
+inline constexpr int64_t kSpansAtOnce = 4;
+inline constexpr int64_t kShortestStream = 512;
+
 /// Null if `source` must first be converted to `accumulator`.
 FoldKernel find_fold(Fold fold, DType source, DType accumulator);
+
+// join.cpp
+
+/// The two parts of a row of float64 or int64 states.
+struct Pairs {
+  char* values;
+  char* extras;
+};
+
+/// A state is its largest term and the sum of exp(term - largest).
+void join_exponentials(const Pairs& total, const Pairs& next, int64_t width);
+/// A state is its winner and that one's place, which for `next` is place * scale + shift.
+void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& next, int64_t width,
+                  int64_t scale, int64_t shift);
 
 // dot.cpp
 

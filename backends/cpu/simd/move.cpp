@@ -65,6 +65,18 @@ struct Streamed {
   }
 };
 
+/// Whole cache lines.
+struct StreamedLines {
+  int64_t bytes;
+  HWY_INLINE void operator()(char* to, const char* from) const {
+    const SpanTag<uint64_t> d;
+    for (int64_t line = 0; line < bytes; line += 64) {
+      for (int64_t i = 0; i < 64; i += hn::Lanes(d) * 8)
+        Streamed::put(d, to + line + i, from + line + i);
+    }
+  }
+};
+
 /// `Rows` come by value: a store of bytes might alias them, and force a reload for every row.
 template <class Move>
 void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Move move) {
@@ -95,11 +107,43 @@ void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Mov
   }
 }
 
-/// With the step known, the compiler turns this into vector loads and shuffles.
-template <class T, int kStep>
-void move_stepped(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t count) {
+/// Each of `kStep` interleaved columns, or only the first, into a dense row.
+template <class T, int kStep, bool kAll>
+HWY_INLINE void split_vector(char* to, int64_t to_stride, const char* from) {
+  const SpanTag<T> d;
+  const auto* source = reinterpret_cast<const T*>(from);
+  hn::Vec<decltype(d)> v[4];
+  if constexpr (kStep == 2) hn::LoadInterleaved2(d, source, v[0], v[1]);
+  if constexpr (kStep == 3) hn::LoadInterleaved3(d, source, v[0], v[1], v[2]);
+  if constexpr (kStep == 4) hn::LoadInterleaved4(d, source, v[0], v[1], v[2], v[3]);
+  for (int c = 0; c < (kAll ? kStep : 1); ++c) store_vector(d, v[c], to + c * to_stride);
+}
+
+template <class T, int kStep, bool kAll = false>
+void move_stepped(char* to, const char* from, int64_t count, int64_t to_stride = 0) {
   constexpr int64_t kSize = sizeof(T);
-  for (int64_t i = 0; i < count; ++i) store(to + i * kSize, load<T>(from + i * kStep * kSize));
+  const SpanTag<T> d;
+  const int64_t lanes = hn::Lanes(d);
+  int64_t i = 0;
+  // A vector reads the gap after its last element, which the very last one may not have.
+  for (; i + lanes < count; i += lanes) {
+    if constexpr (kStep == 0) {
+      store_vector(d, hn::Set(d, load<T>(from)), to + i * kSize);
+    } else if constexpr (kStep == -1) {
+      if constexpr (kSize == 1)
+        break;  // Highway 1.0 cannot reverse bytes
+      else
+        store_vector(d, hn::Reverse(d, load_as<T>(d, from - (i + lanes - 1) * kSize)),
+                     to + i * kSize);
+    } else {
+      split_vector<T, kStep, kAll>(to + i * kSize, to_stride, from + i * kStep * kSize);
+    }
+  }
+  for (; i < count; ++i) {
+    for (int c = 0; c < (kAll ? kStep : 1); ++c) {
+      store(to + c * to_stride + i * kSize, load<T>(from + (i * kStep + c) * kSize));
+    }
+  }
 }
 
 template <class T>
@@ -174,6 +218,11 @@ void transpose_squares(const Rows to, const Rows from, int64_t count, int64_t wi
 template <class T>
 struct Transpose {
   static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+    if (from.column_stride == count * static_cast<int64_t>(sizeof(T))) {
+      if (count == 2) return move_stepped<T, 2, true>(to.data, from.data, width, to.row_stride);
+      if (count == 3) return move_stepped<T, 3, true>(to.data, from.data, width, to.row_stride);
+      if (count == 4) return move_stepped<T, 4, true>(to.data, from.data, width, to.row_stride);
+    }
 #if HWY_TARGET != HWY_SCALAR
     if (std::min(count, width) * sizeof(T) >= 16) {
       return transpose_squares<T>(to, from, count, width);
@@ -218,6 +267,14 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
   if (bytes == 2) return move_elements<uint16_t>(to, from, count);
   if (bytes == 1) return move_elements<uint8_t>(to, from, count);
   if (bytes == 16) return move_each(to, from, count, bytes, Exactly<16>());
+  // Into dense rows, one long move can stand for two short ones: the next row covers its excess.
+  const bool may_overshoot = to.offsets == nullptr && to.row_stride == bytes &&
+                             from.offsets == nullptr && from.row_stride >= bytes;
+  if (may_overshoot && bytes < 16 && count > 16) {
+    const int64_t most = count - 16 / bytes - 1;
+    move_each(to, from, most, bytes, Exactly<16>());
+    return HWY_NAMESPACE::move_rows(to.from(most, 0), from.from(most, 0), count - most, bytes);
+  }
   if (bytes < 4) return move_each(to, from, count, bytes, Twice<2>{bytes});
   if (bytes < 8) return move_each(to, from, count, bytes, Twice<4>{bytes});
   if (bytes < 16) return move_each(to, from, count, bytes, Twice<8>{bytes});
@@ -226,7 +283,26 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
 }
 
 void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  if (to.offsets == nullptr &&
+      (reinterpret_cast<intptr_t>(to.data) | to.row_stride | bytes) % 64 == 0) {
+    return move_each(to, from, count, bytes, StreamedLines{bytes});
+  }
   move_each(to, from, count, bytes, Streamed{bytes});
+}
+
+void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach) {
+  const int64_t head = std::min(bytes, -reinterpret_cast<intptr_t>(to) & 63);
+  const int64_t lines = (bytes - head) / 64;
+  const int64_t step = reach < 0 ? -64 : 64;
+  const int64_t share = ceil_div(std::abs(reach), 64 * std::max<int64_t>(lines, 1));
+  Streamed{head}(to, from);
+  int64_t i = head;
+  for (int64_t left = std::abs(reach); i + 64 <= bytes; i += 64) {
+    for (int64_t k = 0; k < share && left > 0; ++k, left -= 64, coming += step)
+      __builtin_prefetch(coming);
+    StreamedLines{64}(to + i, from + i);
+  }
+  Streamed{bytes - i}(to + i, from + i);
 }
 
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
@@ -245,6 +321,7 @@ namespace oarlock::cpu::simd {
 
 HWY_EXPORT(move_rows);
 HWY_EXPORT(stream_rows);
+HWY_EXPORT(stream_bytes);
 HWY_EXPORT(spread_rows);
 HWY_EXPORT(transpose);
 
@@ -253,6 +330,9 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
 }
 void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
   OARLOCK_DISPATCH(stream_rows)(to, from, count, bytes);
+}
+void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach) {
+  OARLOCK_DISPATCH(stream_bytes)(to, from, bytes, coming, reach);
 }
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   OARLOCK_DISPATCH(spread_rows)(to, from, count, width);

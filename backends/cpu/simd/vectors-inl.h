@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <limits>
+#include <numbers>
 #include <type_traits>
 
 #include "cpu/simd/kernels.h"
@@ -134,12 +135,64 @@ HWY_INLINE V extreme(V kept, V next) {
   }
 }
 
+/// exp(x) as `fraction` times 2 to the `power`, for x of moderate size.
+template <class D>
+struct SplitExp {
+  using T = hn::TFromD<D>;
+  using Bits = hn::RebindToSigned<D>;
+  static constexpr bool kSingle = sizeof(T) == 4;
+  static constexpr int kMantissaBits = kSingle ? 23 : 52;
+
+  HWY_INLINE SplitExp(D d, hn::Vec<D> x) {
+    // Adding this leaves the nearest integer in the low bits.
+    const auto shifter = hn::Set(d, kSingle ? 0x1.8p23 : 0x1.8p52);
+    const auto shifted = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<T>), shifter);
+    const auto n = hn::Sub(shifted, shifter);
+    // log(2) in two parts, the first so short that its product with n is exact.
+    constexpr T kHigh = kSingle ? 0x1.62e4p-1 : 0x1.62e42fefp-1;
+    constexpr auto kLow = static_cast<T>(0x1.62e42fefp-1 - kHigh + 0x1.473de6af278edp-34);
+    const auto r = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+    fraction = taylor<0>(d, r, 1);
+    power = hn::Sub(hn::BitCast(Bits(), shifted), hn::BitCast(Bits(), shifter));
+  }
+
+  template <int kTerm>
+  static HWY_INLINE hn::Vec<D> taylor(D d, hn::Vec<D> r, double factorial) {
+    const auto coefficient = hn::Set(d, static_cast<T>(1 / factorial));
+    if constexpr (kTerm == (kSingle ? 7 : 13)) {
+      return coefficient;
+    } else {
+      return hn::MulAdd(taylor<kTerm + 1>(d, r, factorial * (kTerm + 1)), r, coefficient);
+    }
+  }
+
+  /// The result must be a normal number.
+  static HWY_INLINE hn::Vec<D> scaled(hn::Vec<D> value, hn::Vec<Bits> by) {
+    return hn::BitCast(D(), hn::Add(hn::BitCast(Bits(), value), hn::ShiftLeft<kMantissaBits>(by)));
+  }
+
+  hn::Vec<D> fraction;
+  hn::Vec<Bits> power;
+};
+
 template <class D>
 HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
-  using T = hn::TFromD<D>;
-  const T limit = sizeof(T) == 4 ? 105 : 750;  // past these the result is 0 or infinite
-  const auto clamped = hn::Max(hn::Min(x, hn::Set(d, limit)), hn::Set(d, -limit));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, clamped));
+  using Exp = SplitExp<D>;
+  const auto limit = hn::Set(d, Exp::kSingle ? 105 : 750);  // past this the result is 0 or infinite
+  const Exp split(d, hn::Max(hn::Min(x, limit), hn::Neg(limit)));
+  // In two steps, so that the last one overflows or goes subnormal as it should.
+  const auto half = hn::ShiftRight<1>(split.power);
+  const auto result = hn::Mul(Exp::scaled(split.fraction, half),
+                              Exp::scaled(hn::Set(d, 1), hn::Sub(split.power, half)));
+  return hn::IfThenElse(hn::IsNaN(x), x, result);
+}
+
+/// For terms of a sum whose largest is 1. It is always a positive number, so tiny ones are not 0.
+template <class D>
+HWY_INLINE hn::Vec<D> exp_of_negative(D d, hn::Vec<D> x) {
+  using Exp = SplitExp<D>;
+  const Exp split(d, hn::Min(hn::Max(x, hn::Set(d, Exp::kSingle ? -80 : -600)), hn::Zero(d)));
+  return Exp::scaled(split.fraction, split.power);
 }
 
 template <class D>

@@ -73,7 +73,7 @@ def _at_once(step: Any, batch: _Batch) -> Tensor | None:
         return None
     if name in MAPS or name == "first_order_only":
         return step(*(batch.aligned(i, rank) for i in range(3)))
-    if name in REDUCTIONS or name == "scan":
+    if name in REDUCTIONS or name in ("scan", "prod_gradient"):
         return step.changed(axes=how["axes"] << 1)(batch.full(0), batch.full(1))
     if name == "sum_like":
         summed = step(batch.full(0), _Batch([batch.full(1)], [0], batch.size).aligned(0, rank))

@@ -1,0 +1,137 @@
+#include "cpu/elements.h"
+
+#include "cpu/read_ahead.h"
+
+namespace oarlock::cpu {
+namespace {
+
+template <class Index, class Use>
+int64_t for_each_position(const ElementRun run, const Use use) {
+  int64_t i = 0;
+  for (; i + kReadAhead <= run.count; i += kReadAhead) {
+    uint64_t positions[kReadAhead];
+#pragma GCC unroll 8
+    for (int j = 0; j < kReadAhead; ++j) {
+      positions[j] = int64_t{load<Index>(run.index + (i + j) * sizeof(Index))};
+      if (positions[j] >= static_cast<uint64_t>(run.extent)) [[unlikely]]
+        return i;
+    }
+#pragma GCC unroll 8
+    for (int j = 0; j < kReadAhead; ++j) use(i + j, j, static_cast<int64_t>(positions[j]));
+  }
+  for (; i < run.count; ++i) {
+    const int64_t position = load<Index>(run.index + i * sizeof(Index));
+    if (position < 0 || position >= run.extent) break;
+    use(i, 0, position);
+  }
+  return i;
+}
+
+template <class Use>
+int64_t with_index_type(const ElementRun& run, const Use& use) {
+  return run.index_type == OARLOCK_INT64 ? for_each_position<int64_t>(run, use)
+                                         : for_each_position<int32_t>(run, use);
+}
+
+template <class T>
+int64_t gather_as(const ElementRun& run, char* out, int64_t drift) {
+  const char* table = run.table;
+  const int64_t stride = run.stride;
+  if (stride == sizeof(T) && drift == 0) {
+    return with_index_type(run, [=](int64_t i, int, int64_t position) {
+      store(out + i * sizeof(T), load<T>(table + position * sizeof(T)));
+    });
+  }
+  return with_index_type(run, [=](int64_t i, int, int64_t position) {
+    store(out + i * sizeof(T), load<T>(table + position * stride + i * drift));
+  });
+}
+
+template <OarlockReduce kReduce, class T>
+T combined(T kept, T next) {
+  if constexpr (kReduce == OARLOCK_SUM) return kept + next;
+  if constexpr (kReduce == OARLOCK_PROD) return kept * next;
+  // In this form the comparison is one instruction, and it keeps a NaN that is already there.
+  if (next != next) [[unlikely]]
+    return next;  // NOLINT(misc-redundant-expression)
+  if constexpr (kReduce == OARLOCK_MAX) return next > kept ? next : kept;
+  if constexpr (kReduce == OARLOCK_MIN) return next < kept ? next : kept;
+  return next;
+}
+
+template <OarlockReduce kReduce, class T, class Value = T>
+int64_t scatter_as(const ElementRun& run, const char* values, int64_t first, int64_t places) {
+  const auto apply = [values](int64_t i, char* place) {
+    const auto value = static_cast<T>(load<Value>(values + i * sizeof(Value)));
+    store(place, combined<kReduce>(load<T>(place), value));
+  };
+  char* table = run.table;
+  const int64_t stride = run.stride;
+  if (places == run.extent && stride == sizeof(T)) {
+    return with_index_type(
+        run, [=](int64_t i, int, int64_t position) { apply(i, table + position * sizeof(T)); });
+  }
+  // The updates of other threads land in bins, which is quicker than a branch that cannot be
+  // predicted.
+  T bins[kReadAhead] = {};
+  const auto bins_at = reinterpret_cast<intptr_t>(bins) - reinterpret_cast<intptr_t>(table);
+  return with_index_type(run, [=](int64_t i, int j, int64_t position) {
+    const auto mine = -static_cast<int64_t>(static_cast<uint64_t>(position - first) <
+                                            static_cast<uint64_t>(places));
+    const int64_t offset =
+        (position * stride & mine) | ((bins_at + j * int64_t{sizeof(T)}) & ~mine);
+    apply(i, reinterpret_cast<char*>(reinterpret_cast<intptr_t>(table) +
+                                     offset));  // NOLINT(performance-no-int-to-ptr)
+  });
+}
+
+using Scatter = int64_t (*)(const ElementRun&, const char*, int64_t, int64_t);
+
+template <OarlockReduce kReduce>
+Scatter find_scatter(DType table, DType values) {
+  if constexpr (kReduce == OARLOCK_SUM || kReduce == OARLOCK_PROD) {
+    if (table == OARLOCK_FLOAT64 && values == OARLOCK_FLOAT32)
+      return scatter_as<kReduce, double, float>;
+  }
+  if (table != values) return nullptr;
+  if (table == OARLOCK_FLOAT32) return scatter_as<kReduce, float>;
+  if (table == OARLOCK_FLOAT64) return scatter_as<kReduce, double>;
+  if (table == OARLOCK_INT32) return scatter_as<kReduce, int32_t>;
+  return table == OARLOCK_INT64 ? scatter_as<kReduce, int64_t> : nullptr;
+}
+
+Scatter find_assign(int64_t size) {
+  return size == 4   ? scatter_as<OARLOCK_ASSIGN, uint32_t>
+         : size == 8 ? scatter_as<OARLOCK_ASSIGN, uint64_t>
+         : size == 2 ? scatter_as<OARLOCK_ASSIGN, uint16_t>
+                     : scatter_as<OARLOCK_ASSIGN, uint8_t>;
+}
+
+}  // namespace
+
+int64_t gather_elements(const ElementRun& run, char* out, int64_t drift) {
+  const int64_t size = size_of(run.table_type);
+  const auto kernel = size == 4   ? gather_as<uint32_t>
+                      : size == 8 ? gather_as<uint64_t>
+                      : size == 2 ? gather_as<uint16_t>
+                                  : gather_as<uint8_t>;
+  return kernel(run, out, drift);
+}
+
+int64_t scatter_elements(const ElementRun& run, OarlockReduce reduce, const char* values,
+                         DType value_type, int64_t first, int64_t places) {
+  const Scatter kernel =
+      reduce == OARLOCK_ASSIGN ? find_assign(size_of(value_type))
+      : reduce == OARLOCK_PROD ? find_scatter<OARLOCK_PROD>(run.table_type, value_type)
+      : reduce == OARLOCK_MAX  ? find_scatter<OARLOCK_MAX>(run.table_type, value_type)
+      : reduce == OARLOCK_MIN  ? find_scatter<OARLOCK_MIN>(run.table_type, value_type)
+                               : find_scatter<OARLOCK_SUM>(run.table_type, value_type);
+  return kernel != nullptr ? kernel(run, values, first, places) : 0;
+}
+
+int64_t count_elements(const ElementRun& run) {
+  auto* counts = reinterpret_cast<uint32_t*>(run.table);
+  return with_index_type(run, [=](int64_t, int, int64_t position) { ++counts[position]; });
+}
+
+}  // namespace oarlock::cpu

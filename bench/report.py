@@ -1,0 +1,83 @@
+"""The results as Markdown tables and a chart."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from timing import Result
+
+CORE_FAMILIES = ("gather", "scatter", "slice", "reduce")
+LARGE_BYTES = 4 << 20
+
+HEADER = (
+    "| case | ours, ms | spread | peer, ms | ratio | with cheap memory | of the limit | fastest peer |\n"
+    "|---|--:|--:|--:|--:|--:|--:|---|"
+)
+
+
+def ratio(result: Result) -> float:
+    return result.peer / result.ours
+
+
+def _cheap_ratio(results: Sequence[Result]) -> str:
+    ratios = [result.ratio_with_cheap_memory or 0 for result in results]
+    return f"{statistics.geometric_mean(ratios):.2f}" if all(ratios) else "-"
+
+
+def row(result: Result) -> str:
+    return (
+        f"| {result.name} | {result.ours * 1e3:.3g} | {result.spread:.0%} | {result.peer * 1e3:.3g} "
+        f"| {ratio(result):.2f} | {_cheap_ratio([result])} "
+        f"| {result.limit / result.ours:.0%} | {result.peer_name} |"
+    )
+
+
+def _by_family(results: Sequence[Result]) -> dict[str, list[Result]]:
+    families: dict[str, list[Result]] = {}
+    for result in results:
+        families.setdefault(result.family, []).append(result)
+    return families
+
+
+def summary(results: Sequence[Result]) -> str:
+    families = _by_family(results)
+    families.pop("tiny", None)
+    if core := [result for result in results if result.family in CORE_FAMILIES]:
+        families["gather, scatter, slice and reduce"] = core
+    lines = [
+        "| family | cases | geometric mean | with cheap memory | lowest large case | large cases at 2x or 80% of the limit |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
+    for family, members in families.items():
+        large = [result for result in members if result.traffic >= LARGE_BYTES] or members
+        mean = statistics.geometric_mean(map(ratio, members))
+        met = sum(ratio(each) >= 2 or each.limit / each.ours >= 0.8 for each in large)
+        lines.append(
+            f"| {family} | {len(members)} | {mean:.2f} | {_cheap_ratio(members)} "
+            f"| {min(map(ratio, large)):.2f} | {met} of {len(large)} |"
+        )
+    return "\n".join(lines)
+
+
+def draw_chart(results: Sequence[Result], path: Path, title: str) -> None:
+    families = _by_family(results)
+    families.pop("tiny", None)
+    figure, axes = plt.subplots(figsize=(8, 1.2 + 0.5 * len(families)), layout="constrained")
+    for place, members in enumerate(families.values()):
+        ratios = [ratio(result) for result in members]
+        heights = [place + (i * 0.618 % 1 - 0.5) * 0.5 for i in range(len(ratios))]
+        axes.scatter(ratios, heights, s=14, color="#2a6fb0", alpha=0.7, linewidths=0)
+        axes.vlines(statistics.geometric_mean(ratios), place - 0.38, place + 0.38, color="black")
+    axes.axvline(1, color="#b03a2a", linewidth=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}x")
+    axes.set_yticks(range(len(families)), list(families))
+    axes.invert_yaxis()
+    axes.set_xlabel(
+        "speed over the fastest peer (a dot for each case, a bar at the geometric mean)"
+    )
+    axes.set_title(title, fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)

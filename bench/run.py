@@ -1,0 +1,114 @@
+"""Times Oarlock beside its peers and the machine's limit. `docs/performance.md` has the method."""
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import warnings
+from pathlib import Path
+
+# By default the threads of NumPy's BLAS spin for 0.1 s, on the cores that the next contender needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "19")
+
+import numpy as np
+import paddle
+import torch
+
+import oarlock
+import report
+import suite
+import timing
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, help="also draw new shapes from this seed")
+    parser.add_argument("--drawn", type=int, default=48, help="how many shapes to draw")
+    parser.add_argument(
+        "--only", default="", help="a pattern for 'family name' or 'drawn family name'"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="no torch.compile and no second reading"
+    )
+    parser.add_argument("--tiny-calls", type=Path, help="the program that times calls from C++")
+    parser.add_argument("--output", type=Path, default=Path("build/bench/results"))
+    return parser.parse_args()
+
+
+def _describe(machine: timing.Machine) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{model[1] if model else 'CPU'}, {torch.get_num_threads()} threads, "
+        f"{oarlock.simd_targets()[0]}; copy {machine.bytes_per_second / 1e9:.0f} GB/s, "
+        f"GEMM {machine.operations_per_second / 1e9:.0f} GFLOP/s"
+    )
+
+
+def _tiny_calls_table(program: Path) -> str:
+    lines = subprocess.run([program], check=True, capture_output=True, text=True).stdout.split()
+    return "\n".join(
+        ["| call | µs |", "|---|--:|", *(f"| {line.replace(',', ' | ')} |" for line in lines)]
+    )
+
+
+def main() -> None:
+    options = _parse_arguments()
+    warnings.simplefilter("ignore", UserWarning)  # the peers announce which of their parts are beta
+    torch.manual_seed(options.seed or 0)
+    torch.set_num_threads(oarlock.num_threads())
+    paddle.base.core.set_num_threads(oarlock.num_threads())
+    machine = timing.measure_machine()
+    hardware = _describe(machine)
+    versions = f"PyTorch {torch.__version__}, NumPy {np.__version__}, Paddle {paddle.__version__}"
+    print(hardware, versions, report.HEADER, sep="\n", flush=True)
+
+    suites = {"fixed": suite.fixed_cases(), "tiny": suite.tiny_cases()}
+    if options.seed is not None:
+        suites["drawn"] = suite.drawn_cases(options.seed, options.drawn)
+    chosen = [
+        (label, case)
+        for label, cases in suites.items()
+        for case in cases
+        if re.search(options.only, f"{label} {case.family} {case.name}")
+    ]
+    if not chosen:
+        raise SystemExit(f"no case matches {options.only!r}")
+    timed = []
+    for label, case in chosen:
+        timed.append(timing.time_case(case, machine, not options.quick and label != "tiny"))
+        print(report.row(timed[-1]), flush=True)
+    if not options.quick:
+        print("The second reading, with cheap memory", report.HEADER, sep="\n")
+        timing.make_memory_cheap()  # it cannot be undone, so it comes last
+        for (_, case), result in zip(chosen, timed, strict=True):
+            again = timing.time_case(
+                case, machine, "torch compiled" in result.rivals, result.rivals
+            )
+            result.ratio_with_cheap_memory = report.ratio(again)
+            print(report.row(result), flush=True)
+    results: dict[str, list[timing.Result]] = {}
+    for (label, _), result in zip(chosen, timed, strict=True):
+        results.setdefault(label, []).append(result)
+
+    sections = [f"# Benchmark results\n\n{hardware}. {versions}. Seed: {options.seed}."]
+    for label, members in results.items():
+        sections.append(f"## {label.capitalize()} cases")
+        if label != "tiny":
+            sections.append(report.summary(members))
+            print(f"\n{label} cases\n{sections[-1]}")
+        sections.append("\n".join([report.HEADER, *map(report.row, members)]))
+    if options.tiny_calls:
+        sections += ["## Tiny calls from C++", _tiny_calls_table(options.tiny_calls)]
+        print(f"\n{sections[-1]}")
+    options.output.mkdir(parents=True, exist_ok=True)
+    (options.output / "results.md").write_text("\n\n".join(sections) + "\n")
+    (options.output / "results.json").write_text(json.dumps(results, default=dataclasses.asdict))
+    everything = [result for members in results.values() for result in members]
+    report.draw_chart(everything, options.output / "speed.png", hardware)
+    print(f"\nThe tables and the chart are in {options.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+// The gradient of a product is made of scans: y[0] = first and y[i + 1] = factors[i] * y[i] +
+// terms[i], in row-major order over a set of axes. The gradient of a scan is another, run
+// backwards.
+#include "ops/prod_gradient.h"
+
+#include <cmath>
+
+#include "ops/emit.h"
+
+namespace oarlock::ops {
+namespace {
+
+enum Input { kFactors, kTerms };
+
+/// `x` with the scanned axes side by side, where the last of them was.
+Tensor gathered_axes(const Tensor& x, uint32_t axes) {
+  Dims shape;
+  Dims strides;
+  for (const int part : {0, 1, 2}) {
+    for (int i = 0; i < x.rank(); ++i) {
+      if (part != (has_axis(axes, i) ? 1 : (axes >> i) != 0 ? 0 : 2)) continue;
+      shape.push_back(x.shape()[i]);
+      strides.push_back(x.strides()[i]);
+    }
+  }
+  return restride(x, shape, strides);
+}
+
+void lower_scan(const Call& call, const Launch& launch, const Target& target) {
+  if (target.tensor.numel() == 0) return;
+  const auto [axes, first, reverse] = call.get<Scanning>();
+  const Tensor out = gathered_axes(target.tensor, axes);
+  Dims shape{1, 1, 1};
+  for (int i = 0; i < out.rank(); ++i) {
+    shape[has_axis(axes, i) ? 1 : (axes >> i) != 0 ? 0 : 2] *= target.tensor.shape()[i];
+  }
+  const auto packed = [&](const Tensor& x) {
+    if (!x.defined()) return x;
+    return try_reshape(launch.dense(gathered_axes(x, axes), out.dtype()), shape);
+  };
+  const Tensor factors = packed(call[kFactors]);
+  const Tensor terms = packed(call[kTerms]);
+  const Tensor result = out.is_dense() ? out : launch.empty(out.shape(), out.dtype());
+  const OarlockScan args{view_of(try_reshape(result, shape)), view_of(factors), view_of(terms),
+                         first, static_cast<int32_t>(reverse)};
+  launch.run(&OarlockBackend::scan, &args);
+  if (!out.is_dense()) launch.copy(out, result);
+}
+
+constexpr Operator kScan{.name = "scan",
+                         .arguments = {"factors", "terms"},
+                         .infer =
+                             [](const Call& call) {
+                               return Signature{call[0].shape(), call[0].dtype()};
+                             },
+                         .lower = lower_scan,
+                         .gradient =
+                             [](Rule& rule) {
+                               const auto& scan = rule.get<Scanning>();
+                               const Value carried =
+                                   rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
+                                             Scanning{scan.axes, 0, !scan.reverse});
+                               rule.give(kFactors, carried * rule.output());
+                               rule.give(kTerms, carried);
+                             }};
+
+/// Where a product is an ordinary number, a factor's gradient is that divided by the factor.
+/// Looking at the products waits for them, so only the CPU does.
+bool divide_out(const Launch& launch, const Tensor& out, const Tensor& x, const Tensor& upstream,
+                uint32_t axes) {
+  if (!launch.device().is_cpu()) return false;
+  Dims kept = x.shape();
+  for (int i = 0; i < x.rank(); ++i) kept[i] = has_axis(axes, i) ? 1 : kept[i];
+  const Tensor products = launch.empty(kept, DType::float64);
+  launch.reduce(OARLOCK_PROD, products, x);
+  const auto* values = static_cast<const double*>(products.data());
+  const auto is_ordinary = [](double value) {
+    return std::abs(value) > 1e-150 && std::abs(value) < 1e150;
+  };
+  if (!std::all_of(values, values + products.numel(), is_ordinary)) return false;
+  launch.map(OARLOCK_MUL, products, products, restride(upstream, kept, upstream.strides()));
+  launch.map(OARLOCK_DIV, out, products, x);
+  return true;
+}
+
+/// `upstream` is a broadcast along the axes.
+void lower_prod_gradient(const Call& call, const Launch& launch, const Target& out) {
+  const uint32_t axes = call.get<Scanning>().axes;
+  const Tensor upstream = broadcast(call[1], call[0].shape());
+  if (out.tensor.numel() == 0 || divide_out(launch, out.tensor, call[0], upstream, axes)) return;
+  // As in the product itself, a narrower partial product could overflow or vanish.
+  const Tensor x = launch.dense(call[0], DType::float64);
+  const Tensor before = execute({kScan, {&x}, Scanning{axes, 1, false}}, launch.context());
+  launch.map(OARLOCK_MUL, before, before,
+             execute({kScan, {&x}, Scanning{axes, 1, true}}, launch.context()));
+  launch.map(OARLOCK_MUL, out.tensor, before, upstream);
+}
+
+/// The result is upstream * before * after, where those are the two scans.
+void second_gradient_of_prod(Rule& rule) {
+  const uint32_t axes = rule.get<Scanning>().axes;
+  const Value x = cast(rule.input(0), DType::float64);
+  const Value before = rule.emit(kScan, {x}, Scanning{axes, 1, false});
+  const Value after = rule.emit(kScan, {x}, Scanning{axes, 1, true});
+  const auto through = [&](Value scanned, Value other, bool reverse) {
+    const Value flowing = other * rule.upstream() * rule.input(1);
+    return scanned * rule.emit(kScan, {x, flowing}, Scanning{axes, 0, !reverse});
+  };
+  const Value through_before = through(before, after, false);
+  rule.give(0, sum_for_input(through_before + through(after, before, true), 0));
+  rule.give(1, sum_for_input(before * after * rule.upstream(), 1));
+}
+
+constexpr Operator kProdGradient{.name = "prod_gradient",
+                                 .arguments = {"x", "upstream"},
+                                 .infer = kScan.infer,
+                                 .lower = lower_prod_gradient,
+                                 .gradient = second_gradient_of_prod};
+
+const Registration kRegistration{&kScan, &kProdGradient};
+
+}  // namespace
+
+Value gradient_of_prod(Value x, Value upstream, uint32_t axes) {
+  return x.rule->emit(kProdGradient, {x, upstream}, Scanning{axes, 1, false});
+}
+
+}  // namespace oarlock::ops
