@@ -19,6 +19,10 @@ include(cmake/dependencies.cmake)
 
 # A fused multiply-add that the compiler chose would make the bits differ between targets.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # GCC would copy small structures with `rep movs`, whose start-up is a seventh of a tiny call.
+  add_compile_options(-mstringop-strategy=libcall)
+endif()
 
 add_subdirectory(backends/cpu)
 add_subdirectory(src)

@@ -273,7 +273,10 @@ def aggregate(
         return csr(dst, src, factors, shape), csr(src, dst, factors, shape) if grad else None
 
     prebuilt = matrices() if planned else None
-    graph = oarlock.Graph(src, dst, nodes) if planned else None
+    graph, factors = oarlock.Graph(src, dst, nodes) if planned else None, weight
+    if planned and weighted:  # as in the matrices, the weights are put in order beforehand
+        graph, order = graph.sorted()
+        factors = weight[order]
 
     def sparse(multiply: Any) -> Any:
         return lambda x: _TwoMatrices.apply(x, multiply, *(prebuilt or matrices()))
@@ -281,7 +284,7 @@ def aggregate(
     in_paddle = paddle.from_dlpack(src), paddle.from_dlpack(dst)
     return Workload(
         (x,),
-        lambda x: oarlock.aggregate(x, graph or oarlock.Graph(src, dst, nodes), reduce, weight),
+        lambda x: oarlock.aggregate(x, graph or oarlock.Graph(src, dst, nodes), reduce, factors),
         {
             "scatter_add": eager,
             "csr": sparse(lambda matrix, x: torch.sparse.mm(matrix, x, "sum")),

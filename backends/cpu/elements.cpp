@@ -5,10 +5,19 @@
 namespace oarlock::cpu {
 namespace {
 
-template <class Index, class Use>
-int64_t for_each_position(const ElementRun run, const Use use) {
+constexpr int64_t kPrefetchDistance = 64;
+
+/// `foresee`, unless it is null, hears of each position well before it is checked and used.
+template <class Index, class Use, class Foresee>
+int64_t for_each_position(const ElementRun run, const Use use, const Foresee foresee) {
   int64_t i = 0;
   for (; i + kReadAhead <= run.count; i += kReadAhead) {
+    if constexpr (!std::is_null_pointer_v<Foresee>) {
+      const char* coming =
+          run.index + std::min(i + kPrefetchDistance, run.count - kReadAhead) * sizeof(Index);
+#pragma GCC unroll 8
+      for (int j = 0; j < kReadAhead; ++j) foresee(load<Index>(coming + j * sizeof(Index)));
+    }
     uint64_t positions[kReadAhead];
 #pragma GCC unroll 8
     for (int j = 0; j < kReadAhead; ++j) {
@@ -27,10 +36,16 @@ int64_t for_each_position(const ElementRun run, const Use use) {
   return i;
 }
 
-template <class Use>
-int64_t with_index_type(const ElementRun& run, const Use& use) {
-  return run.index_type == OARLOCK_INT64 ? for_each_position<int64_t>(run, use)
-                                         : for_each_position<int32_t>(run, use);
+template <class Use, class Foresee = std::nullptr_t>
+int64_t with_index_type(const ElementRun& run, const Use& use, const Foresee& foresee = {}) {
+  return run.index_type == OARLOCK_INT64 ? for_each_position<int64_t>(run, use, foresee)
+                                         : for_each_position<int32_t>(run, use, foresee);
+}
+
+/// Addresses outside the table are made as integers, which may point anywhere.
+char* address_at(const char* origin, int64_t offset) {
+  return reinterpret_cast<char*>(reinterpret_cast<intptr_t>(origin) +
+                                 offset);  // NOLINT(performance-no-int-to-ptr)
 }
 
 template <class T>
@@ -67,22 +82,22 @@ int64_t scatter_as(const ElementRun& run, const char* values, int64_t first, int
   };
   char* table = run.table;
   const int64_t stride = run.stride;
-  if (places == run.extent && stride == sizeof(T)) {
+  if (places == run.extent && stride == sizeof(T) && places * stride <= kFarBytes) {
     return with_index_type(
         run, [=](int64_t i, int, int64_t position) { apply(i, table + position * sizeof(T)); });
   }
-  // The updates of other threads land in bins, which is quicker than a branch that cannot be
-  // predicted.
+  // The updates of other threads land in bins, since a branch on them could not be predicted.
   T bins[kReadAhead] = {};
   const auto bins_at = reinterpret_cast<intptr_t>(bins) - reinterpret_cast<intptr_t>(table);
-  return with_index_type(run, [=](int64_t i, int j, int64_t position) {
+  const auto place_of = [=](int64_t position, int bin) {
     const auto mine = -static_cast<int64_t>(static_cast<uint64_t>(position - first) <
                                             static_cast<uint64_t>(places));
-    const int64_t offset =
-        (position * stride & mine) | ((bins_at + j * int64_t{sizeof(T)}) & ~mine);
-    apply(i, reinterpret_cast<char*>(reinterpret_cast<intptr_t>(table) +
-                                     offset));  // NOLINT(performance-no-int-to-ptr)
-  });
+    return address_at(table,
+                      (position * stride & mine) | ((bins_at + bin * int64_t{sizeof(T)}) & ~mine));
+  };
+  return with_index_type(
+      run, [=](int64_t i, int j, int64_t position) { apply(i, place_of(position, j)); },
+      [=](int64_t position) { __builtin_prefetch(place_of(position, 0), 1); });
 }
 
 using Scatter = int64_t (*)(const ElementRun&, const char*, int64_t, int64_t);

@@ -7,6 +7,9 @@
 // not all in [0, extent), and returns how many it has done.
 namespace oarlock::cpu {
 
+/// Past this, a table is not in the nearer caches.
+inline constexpr int64_t kFarBytes = int64_t{1} << 20;
+
 /// A dense index, and the table that it addresses.
 struct ElementRun {
   const char* index;

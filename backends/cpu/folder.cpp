@@ -9,6 +9,7 @@ constexpr int64_t kMaxRows = 512;
 constexpr int64_t kStateElements = 4096;
 constexpr int64_t kMaxPanel = 1024;
 constexpr int64_t kPackedElements = 8192;
+constexpr int64_t kStreams = 8;
 /// Narrow dense rows are folded this many side by side, as one wide row.
 constexpr int64_t kSideBySide = 32;
 
@@ -78,14 +79,18 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     kernel_ = simd::find_fold(first_pass(job), accumulator_, accumulator_);
     slot_limit_ = std::clamp(kPackedElements / panel, run_limit_, kMaxSlots);
   } else if (spans_) {
-    slot_limit_ = 4 * kMaxSlots;
+    // A second pass should find a block in the cache.
+    slot_limit_ = (job.reduction.has_extra() ? 4 : 64) * kMaxSlots;
   } else {
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
     if (!job.members && row_bytes >= 1024) run_limit_ = 16;
-    if (job.members) lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
-    if (!job.members && row_bytes >= 64 && row_bytes < 1024)
+    if (job.members || (row_bytes >= 64 && row_bytes < 1024)) {
       lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
+    }
+    interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
+                   row_bytes >= 128 && row_bytes < 4096 && !job.reduction.has_extra() &&
+                   job.weights.data == nullptr;
     // Later passes over a block should find it in the cache.
     slot_limit_ = std::clamp((int64_t{128} << 10) / row_bytes, run_limit_, kMaxSlots);
   }
@@ -127,7 +132,7 @@ void Folder::locate(int64_t first_slot, int64_t count) {
   }
 }
 
-States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values) {
+States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool interleaved) {
   const int64_t slots = bounds_[runs];
   auto* own = reinterpret_cast<char*>(states_.get());
   if (values == nullptr) values = own;
@@ -158,25 +163,33 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values) {
     block.data += first_slot * member_stride_;
     simd::scale(offsets_.get(), bounds_.get(), 0, runs, member_stride_);
   } else if (spans_) {
-    // Uniform groups with gaps: the runs are whole groups, or else parts of one.
-    const int64_t member = first_slot % group_size_;
-    const int64_t step =
-        group_size_ <= run_limit_ ? source_.row_stride : bounds_[1] * member_stride_;
-    block.data += first_slot / group_size_ * source_.row_stride + member * member_stride_;
-    simd::scale(offsets_.get(), {}, 0, runs, step);
+    // Uniform groups with gaps between them.
+    block.data += first_slot / group_size_ * source_.row_stride;
+    simd::scale(offsets_.get(), {}, 0, runs, source_.row_stride);
+  } else if (interleaved) {
+    locate(first_slot, 1);
+    block.data += offsets_[0];
+    block.lookahead = 0;
+    for (int64_t r = 0; r < runs; ++r) {
+      for (int64_t s = 0; s < kStreams; ++s)
+        offsets_[r * kStreams + s] = (s * runs + r) * member_stride_;
+    }
   } else {
     const int64_t known = std::min(slots + lookahead_, job_.first_slot(job_.groups) - first_slot);
     locate(first_slot, known);
     std::fill(offsets_.get() + known, offsets_.get() + slots + lookahead_, 0);
   }
-  (spans_ ? kernel_.spans : kernel_.rows)(block);
-  if (job_.reduction.has_extra()) {
-    block.lookahead = 0;
-    block.reference = values;
-    block.out = states.extras;
-    (spans_ ? extra_kernel_.spans : extra_kernel_.rows)(block);
-  }
+  run_kernels(block, states);
   return states;
+}
+
+void Folder::run_kernels(simd::Runs block, const States& states) const {
+  (spans_ ? kernel_.spans : kernel_.rows)(block);
+  if (!job_.reduction.has_extra()) return;
+  block.lookahead = 0;
+  block.reference = states.values;
+  block.out = states.extras;
+  (spans_ ? extra_kernel_.spans : extra_kernel_.rows)(block);
 }
 
 int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
@@ -222,8 +235,12 @@ int64_t Folder::fold_long_groups(int64_t begin, int64_t end, int64_t longest) {
   const States totals{bytes.get(), bytes.get() + 8 * count * width_,
                       job_.reduction.joined(accumulator_), count, width_};
   clear(totals);
-  for (int64_t g = 0; g < count; ++g)
-    fold_range(begin + g, bounds[g], bounds[g + 1], totals.row(g));
+  if (spans_ && !packs_) {
+    fold_long_spans(begin, bounds, totals);
+  } else {
+    for (int64_t g = 0; g < count; ++g)
+      fold_range(begin + g, bounds[g], bounds[g + 1], totals.row(g));
+  }
   write(begin, totals, bounds);
   return count;
 }
@@ -282,17 +299,67 @@ int64_t Folder::fold_side_by_side(int64_t group, int64_t begin, int64_t end, con
   return begin + rows * kSideBySide;
 }
 
-void Folder::join_runs(const States& total, const States& runs, int64_t first_place) {
+States Folder::widen(const States& runs, DType dtype, char* bytes) const {
   const int64_t elements = runs.count * width_;
-  const ScratchBytes bytes(16 * elements);
-  const States wide{bytes.get(), bytes.get() + 8 * elements, total.dtype, runs.count, width_};
+  const States wide{bytes, bytes + 8 * elements, dtype, runs.count, width_};
+  simd::convert(wide.values, dtype, runs.values, runs.dtype, elements);
+  if (job_.reduction.has_extra())
+    simd::convert(wide.extras, dtype, runs.extras, runs.dtype, elements);
+  return wide;
+}
+
+void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States& totals) {
+  constexpr int64_t kMostRuns = 64;
+  const int64_t most_runs = std::min(kMostRuns, slot_limit_ / run_limit_);
+  int64_t owners[kMostRuns];
+  int64_t places[kMostRuns];
+  alignas(64) char wide_bytes[16 * kMostRuns];
+  auto* own = reinterpret_cast<char*>(states_.get());
+  for (int64_t g = 0, slot = bounds[0]; g < totals.count;) {
+    int64_t runs = 0;
+    for (bounds_[0] = 0; runs < most_runs && g < totals.count; ++runs) {
+      // Runs of one length stay in step as they are read side by side.
+      const int64_t left = bounds[g + 1] - slot;
+      const int64_t length = left > 2 * run_limit_ ? run_limit_
+                             : left > run_limit_   ? (left + 63) / 64 * 32
+                                                   : left;
+      owners[runs] = g;
+      places[runs] = slot - job_.first_slot(group + g);
+      offsets_[runs] = job_.offsets
+                           ? slot * member_stride_
+                           : (group + g) * source_.row_stride + places[runs] * member_stride_;
+      bounds_[runs + 1] = bounds_[runs] + length;
+      slot += length;
+      g += static_cast<int64_t>(length == left);
+    }
+    const States narrow{own, own + 8 * runs, accumulator_, runs, 1};
+    run_kernels({.data = source_.data,
+                 .offsets = offsets_.get(),
+                 .bounds = bounds_.get(),
+                 .count = runs,
+                 .width = 1,
+                 .out = own},
+                narrow);
+    const States wide = widen(narrow, totals.dtype, wide_bytes);
+    if (job_.reduction.has_extra() || size_of(wide.dtype) == 1) {
+      for (int64_t r = 0; r < runs; ++r)
+        join(job_.reduction, totals.row(owners[r]), wide.row(r), 1, places[r]);
+    } else {
+      simd::accumulate(job_.reduction.operation(), wide.dtype, totals.values, owners,
+                       wide.row_bytes(), wide.values, runs, 1, false);
+    }
+  }
+}
+
+void Folder::join_runs(const States& total, const States& runs, int64_t first_place) {
+  const ScratchBytes bytes(16 * runs.count * width_);
   if (job_.reduction.has_extra()) {
-    simd::convert(wide.values, wide.dtype, runs.values, runs.dtype, elements);
-    simd::convert(wide.extras, wide.dtype, runs.extras, runs.dtype, elements);
+    const States wide = widen(runs, total.dtype, bytes.get());
     for (int64_t r = 0; r < runs.count; ++r)
       join(job_.reduction, total, wide.row(r), 1, first_place + bounds_[r]);
     return;
   }
+  const States wide = state_at(bytes.get());
   const int64_t bounds[] = {0, runs.count};
   simd::scale(offsets_.get(), {}, 0, runs.count, runs.row_bytes());
   simd::find_fold(fold_of(job_.reduction), runs.dtype, total.dtype)
@@ -306,18 +373,16 @@ void Folder::join_runs(const States& total, const States& runs, int64_t first_pl
 }
 
 void Folder::fold_range(int64_t group, int64_t begin, int64_t end, const States& total) {
+  if (spans_ && !packs_) return fold_long_spans(group, std::array{begin, end}.data(), total);
   begin = fold_side_by_side(group, begin, end, total);
   const int64_t group_start = job_.first_slot(group);
-  const int64_t most_runs = std::min(row_limit_, slot_limit_ / run_limit_);
   while (begin < end) {
-    int64_t length = run_limit_;
-    if (spans_ && !packs_ &&
-        end - begin < most_runs * length) {  // share the rest evenly among the streams
-      length = std::max(simd::kShortestStream, ceil_div(end - begin, 32 * simd::kSpansAtOnce) * 32);
-    }
-    const int64_t runs = std::min(most_runs, ceil_div(end - begin, length));
+    const bool interleaved = interleaves_ && end - begin >= 4 * kStreams;
+    const int64_t length = interleaved ? kStreams : run_limit_;
+    const int64_t wanted = interleaved ? (end - begin) / length : ceil_div(end - begin, length);
+    const int64_t runs = std::min({row_limit_, slot_limit_ / length, wanted});
     for (int64_t r = 0; r <= runs; ++r) bounds_[r] = std::min(r * length, end - begin);
-    join_runs(total, fold_runs(begin, runs), begin - group_start);
+    join_runs(total, fold_runs(begin, runs, nullptr, interleaved), begin - group_start);
     begin += bounds_[runs];
   }
 }

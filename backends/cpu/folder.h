@@ -30,10 +30,15 @@ class Folder {
 
  private:
   /// The runs are given by `bounds_`. Their first parts go to `values` if that is not null.
-  States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr);
+  States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr,
+                   bool interleaved = false);
   /// Each returns how many groups from `begin` on it has dealt with.
   int64_t fold_short_groups(int64_t begin, int64_t end);
   int64_t fold_long_groups(int64_t begin, int64_t end, int64_t longest);
+  /// Joins the slots between `bounds` into `totals`, for groups from `group` on that are spans.
+  void fold_long_spans(int64_t group, const int64_t* bounds, const States& totals);
+  void run_kernels(simd::Runs block, const States& states) const;
+  States widen(const States& runs, DType dtype, char* bytes) const;
   void join_runs(const States& total, const States& runs, int64_t first_place);
   void clear(const States& states) const;
   void locate(int64_t first_slot, int64_t count);
@@ -54,6 +59,8 @@ class Folder {
   int64_t slot_limit_;
   int64_t row_limit_;
   int64_t lookahead_ = 0;
+  /// Whether a long range takes its runs across eight distant stretches of adjacent rows.
+  bool interleaves_ = false;
   bool straddles_ = true;
 
   Rows out_;

@@ -109,6 +109,33 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
                 });
 }
 
+void stream_through_buffer(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  const int64_t size = size_of(to.dtype);
+  const bool dense = to.is_dense(count, width);
+  // Listed rows go in longer runs, since prefetching starts afresh with each.
+  const int64_t capacity = (from.offsets != nullptr ? 4 : 1) * kStreamBufferBytes / size;
+  alignas(64) char buffer[4 * kStreamBufferBytes + 128];
+  // Part of a cache line is slow to stream, so it waits in the buffer for the next tile.
+  int64_t waiting = 0;
+  char* target = to.data;
+  const auto stream_tile = [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
+    const Rows source = from.from(row, column);
+    const Rows staged = Rows::dense(buffer + waiting, to.dtype, columns);
+    copy_rows(staged, source, rows, columns);
+    if (!dense) return simd::stream_rows(to.from(row, column), staged, rows, columns * size);
+    const int64_t ready = waiting + rows * columns * size;
+    waiting = std::min(ready, reinterpret_cast<intptr_t>(target + ready) & 63);
+    // Memory would idle while the buffer drains, so the source of the next tile is fetched.
+    const int64_t reach = rows > 1 ? rows * from.row_stride : columns * from.column_stride;
+    const bool compact = from.offsets == nullptr && std::abs(reach) <= 4 * ready;
+    simd::stream_bytes(target, buffer, ready - waiting, source.data + reach, compact ? reach : 0);
+    std::memmove(buffer, buffer + ready - waiting, 64);
+    target += ready - waiting;
+  };
+  for_each_tile(count, width, std::min(width, capacity), capacity, stream_tile);
+  std::memcpy(target, buffer, waiting);
+}
+
 /// Returns false where streaming would split cache lines or reads.
 bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   const int64_t size = size_of(to.dtype);
@@ -117,7 +144,7 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   if (!to.has_dense_rows(width) || (!dense && row_bytes < 1024)) return false;
   if (to.dtype == from.dtype && from.has_dense_rows(width)) {
     if (dense && from.is_dense(count, width)) {
-      simd::stream_rows(to, from, 1, count * row_bytes);
+      simd::stream_bytes(to.data, from.data, count * row_bytes, nullptr, 0);
       return true;
     }
     const bool whole_vectors = (row_bytes | reinterpret_cast<intptr_t>(to.data)) % 16 == 0;
@@ -128,24 +155,7 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
     }
   }
   if (is_transposed(from, width)) return false;
-  alignas(64) char buffer[4 * kStreamBufferBytes];
-  // Listed rows go in longer runs, since prefetching starts afresh with each.
-  const int64_t capacity = (from.offsets != nullptr ? 4 : 1) * kStreamBufferBytes / size;
-  for_each_tile(count, width, std::min(width, capacity), capacity,
-                [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
-                  const Rows staged = Rows::dense(buffer, to.dtype, columns);
-                  copy_rows(staged, from.from(row, column), rows, columns);
-                  if (!dense)
-                    return simd::stream_rows(to.from(row, column), staged, rows, columns * size);
-                  // Memory would idle while the buffer drains, so the source of a later tile is
-                  // fetched.
-                  const int64_t reach =
-                      rows > 1 ? rows * from.row_stride : columns * from.column_stride;
-                  const bool compact =
-                      from.offsets == nullptr && std::abs(reach) <= 4 * rows * columns * size;
-                  simd::stream_bytes(to.from(row, column).data, buffer, rows * columns * size,
-                                     from.from(row, column).data + reach, compact ? reach : 0);
-                });
+  stream_through_buffer(to, from, count, width);
   return true;
 }
 

@@ -10,9 +10,6 @@
 namespace oarlock::cpu {
 namespace {
 
-/// Past this, an output is not in the nearer caches.
-constexpr int64_t kFarBytes = int64_t{1} << 20;
-
 /// Applies the updates that land on rows [first, last] of the part's output.
 void apply_part(const ScatterJob& part, bool by_element, int64_t first, int64_t last) {
   const Rows& out = part.out;

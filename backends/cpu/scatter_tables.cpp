@@ -33,7 +33,9 @@ class Tables {
 
   void run(const OarlockCall& call) const {
     parallel_each(call, copies_, kBytesPerTask, [&](int64_t copy) { accumulate(copy); });
-    const int64_t step = std::max<int64_t>(1, kFinishElements / width_);
+    const int64_t columns = part_.row.extent;
+    const int64_t step =
+        std::max<int64_t>(1, kFinishElements / columns) * (by_element_ ? columns : 1);
     parallel_each(call, ceil_div(cells_, step), (copies_ + 2) * step * cell_bytes_,
                   [&](int64_t i) { write(i * step, std::min(step, cells_ - i * step)); });
   }
@@ -79,7 +81,7 @@ class Tables {
     while (UpdateBlock* block = reader.next()) {
       const char* values = block->values(dtype_, reinterpret_cast<char*>(buffer.get()));
       simd::accumulate(part_.reduction.operation(), dtype_, cell(copy, 0), block->keys, cell_bytes_,
-                       values, block->count, width_, cells_ * cell_bytes_ > 4 * kNearBytes);
+                       values, block->count, width_, cells_ * cell_bytes_ > kFarBytes);
       for_each_read_ahead(
           0, counted_ ? block->count : 0, [keys = block->keys](int64_t i) { return keys[i]; },
           [=](int64_t, int64_t key) { ++counts[key]; });
@@ -91,6 +93,10 @@ class Tables {
     for (int64_t copy = 1; copy < copies_; ++copy) {
       simd::map(part_.reduction.operation(), dtype_, states.values, states.values,
                 cell(copy, first), nullptr, count * width_);
+    }
+    if (const int64_t columns = part_.row.extent; by_element_ && !counted_ && !columns_outermost_) {
+      return finish(part_.reduction, {states.values, nullptr, dtype_, count / columns, columns},
+                    {part_.out.from(first / columns, 0), part_.base.from(first / columns, 0)});
     }
     Destination destination{part_.out.from(first, 0), part_.base.from(first, 0)};
     int64_t counts[kFinishElements];
@@ -141,7 +147,7 @@ int64_t panel_of(const ScatterJob& job) {
   if (job.shares_index()) return apart ? (fitting >= 8 ? 8 : 4) : 16;
   // Many short columns go together, to share the fixed costs.
   const int64_t together = std::min(fitting, UpdateBlock::kMostKeys / (apart ? job.count : 4));
-  return std::max<int64_t>(apart ? 1 : 16, together);
+  return std::max<int64_t>(apart ? 1 : std::clamp<int64_t>(8 * fitting, 16, 64), together);
 }
 
 }  // namespace

@@ -65,14 +65,23 @@ void lower_edge_dot(const Call& call, const Launch& launch, const Target& target
   launch.run(&OarlockBackend::edge_dot, &views[0], &views[1], &views[2], &edges);
 }
 
-/// For each edge, 1 over the number of edges into its destination.
-Tensor edge_shares(const Call& call, const Launch& launch) {
+/// For each destination, 1 over the number of its edges or else 1, in a shape that broadcasts to
+/// that of the input.
+Tensor destination_shares(const Call& call, const Launch& launch) {
   const Grouping& destinations = PlanAccess::destinations(*call.graph);
-  const Tensor counts = launch.empty({destinations.size}, DType::int64);
+  const Tensor shares = launch.empty({destinations.size}, at_least_single(call[0].dtype()));
+  const Tensor counts = launch.empty(shares.shape(), destinations.dtype);
   destinations.write_counts(launch, counts);
-  const Tensor shares = launch.empty(counts.shape(), at_least_single(call[0].dtype()));
-  launch.map(OARLOCK_DIV, shares, launch.full({}, 1, shares.dtype()), counts);
-  return take(launch, shares, destinations.ids(launch));
+  const Tensor one = launch.full({}, 1, destinations.dtype);
+  launch.map(OARLOCK_MAXIMUM, counts, counts, one);
+  launch.map(OARLOCK_DIV, shares, one, counts);
+  return insert_axes(shares, (1U << call[0].rank()) - 2);
+}
+
+/// Its destination's share, for each edge.
+Tensor edge_shares(const Call& call, const Launch& launch) {
+  const Tensor shares = try_reshape(destination_shares(call, launch), {call.graph->num_dst()});
+  return take(launch, shares, PlanAccess::destinations(*call.graph).ids(launch));
 }
 
 void aggregate_gradient(Rule& rule);
@@ -97,19 +106,27 @@ constexpr Operator kEdgeDot{.name = "edge_dot",
 
 constexpr Operator kEdgeShares{.name = "edge_shares", .arguments = {"like"}, .view = edge_shares};
 
-const Registration kRegistration{&kAggregate, &kEdgeDot, &kEdgeShares};
+constexpr Operator kDestinationShares{
+    .name = "destination_shares", .arguments = {"like"}, .view = destination_shares};
+
+const Registration kRegistration{&kAggregate, &kEdgeDot, &kEdgeShares, &kDestinationShares};
 
 Value weighted_sum(Value x, Value weight, PlanUse direction) {
   return x.rule->emit(kAggregate, {x, weight}, Aggregating{Reduce::sum}, direction);
 }
 
 void aggregate_gradient(Rule& rule) {
-  const Value upstream = rule.upstream();
+  const bool is_mean = rule.get<Aggregating>().reduce == Reduce::mean;
+  // Scaling 16-bit rows would round them once more, so there the edges' weights are scaled.
+  const bool scales_rows = is_mean && !is_half(rule.kind(kX).dtype);
+  Value upstream = rule.upstream();
+  if (scales_rows)
+    upstream = upstream * rule.emit(kDestinationShares, {upstream}, {}, PlanUse::same);
   const auto dots = [&](DType dtype) {
     return rule.emit(kEdgeDot, {rule.input(kX), upstream}, Typing{dtype}, PlanUse::same);
   };
   const TensorKind& weight = rule.kind(kWeight);
-  if (rule.get<Aggregating>().reduce == Reduce::sum) {
+  if (!is_mean || scales_rows) {
     rule.give(kX, weighted_sum(upstream, rule.input(kWeight), PlanUse::reversed));
     rule.give(kWeight, dots(weight.dtype));
     return;

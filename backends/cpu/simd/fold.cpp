@@ -13,6 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+constexpr int64_t kShortestStream = 64;
+
 /// The position that `first_match` gives when nothing matches.
 constexpr int kNoMatch = 1 << 20;
 
@@ -209,16 +211,19 @@ void fold_spans(const Runs& block) {
   int64_t r = 0;
   // One core reads four streams from memory a third faster than one. A second pass reads the cache.
   if constexpr (!Rule<kFold>::kHasReference && HWY_TARGET != HWY_SCALAR) {
-    for (; r + kSpansAtOnce <= runs.count && runs.bounds[r + 1] - runs.bounds[r] >= kShortestStream;
-         r += kSpansAtOnce) {
-      Folder a(runs, r), b(runs, r + 1), c(runs, r + 2), d(runs, r + 3);
+    const int64_t quarter =
+        runs.bounds[runs.count] >= kShortestStream * runs.count ? runs.count / 4 : 0;
+    for (; r < quarter; ++r) {
+      Folder a(runs, r), b(runs, r + quarter), c(runs, r + 2 * quarter), d(runs, r + 3 * quarter);
       const int64_t common = std::min({a.length(), b.length(), c.length(), d.length()});
       int64_t i = 0;
       for (; i + Folder::kStep <= common; i += Folder::kStep)
         a.step(i), b.step(i), c.step(i), d.step(i);
       char* out = runs.out + r * sizeof(Acc);
-      for (Folder each : {a, b, c, d}) store(std::exchange(out, out + sizeof(Acc)), each.finish(i));
+      for (Folder each : {a, b, c, d})
+        store(std::exchange(out, out + quarter * sizeof(Acc)), each.finish(i));
     }
+    r *= 4;
   }
   for (; r < runs.count; ++r) {
     __builtin_prefetch(runs.data + runs.offsets[r] + 2048);

@@ -17,73 +17,120 @@ constexpr int kTileRows = 6;
 
 int64_t lanes_of(DType dtype) { return std::max<int64_t>(1, kVectorBytes / size_of(dtype)); }
 
-/// The tile of kRows rows and kVectors vectors at (row, column). It may stick out of the block.
-template <class T, int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const GemmBlock& block, int64_t row, int64_t column, const char* b,
-                              int64_t b_stride) {
-  const hn::CappedTag<T, 64 / sizeof(T)> d;
-  constexpr int64_t kLanes = hn::MaxLanes(decltype(d)());
-  constexpr int64_t kBytes = kLanes * sizeof(T);
-  const int64_t rows = std::min<int64_t>(kRows, block.m - row);
-  const int64_t a_stride = block.a.column_stride;
-  const char* a[kRows];
-  hn::Vec<decltype(d)> sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-    a[r] = block.a.data + (row + std::min<int64_t>(r, rows - 1)) * block.a.row_stride;
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
-  }
-  int64_t at = 0;
-#pragma GCC unroll 2
-  for (int64_t k = block.k; k > 0; --k, at += a_stride, b += b_stride) {
-    hn::Vec<decltype(d)> right[kVectors];
-    for (int v = 0; v < kVectors; ++v) right[v] = load_as<T>(d, b + v * kBytes);
-#pragma GCC unroll 8
+/// Multiplies `kRows` rows of a block, which may stick out of it, one tile after another.
+template <class T, int kRows>
+class RowMultiplier {
+ public:
+  using D = hn::CappedTag<T, 64 / sizeof(T)>;
+  static constexpr int64_t kLanes = hn::MaxLanes(D());
+  static constexpr int64_t kBytes = kLanes * sizeof(T);
+
+  HWY_INLINE RowMultiplier(const GemmBlock& block, int64_t row)
+      : block_(block), row_(row), rows_(std::min<int64_t>(kRows, block.m - row)) {
     for (int r = 0; r < kRows; ++r) {
-      const auto left = hn::Set(d, load<T>(a[r] + at));
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      a_[r] = block.a.data + (row + std::min<int64_t>(r, rows_ - 1)) * block.a.row_stride;
     }
   }
 
-  const auto alpha = hn::Set(d, static_cast<T>(block.alpha));
-  const auto beta = hn::Set(d, static_cast<T>(block.beta));
-  const Rows c = block.c.from(row, column);
-  const bool adds = block.addend.data != nullptr;
-  const Rows addend = adds ? block.addend.from(row, column) : c;
-  const int64_t columns = std::min(kVectors * kLanes, block.n - column);
-  const bool whole = rows == kRows && columns == kVectors * kLanes;
-  alignas(64) char spill[kRows * kVectors * kBytes];
-  const Rows spilled = Rows::dense(spill, c.dtype, kVectors * kLanes);
-  if (!whole && adds) {
-    std::memset(spill, 0, sizeof spill);
-    move_rows(spilled, addend, rows, columns * sizeof(T));
-  }
-  const Rows& source = whole ? addend : spilled;
-  const Rows& target = whole ? c : spilled;
+  template <int kVectors>
+  HWY_INLINE void multiply_tile(int64_t column) const {
+    const D d;
+    const char* b = block_.b.data + column * sizeof(T) * (block_.packed ? block_.k : 1);
+    const int64_t b_stride = block_.packed ? 2 * kBytes : block_.b.row_stride;
+    const int64_t a_stride = block_.a.column_stride;
+    char* c = block_.c.data + row_ * block_.c.row_stride + column * sizeof(T);
+    hn::Vec<D> sums[kRows][kVectors];
 #pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-    for (int v = 0; v < kVectors; ++v) {
-      auto value = hn::Mul(alpha, sums[r][v]);
-      if (adds) {
-        const char* old = source.data + r * source.row_stride + v * kBytes;
-        value = hn::MulAdd(beta, load_as<T>(d, old), value);
+    for (int r = 0; r < kRows; ++r) {
+      __builtin_prefetch(c + r * block_.c.row_stride + kVectors * kBytes - 1, 1);
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
+    }
+    int64_t at = 0;
+#pragma GCC unroll 4
+    for (int64_t k = block_.k; k > 0; --k, at += a_stride, b += b_stride) {
+      hn::Vec<D> right[kVectors];
+      for (int v = 0; v < kVectors; ++v) right[v] = load_as<T>(d, b + v * kBytes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const auto left = hn::Set(d, load<T>(a_[r] + at));
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
       }
-      store_vector(d, value, target.data + r * target.row_stride + v * kBytes);
+    }
+
+    const Rows& addend = block_.addend;
+    const char* old = addend.data != nullptr
+                          ? addend.data + row_ * addend.row_stride + column * sizeof(T)
+                          : nullptr;
+    const int64_t columns = std::min(kVectors * kLanes, block_.n - column);
+    if (rows_ == kRows && columns == kVectors * kLanes) [[likely]] {
+      return write(sums, c, block_.c.row_stride, old, addend.row_stride);
+    }
+    alignas(64) char spill[kRows * kVectors * kBytes] = {};
+    const Rows spilled = Rows::dense(spill, block_.c.dtype, kVectors * kLanes);
+    write(sums, spill, spilled.row_stride, nullptr, 0);
+    write_edge(block_, spilled, row_, column, rows_, columns);
+  }
+
+ private:
+  template <int kVectors>
+  HWY_INLINE void write(const hn::Vec<D> (&sums)[kRows][kVectors], char* c, int64_t c_stride,
+                        const char* old, int64_t old_stride) const {
+    const D d;
+    const auto alpha = hn::Set(d, static_cast<T>(block_.alpha));
+    const auto beta = hn::Set(d, static_cast<T>(block_.beta));
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      for (int v = 0; v < kVectors; ++v) {
+        auto value = hn::Mul(alpha, sums[r][v]);
+        if (old != nullptr)
+          value = hn::MulAdd(beta, load_as<T>(d, old + r * old_stride + v * kBytes), value);
+        store_vector(d, value, c + r * c_stride + v * kBytes);
+      }
     }
   }
-  if (!whole) move_rows(c, spilled, rows, columns * sizeof(T));
-}
+
+  /// Finishes a tile that sticks out, from its products.
+  static HWY_NOINLINE void write_edge(const GemmBlock& block, const Rows& products, int64_t row,
+                                      int64_t column, int64_t rows, int64_t columns) {
+    if (block.addend.data != nullptr) {
+      const D d;
+      alignas(64) char old[kRows * 2 * kBytes] = {};
+      move_rows({old, products.dtype, products.row_stride}, block.addend.from(row, column), rows,
+                columns * sizeof(T));
+      for (int64_t at = 0; at < rows * products.row_stride; at += kBytes) {
+        const auto sum = hn::MulAdd(hn::Set(d, static_cast<T>(block.beta)), load_as<T>(d, old + at),
+                                    load_as<T>(d, products.data + at));
+        store_vector(d, sum, products.data + at);
+      }
+    }
+    move_rows(block.c.from(row, column), products, rows, columns * sizeof(T));
+  }
+
+  const GemmBlock& block_;
+  const int64_t row_;
+  const int64_t rows_;
+  const char* a_[kRows];
+};
 
 template <class T, int kRows>
 HWY_NOINLINE void multiply_rows(const GemmBlock& block, int64_t row) {
-  const int64_t lanes = lanes_of(block.c.dtype);
-  const int64_t b_stride = block.packed ? 2 * lanes * sizeof(T) : block.b.row_stride;
-  for (int64_t column = 0; column < block.n; column += 2 * lanes) {
-    const char* b = block.b.data + column * sizeof(T) * (block.packed ? block.k : 1);
-    if (block.n - column > lanes) {
-      multiply_tile<T, kRows, 2>(block, row, column, b, b_stride);
+  using Multiplier = RowMultiplier<T, kRows>;
+  const Multiplier multiplier(block, row);
+  // Rows of `a` that are read where they lie come from memory; each tile fetches some of the next.
+  const int64_t row_bytes = block.a.column_stride == sizeof(T) ? block.k * sizeof(T) : 0;
+  const int64_t share = block.n <= 4 * Multiplier::kLanes    ? 0
+                        : block.n <= 16 * Multiplier::kLanes ? 2
+                                                             : 1;
+  int64_t coming = 0;
+  for (int64_t column = 0; column < block.n; column += 2 * Multiplier::kLanes) {
+    for (const int64_t end = std::min<int64_t>(kRows, coming + share); coming < end; ++coming) {
+      const char* next = block.a.data + (row + kRows + coming) * block.a.row_stride;
+      for (int64_t i = 0; i < row_bytes; i += 64) __builtin_prefetch(next + i, 0, 2);
+    }
+    if (block.n - column > Multiplier::kLanes) {
+      multiplier.template multiply_tile<2>(column);
     } else {
-      multiply_tile<T, kRows, 1>(block, row, column, b, b_stride);
+      multiplier.template multiply_tile<1>(column);
     }
   }
 }

@@ -90,10 +90,6 @@ struct FoldKernel {
 inline constexpr int64_t kMaxRun = 128;
 inline constexpr int64_t kMaxSpan = 2048;
 
-/// Long spans are read this many at a time.
-inline constexpr int64_t kSpansAtOnce = 4;
-inline constexpr int64_t kShortestStream = 512;
-
 /// Null if `source` must first be converted to `accumulator`.
 FoldKernel find_fold(Fold fold, DType source, DType accumulator);
 

@@ -40,7 +40,7 @@ struct Long {
   }
 };
 
-/// At least 16 bytes, or a short tail.
+/// Adjacent rows of whole 16-byte pieces, which the processor joins into lines.
 struct Streamed {
   int64_t bytes;
   template <class D>
@@ -52,16 +52,11 @@ struct Streamed {
     const SpanTag<uint64_t> wide;
     const int64_t narrow_bytes = hn::Lanes(narrow) * 8;
     const int64_t wide_bytes = hn::Lanes(wide) * 8;
-    const auto address = reinterpret_cast<intptr_t>(to);
-    int64_t i = std::min(bytes, -address & (narrow_bytes - 1));
-    if (i != 0) std::memcpy(to, from, i);
-    if (((address + i) & (wide_bytes - 1)) != 0 && i + narrow_bytes <= bytes) {
-      put(narrow, to + i, from + i);
-      i += narrow_bytes;
-    }
+    int64_t i = 0;
+    if ((reinterpret_cast<intptr_t>(to) & (wide_bytes - 1)) != 0)
+      put(narrow, to, from), i = narrow_bytes;
     for (; i + wide_bytes <= bytes; i += wide_bytes) put(wide, to + i, from + i);
-    for (; i + narrow_bytes <= bytes; i += narrow_bytes) put(narrow, to + i, from + i);
-    if (i != bytes) std::memcpy(to + i, from + i, bytes - i);
+    if (i != bytes) put(narrow, to + i, from + i);
   }
 };
 
@@ -74,6 +69,18 @@ struct StreamedLines {
       for (int64_t i = 0; i < 64; i += hn::Lanes(d) * 8)
         Streamed::put(d, to + line + i, from + line + i);
     }
+  }
+};
+
+/// Streams the whole lines of a row. Mixing the two kinds of store in one line would be slow.
+struct StreamedInside {
+  int64_t bytes;
+  HWY_INLINE void operator()(char* to, const char* from) const {
+    const int64_t head = std::min(bytes, -reinterpret_cast<intptr_t>(to) & 63);
+    const int64_t end = head + (bytes - head) / 64 * 64;
+    if (head != 0) std::memcpy(to, from, head);
+    StreamedLines{end - head}(to + head, from + head);
+    if (end != bytes) std::memcpy(to + end, from + end, bytes - end);
   }
 };
 
@@ -282,27 +289,28 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
   move_each(to, from, count, bytes, Long{bytes});
 }
 
-void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
-  if (to.offsets == nullptr &&
-      (reinterpret_cast<intptr_t>(to.data) | to.row_stride | bytes) % 64 == 0) {
-    return move_each(to, from, count, bytes, StreamedLines{bytes});
-  }
-  move_each(to, from, count, bytes, Streamed{bytes});
-}
-
 void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach) {
   const int64_t head = std::min(bytes, -reinterpret_cast<intptr_t>(to) & 63);
   const int64_t lines = (bytes - head) / 64;
   const int64_t step = reach < 0 ? -64 : 64;
   const int64_t share = ceil_div(std::abs(reach), 64 * std::max<int64_t>(lines, 1));
-  Streamed{head}(to, from);
+  if (head != 0) std::memcpy(to, from, head);
   int64_t i = head;
   for (int64_t left = std::abs(reach); i + 64 <= bytes; i += 64) {
     for (int64_t k = 0; k < share && left > 0; ++k, left -= 64, coming += step)
       __builtin_prefetch(coming);
     StreamedLines{64}(to + i, from + i);
   }
-  Streamed{bytes - i}(to + i, from + i);
+  if (i != bytes) std::memcpy(to + i, from + i, bytes - i);
+}
+
+void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
+  const int64_t edges =
+      to.offsets != nullptr ? 1 : reinterpret_cast<intptr_t>(to.data) | to.row_stride | bytes;
+  if (edges % 64 == 0) return move_each(to, from, count, bytes, StreamedLines{bytes});
+  if (edges % 16 == 0 && to.row_stride == bytes)
+    return move_each(to, from, count, bytes, Streamed{bytes});
+  move_each(to, from, count, bytes, StreamedInside{bytes});
 }
 
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {

@@ -109,6 +109,8 @@ def result_like(
         shape, dtype = index.shape, given or dtype
     elif name == "edge_shares":
         shape, dtype = index.shape, torch.promote_types(dtype, torch.float32)
+    elif name == "destination_shares":
+        shape = (size, *[1] * (a.dim() - 1))
     elif name == "term_count":
         shape, dtype = (), torch.int64
     elif name == "sum_like":
