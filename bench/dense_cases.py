@@ -99,11 +99,7 @@ def reduce(
         lambda x: getattr(oarlock, name)(x, axis),
         spellings,
         {} if name == "logsumexp" else {name: lambda x: getattr(np, name)(x, axis)},
-        {
-            name: lambda x: getattr(paddle, name.replace("max", "amax") if name == "max" else name)(
-                x, axis
-            )
-        },
+        {name: lambda x: getattr(paddle, name)(x, axis)},
         gradients=(0,) if grad else (),
         gradient_is_view=name in ("sum", "mean"),
     )

@@ -133,7 +133,7 @@ def _is_right(result: Any, reference: list[Tensor], strict: bool) -> bool:
         if is_half and not strict:
             continue
         stride = max(1, got.numel() // 200_000) | 1
-        got, expected = (x.reshape(-1)[::stride].double() for x in (got, expected))
+        got, expected = (x.reshape(-1)[::stride].double() for x in (got, expected.to(got.dtype)))
         tolerance = 2e-2 if is_half or not strict else 1e-4
         if not (got - expected).abs().max() <= tolerance * expected.abs().max():
             return False
@@ -156,7 +156,7 @@ def time_case(case: Case, machine: Machine, compiled: bool, only: Collection[str
     first = work.inputs[0].clone() if work.in_place else None
     with torch.no_grad():
         output = work.ours(*work.inputs)
-    upstream = torch.rand(output.shape).to(output.dtype) if work.gradients else None
+    upstream = torch.rand(output.shape).sub_(0.5).to(output.dtype) if work.gradients else None
     traffic = work.bytes_read if work.bytes_read is not None else sum(x.nbytes for x in work.inputs)
     traffic += 0 if work.in_place else output.nbytes
     if work.gradients and not work.gradient_is_view:

@@ -1,5 +1,9 @@
 #include "cpu/folder.h"
 
+#include <bit>
+
+#include "cpu/elements.h"
+
 namespace oarlock::cpu {
 namespace {
 
@@ -10,6 +14,8 @@ constexpr int64_t kStateElements = 4096;
 constexpr int64_t kMaxPanel = 1024;
 constexpr int64_t kPackedElements = 8192;
 constexpr int64_t kStreams = 8;
+/// Of long groups, and of their runs, in one batch.
+constexpr int64_t kMostRuns = 64;
 /// Narrow dense rows are folded this many side by side, as one wide row.
 constexpr int64_t kSideBySide = 32;
 
@@ -63,7 +69,7 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       group_size_(job.member_axes.count()),
       member_stride_(job.member_axes.inner().stride[0]),
       evenly_spaced_(is_evenly_spaced(job)),
-      spans_(job.width == 1 && job.weights.data == nullptr),
+      spans_(job.width == 1 && job.weights.data == nullptr && !job.members),
       kernel_(simd::find_fold(first_pass(job), job.source.dtype, accumulator_)),
       run_limit_(spans_ ? simd::kMaxSpan : simd::kMaxRun),
       slot_limit_(kMaxSlots),
@@ -85,7 +91,8 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
     if (!job.members && row_bytes >= 1024) run_limit_ = 16;
-    if (job.members || (row_bytes >= 64 && row_bytes < 1024)) {
+    const bool is_near = job.members && group_size_ * row_bytes <= kFarBytes / 2;
+    if (!is_near && (job.members || (row_bytes >= 64 && row_bytes < 1024))) {
       lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
     }
     interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
@@ -106,7 +113,9 @@ void Folder::select(int64_t lane, int64_t column, int64_t width) {
   source_ = job_.source.moved(offsets[2]).from(0, column);
   width_ = width;
   straddles_ =
-      (reinterpret_cast<intptr_t>(source_.data) | member_stride_) % 64 != 0 && member_stride_ > 16;
+      (reinterpret_cast<intptr_t>(source_.data) | member_stride_ | width * size_of(source_.dtype)) %
+          std::min<int64_t>(64, std::bit_ceil<uint64_t>(width * size_of(source_.dtype))) !=
+      0;
 }
 
 void Folder::locate(int64_t first_slot, int64_t count) {
@@ -221,9 +230,8 @@ int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
 }
 
 int64_t Folder::fold_long_groups(int64_t begin, int64_t end, int64_t longest) {
-  constexpr int64_t kMostGroups = 64;
-  const int64_t most = std::min({kMostGroups, row_limit_, end - begin});
-  int64_t bounds[kMostGroups + 1] = {job_.first_slot(begin)};
+  const int64_t most = std::min({kMostRuns, row_limit_, end - begin});
+  int64_t bounds[kMostRuns + 1] = {job_.first_slot(begin)};
   int64_t count = 0;
   for (; count < most; ++count) {
     bounds[count + 1] = job_.first_slot(begin + count + 1);
@@ -309,12 +317,22 @@ States Folder::widen(const States& runs, DType dtype, char* bytes) const {
 }
 
 void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States& totals) {
-  constexpr int64_t kMostRuns = 64;
-  const int64_t most_runs = std::min(kMostRuns, slot_limit_ / run_limit_);
+  // A first pass finds the run that holds the winner, and only that one is searched.
+  const bool is_arg = job_.reduction.is_arg();
+  const int64_t most_runs = is_arg ? kMostRuns : std::min(kMostRuns, slot_limit_ / run_limit_);
+  const auto offset_of = [&](int64_t g, int64_t place) {
+    return job_.offsets ? (job_.offsets[group + g] + place) * member_stride_
+                        : (group + g) * source_.row_stride + place * member_stride_;
+  };
   int64_t owners[kMostRuns];
   int64_t places[kMostRuns];
   alignas(64) char wide_bytes[16 * kMostRuns];
   auto* own = reinterpret_cast<char*>(states_.get());
+  simd::Runs block{.data = source_.data,
+                   .offsets = offsets_.get(),
+                   .bounds = bounds_.get(),
+                   .width = 1,
+                   .out = own};
   for (int64_t g = 0, slot = bounds[0]; g < totals.count;) {
     int64_t runs = 0;
     for (bounds_[0] = 0; runs < most_runs && g < totals.count; ++runs) {
@@ -325,21 +343,19 @@ void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States&
                                                    : left;
       owners[runs] = g;
       places[runs] = slot - job_.first_slot(group + g);
-      offsets_[runs] = job_.offsets
-                           ? slot * member_stride_
-                           : (group + g) * source_.row_stride + places[runs] * member_stride_;
+      offsets_[runs] = offset_of(g, places[runs]);
       bounds_[runs + 1] = bounds_[runs] + length;
       slot += length;
       g += static_cast<int64_t>(length == left);
     }
     const States narrow{own, own + 8 * runs, accumulator_, runs, 1};
-    run_kernels({.data = source_.data,
-                 .offsets = offsets_.get(),
-                 .bounds = bounds_.get(),
-                 .count = runs,
-                 .width = 1,
-                 .out = own},
-                narrow);
+    block.count = runs;
+    if (is_arg) {
+      kernel_.spans(block);
+      std::fill_n(narrow.extras, 8 * runs, 0);
+    } else {
+      run_kernels(block, narrow);
+    }
     const States wide = widen(narrow, totals.dtype, wide_bytes);
     if (job_.reduction.has_extra() || size_of(wide.dtype) == 1) {
       for (int64_t r = 0; r < runs; ++r)
@@ -349,6 +365,21 @@ void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States&
                        wide.row_bytes(), wide.values, runs, 1, false);
     }
   }
+  if (!is_arg) return;
+  simd::convert(reinterpret_cast<char*>(places), OARLOCK_INT64, totals.extras, totals.dtype,
+                totals.count);
+  for (int64_t g = 0; g < totals.count; ++g) {
+    offsets_[g] = offset_of(g, places[g]);
+    bounds_[g + 1] =
+        bounds_[g] + std::min(run_limit_, bounds[g + 1] - job_.first_slot(group + g) - places[g]);
+  }
+  simd::convert(wide_bytes, accumulator_, totals.values, totals.dtype, totals.count);
+  block.count = totals.count;
+  block.reference = wide_bytes;
+  extra_kernel_.spans(block);
+  simd::convert(wide_bytes, totals.dtype, own, accumulator_, totals.count);
+  simd::map(OARLOCK_ADD, totals.dtype, totals.extras, totals.extras, wide_bytes, nullptr,
+            totals.count);
 }
 
 void Folder::join_runs(const States& total, const States& runs, int64_t first_place) {

@@ -38,10 +38,13 @@ bool inner_axis_is_reduced(const Layout& layout) {
          Nest<1>::reach(layout.reduced.inner(), 0) < Nest<3>::reach(layout.kept.inner(), kSource);
 }
 
+void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
+                 const OarlockView* in, bool is_partial);
+
 /// Reduces the inner run of adjacent axes and the outer axes apart, whichever shrinks the data more
 /// going first. Returns false if overlapping strides leave nothing for one of the stages.
 bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const OarlockView& out,
-                          const OarlockView& in, const Layout& layout) {
+                          const OarlockView& in, const Layout& layout, bool is_partial) {
   const Axis<1> inner = layout.reduced.inner();
   const bool inner_first =
       inner.extent >= std::min(layout.reduced.count() / inner.extent, 8 * kShortestSpan);
@@ -58,22 +61,22 @@ bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const Oar
   const ScratchBytes bytes(count * size_of(middle.dtype));
   middle.buffer = bytes.get();
   middle.offset = 0;
-  reduce(call, kind, &middle, &in);
-  reduce(call, kind, &out, &middle);
+  reduce_into(call, kind, &middle, &in, is_partial || out.dtype != OARLOCK_FLOAT64);
+  reduce_into(call, kind, &out, &middle, is_partial);
   return true;
 }
 
-}  // namespace
-
-void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
-            const OarlockView* in) {
+void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
+                 const OarlockView* in, bool is_partial) {
   FoldJob job;
-  job.reduction = {.kind = kind, .stores = stores_for(count_of(*out) * size_of(out->dtype))};
+  job.reduction = {.kind = kind,
+                   .stores = stores_for(count_of(*out) * size_of(out->dtype)),
+                   .is_partial = is_partial};
   Layout layout = layout_of(*out, *in, job.reduction.is_arg());
   const bool across = inner_axis_is_reduced(layout);
   if (across && layout.reduced.rank() > 1 && !job.reduction.is_arg() &&
       count_of(*in) >= kLeastStagedElements &&
-      reduce_in_two_stages(call, kind, *out, *in, layout)) {
+      reduce_in_two_stages(call, kind, *out, *in, layout, is_partial)) {
     return;
   }
   const bool spans = across && layout.reduced.count() >= kShortestSpan;
@@ -90,6 +93,13 @@ void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
   job.groups = groups.extent;
   job.member_axes = layout.reduced;
   fold_groups(call, job);
+}
+
+}  // namespace
+
+void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
+            const OarlockView* in) {
+  reduce_into(call, kind, out, in, false);
 }
 
 }  // namespace oarlock::cpu

@@ -81,7 +81,7 @@ DType Reduction::accumulator(DType source, DType out) const {
   // A float32 partial product could overflow or vanish where the whole product does not.
   if (kind == OARLOCK_PROD) return widened(out);
   if (is_float(source)) {
-    const bool wide = source == OARLOCK_FLOAT64 || out == OARLOCK_FLOAT64;
+    const bool wide = source == OARLOCK_FLOAT64 || (out == OARLOCK_FLOAT64 && !is_partial);
     return wide ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32;
   }
   if (kind == OARLOCK_MEAN) return OARLOCK_FLOAT64;

@@ -16,6 +16,8 @@ struct Reduction {
   bool in_place = false;
   bool base_is_zero = false;
   Stores stores = Stores::cached;
+  /// Whether the output is float64 only so that a later stage can add to it.
+  bool is_partial = false;
 
   bool is_arg() const { return kind == OARLOCK_ARGMAX || kind == OARLOCK_ARGMIN; }
   /// Whether the state has a second part: the winner's place, or a sum of exponentials.

@@ -29,7 +29,7 @@ void move(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   const int64_t size = size_of(to.dtype);
   if (to.has_dense_rows(width) && from.has_dense_rows(width)) {
     if (to.is_dense(count, width) && from.is_dense(count, width)) {
-      std::memcpy(to.data, from.data, count * width * size);
+      simd::move_rows(to, from, 1, count * width * size);
     } else {
       simd::move_rows(to, from, count, width * size);
     }
@@ -65,10 +65,7 @@ void move(const Rows& to, const Rows& from, int64_t count, int64_t width) {
     for (int64_t c = 0; c < width; ++c)
       simd::move_rows(to.from(0, c), from.from(0, c), count, size);
   } else {
-    for (int64_t r = 0; r < count; ++r) {
-      simd::move_rows({to.row(r), to.dtype, to.column_stride},
-                      {from.row(r), from.dtype, from.column_stride}, width, size);
-    }
+    simd::move_grid(to, from, count, width);
   }
 }
 
@@ -148,8 +145,7 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
       return true;
     }
     const bool whole_vectors = (row_bytes | reinterpret_cast<intptr_t>(to.data)) % 16 == 0;
-    if (row_bytes >= (dense ? 2 * kStreamBufferBytes : 1024) ||
-        (whole_vectors && row_bytes >= 64)) {
+    if (row_bytes >= (dense ? 2048 : 1024) || (whole_vectors && row_bytes >= 64)) {
       simd::stream_rows(to, from, count, row_bytes);
       return true;
     }

@@ -22,7 +22,11 @@ Nest<1> only(const Nest<4>& nest, ScatterOperand operand) {
 
 /// Groups the positions by destination, and folds each group.
 void scatter_by_groups(const OarlockCall& call, const ScatterJob& whole) {
-  const bool sparse = !whole.group_offsets && whole.is_sparse();
+  // With long rows, copying the base is so much cheaper than folding it in that it pays sooner.
+  const bool long_rows =
+      whole.shares_index() && whole.row.extent >= 32 && !whole.reduction.base_is_zero;
+  const bool sparse =
+      !whole.group_offsets && (whole.is_sparse() || (long_rows && whole.extent > 2 * whole.count));
   const ScatterJob job = sparse ? whole.in_place(call) : whole;
   FoldJob fold;
   fold.reduction = job.reduction;

@@ -29,37 +29,74 @@ int allowed_cores() {
 
 std::atomic<int> default_threads{allowed_cores()};
 
-struct Loop {
-  int64_t count;
-  int64_t grain;
-  int threads;
-  const void* body;
-  void (*run)(const void*, int64_t, int64_t);
-  std::atomic<int64_t> next{0};
-  std::atomic_flag failed{};
-  std::exception_ptr error{};
+int helper_number() {
+  static std::atomic<int> seen{0};
+  thread_local const int number = seen++;
+  return number;
+}
 
-  /// Takes long ranges first and short ones last, so that threads finish together.
+/// Each thread starts on a share of its own, the same from call to call, so that it finds in its
+/// cache what it last wrote. Then it helps with the other shares.
+class Loop {
+ public:
+  using Run = void (*)(const void*, int64_t, int64_t);
+
+  Loop(int64_t count, int64_t grain, int threads, const void* body, Run run)
+      : threads(threads),
+        shares_(std::min(threads, kMostShares)),
+        grain_(grain),
+        body_(body),
+        run_(run) {
+    for (int i = 0; i < shares_; ++i) {
+      cursors_[i].next = count / shares_ * i + std::min<int64_t>(i, count % shares_);
+      cursors_[i].end = count / shares_ * (i + 1) + std::min<int64_t>(i + 1, count % shares_);
+    }
+  }
+
   static void work(void* data) {
     Loop& loop = *static_cast<Loop*>(data);
+    const int first =
+        std::this_thread::get_id() == loop.caller_ ? 0 : 1 + helper_number() % (loop.shares_ - 1);
     inside_loop = true;
     try {
-      int64_t begin = loop.next.load(std::memory_order_relaxed);
-      while (begin < loop.count) {
-        const int64_t share = (loop.count - begin) / (int64_t{2} * loop.threads);
-        const int64_t end = std::min(loop.count, begin + std::max(loop.grain, share));
-        if (loop.next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) {
-          loop.run(loop.body, begin, end);
-          begin = loop.next.load(std::memory_order_relaxed);
-        }
-      }
+      for (int i = 0; i < loop.shares_; ++i) loop.drain(loop.cursors_[(first + i) % loop.shares_]);
     } catch (...) {
-      loop.next = loop.count;
-      if (!loop.failed.test_and_set()) loop.error = std::current_exception();
+      if (!loop.failed_.exchange(true)) loop.error = std::current_exception();
     }
     hwy::FlushStream();
     inside_loop = false;
   }
+
+  const int threads;
+  std::exception_ptr error;
+
+ private:
+  static constexpr int kMostShares = 64;
+
+  struct alignas(64) Cursor {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  /// Takes long ranges first and short ones last, so that threads finish together.
+  void drain(Cursor& cursor) const {
+    int64_t begin = cursor.next.load(std::memory_order_relaxed);
+    while (begin < cursor.end && !failed_.load(std::memory_order_relaxed)) {
+      const int64_t end = std::min(cursor.end, begin + std::max(grain_, (cursor.end - begin) / 3));
+      if (cursor.next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) {
+        run_(body_, begin, end);
+        begin = cursor.next.load(std::memory_order_relaxed);
+      }
+    }
+  }
+
+  const int shares_;
+  const int64_t grain_;
+  const void* const body_;
+  const Run run_;
+  const std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<bool> failed_{false};
+  Cursor cursors_[kMostShares];
 };
 
 /// The caller works too, and waits only for workers that have joined, never for one to wake.

@@ -36,7 +36,7 @@ struct Rule {
                          std::conditional_t<kFold == Fold::first_match, Earliest, Sum>>>;
   static constexpr bool kHasReference = kFold == Fold::first_match || kFold == Fold::sum_exp;
   /// Accumulators held in registers; AVX2 has 16.
-  static constexpr int kVectors = kHasReference ? 4 : kFold == Fold::prod ? 4 : 8;
+  static constexpr int kVectors = kFold == Fold::sum || kFold == Fold::weighted_sum ? 8 : 4;
 
   template <class V>
   static HWY_INLINE V prepare(V reference) {
@@ -60,47 +60,50 @@ struct Rule {
   }
 };
 
-/// Folds `tiles` tiles of kVectors vectors each, from `first_column` on. With `reach`, prefetches
-/// a tile of a coming row, and at the last tile that many bytes.
+/// Covers each row with tiles of kVectors vectors. The last tile may overlap its neighbour, and the
+/// last vector of a lone tile may too, so there is never a remainder to make another pass for.
 template <Fold kFold, class T, class D, int kVectors>
-HWY_NOINLINE void fold_tiles(const Runs& block, int64_t first_column, int64_t tiles,
-                             int64_t reach) {
+HWY_NOINLINE void fold_tiles(const Runs& block) {
   using R = Rule<kFold>;
   using Acc = hn::TFromD<D>;
   constexpr int64_t kLanes = hn::MaxLanes(D());
-  constexpr int64_t kTileBytes = kVectors * kLanes * sizeof(T);
+  constexpr int64_t kColumns = kVectors * kLanes;
+  constexpr int64_t kTileBytes = kColumns * sizeof(T);
   const D d;
   const Runs runs = block;
+  const int64_t last_tile = std::max<int64_t>(0, runs.width - kColumns);
+  const int64_t last_vector = std::min(kColumns, runs.width) - kLanes;
+  const auto start = [=](int v) { return v + 1 < kVectors ? v * kLanes : last_vector; };
   for (int64_t r = 0; r < runs.count; ++r) {
     const int64_t begin = runs.bounds[r];
     const int64_t end = runs.bounds[r + 1];
-    for (int64_t tile = 0; tile < tiles; ++tile) {
-      const int64_t column = first_column + tile * kVectors * kLanes;
+    for (int64_t next = 0; next < runs.width; next += kColumns) {
+      const int64_t column = std::min(next, last_tile);
       const int64_t place = (r * runs.width + column) * sizeof(Acc);
       const char* data = runs.data + column * sizeof(T);
-      const int64_t tile_reach = tile + 1 == tiles ? reach : 0;
       hn::Vec<D> sums[kVectors];
       hn::Vec<D> references[kVectors];
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = hn::Set(d, R::Op::template kIdentity<Acc>);
         references[v] =
             R::kHasReference
-                ? R::prepare(load_as<Acc>(d, runs.reference + place + v * kLanes * sizeof(Acc)))
+                ? R::prepare(load_as<Acc>(d, runs.reference + place + start(v) * sizeof(Acc)))
                 : sums[v];
       }
       auto position = hn::Zero(d);
       for (int64_t e = begin; e < end; ++e) {
-        if (reach != 0) {
+        if (runs.lookahead != 0) {
           const char* coming = data + runs.offsets[e + runs.lookahead];
           for (int64_t i = 0; i < kTileBytes; i += 64) __builtin_prefetch(coming + i);
-          for (int64_t i = tile_reach - 1; i >= kTileBytes; i -= 64) __builtin_prefetch(coming + i);
+          if (kTileBytes > 16 && runs.straddles)
+            __builtin_prefetch(coming + (last_vector + kLanes) * sizeof(T) - 1);
         }
         const char* row = data + runs.offsets[e];
         const auto weight = kFold == Fold::weighted_sum
                                 ? hn::Set(d, load<Acc>(runs.weights + e * sizeof(Acc)))
                                 : position;
         for (int v = 0; v < kVectors; ++v) {
-          const auto value = load_wide<T>(d, row + v * kLanes * sizeof(T));
+          const auto value = load_wide<T>(d, row + start(v) * sizeof(T));
           if constexpr (kFold == Fold::weighted_sum) {
             sums[v] = hn::MulAdd(weight, value, sums[v]);
           } else {
@@ -109,38 +112,31 @@ HWY_NOINLINE void fold_tiles(const Runs& block, int64_t first_column, int64_t ti
         }
         position = hn::Add(position, hn::Set(d, 1));
       }
-      for (int v = 0; v < kVectors; ++v) {
-        store_vector(d, sums[v], runs.out + place + v * kLanes * sizeof(Acc));
-      }
+      for (int v = 0; v < kVectors; ++v)
+        store_vector(d, sums[v], runs.out + place + start(v) * sizeof(Acc));
     }
   }
 }
 
-/// Covers the columns from `column` on with tiles of kColumns, and the rest with smaller ones.
-template <Fold kFold, class T, class Acc, int kColumns>
-HWY_INLINE void fold_columns(const Runs& runs, int64_t column) {
-  using D = hn::CappedTag<Acc, kColumns>;
-  constexpr auto kKernel = fold_tiles<kFold, T, D, kColumns / hn::MaxLanes(D())>;
-  if (const int64_t tiles = (runs.width - column) / kColumns) {
-    // The first pass prefetches for the later ones.
-    const bool prefetches = column == 0 && runs.lookahead > 0;
-    const int64_t reach =
-        (runs.width - (tiles - 1) * kColumns) * sizeof(T) + (runs.straddles ? 1 : 0);
-    kKernel(runs, column, tiles, prefetches ? reach : 0);
-    column += tiles * kColumns;
-  }
-  if constexpr (kColumns > 1) {
-    const int64_t left = runs.width - column;
-    // One tile that overlaps its neighbour beats several small ones.
-    if (left > kColumns / 2 && column > 0) return kKernel(runs, runs.width - kColumns, 1, 0);
-    if (left > 0) fold_columns<kFold, T, Acc, kColumns / 2>(runs, column);
-  }
+template <Fold kFold, class T, class D, int... kLess>
+void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
+  static constexpr void (*kKernels[])(const Runs&) = {fold_tiles<kFold, T, D, kLess + 1>...};
+  const int64_t vectors = ceil_div(runs.width, hn::MaxLanes(D()));
+  const int64_t tiles = ceil_div(vectors, sizeof...(kLess));
+  kKernels[(tiles == 1 ? vectors : ceil_div(vectors, tiles)) - 1](runs);
 }
 
-template <Fold kFold, class T, class Acc>
+/// A row narrower than a vector takes one or two shorter ones.
+template <Fold kFold, class T, class Acc,
+          int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32),
+          int kVectors = Rule<kFold>::kVectors>
 void fold_rows(const Runs& runs) {
-  constexpr int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32);
-  fold_columns<kFold, T, Acc, Rule<kFold>::kVectors * kLanes>(runs, 0);
+  if constexpr (kLanes > 1) {
+    if (runs.width < kLanes)
+      return fold_rows<kFold, T, Acc, kLanes / 2, std::min(2, kLanes / 2)>(runs);
+  }
+  fold_with_vectors<kFold, T, hn::CappedTag<Acc, kLanes>>(
+      runs, std::make_integer_sequence<int, kVectors>());
 }
 
 /// Folds one span. The order of its sums depends on its length alone.

@@ -16,6 +16,8 @@ void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes)
 void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach);
 /// Repeats the first element of each row of `from` along the dense row of `to`.
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width);
+/// Copies element by element, along each row in turn.
+void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width);
 /// Copies a block with dense columns into one with dense rows.
 void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width);
 

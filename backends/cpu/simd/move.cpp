@@ -30,13 +30,18 @@ struct Twice {
 struct Long {
   int64_t bytes;
   HWY_INLINE void operator()(char* to, const char* from) const {
-    if (HWY_TARGET == HWY_SCALAR || bytes > 4096) return (void)std::memcpy(to, from, bytes);
+    if (HWY_TARGET == HWY_SCALAR) return (void)std::memcpy(to, from, bytes);
+    // The C library's `rep movsb` is slower than this for rows in the last-level cache.
     const SpanTag<uint8_t> d;
-    const int64_t last = bytes - hn::Lanes(d);
-    for (int64_t i = 0; i < last; i += hn::Lanes(d)) {
-      store_vector(d, load_as<uint8_t>(d, from + i), to + i);
+    const int64_t lanes = hn::Lanes(d);
+    int64_t i = 0;
+    for (; i + 4 * lanes < bytes; i += 4 * lanes) {
+      hn::Vec<decltype(d)> v[4];
+      for (int j = 0; j < 4; ++j) v[j] = load_as<uint8_t>(d, from + i + j * lanes);
+      for (int j = 0; j < 4; ++j) store_vector(d, v[j], to + i + j * lanes);
     }
-    store_vector(d, load_as<uint8_t>(d, from + last), to + last);
+    for (; i + lanes < bytes; i += lanes) store_vector(d, load_as<uint8_t>(d, from + i), to + i);
+    store_vector(d, load_as<uint8_t>(d, from + bytes - lanes), to + bytes - lanes);
   }
 };
 
@@ -252,6 +257,26 @@ struct Spread {
   }
 };
 
+template <class T>
+struct MoveGrid {
+  static void run(const Rows& target, const Rows& source, int64_t count, int64_t width) {
+    const Rows to = target;
+    const Rows from = source;
+    for (int64_t r = 0; r < count; ++r) {
+      char* to_row = to.row(r);
+      const char* from_row = from.row(r);
+      if (width >= 48 && to.column_stride == sizeof(T)) {
+        move_elements<T>({to_row, to.dtype, sizeof(T)}, {from.row(r), to.dtype, from.column_stride},
+                         width);
+        continue;
+      }
+#pragma GCC unroll 4
+      for (int64_t c = 0; c < width; ++c)
+        store(to_row + c * to.column_stride, load<T>(from_row + c * from.column_stride));
+    }
+  }
+};
+
 template <template <class> class Kernel>
 void with_element_size(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   switch (size_of(to.dtype)) {
@@ -317,6 +342,10 @@ void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width)
   with_element_size<Spread>(to, from, count, width);
 }
 
+void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  with_element_size<MoveGrid>(to, from, count, width);
+}
+
 void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   with_element_size<Transpose>(to, from, count, width);
 }
@@ -331,6 +360,7 @@ HWY_EXPORT(move_rows);
 HWY_EXPORT(stream_rows);
 HWY_EXPORT(stream_bytes);
 HWY_EXPORT(spread_rows);
+HWY_EXPORT(move_grid);
 HWY_EXPORT(transpose);
 
 void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
@@ -344,6 +374,9 @@ void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming,
 }
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   OARLOCK_DISPATCH(spread_rows)(to, from, count, width);
+}
+void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  OARLOCK_DISPATCH(move_grid)(to, from, count, width);
 }
 void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   OARLOCK_DISPATCH(transpose)(to, from, count, width);
