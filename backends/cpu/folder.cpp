@@ -175,6 +175,11 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     // Uniform groups with gaps between them.
     block.data += first_slot / group_size_ * source_.row_stride;
     simd::scale(offsets_.get(), {}, 0, runs, source_.row_stride);
+  } else if (kernel_.reads_members && job_.members && !job_.members.is_int64 &&
+             job_.member_axes.rank() <= 1 &&
+             first_slot + slots + lookahead_ <= job_.first_slot(job_.groups)) {
+    block.members = static_cast<const int32_t*>(job_.members.data) + first_slot;
+    block.member_stride = member_stride_;
   } else if (interleaved) {
     locate(first_slot, 1);
     block.data += offsets_[0];

@@ -44,7 +44,7 @@ def _adapter_of_library(from_dlpack: Callable[[Any], Any]) -> Adapter:
     return Adapter(from_dlpack)
 
 
-def _is_tensor_of(framework: str, value: object) -> bool:
+def is_tensor_of(framework: str, value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get(framework), "Tensor", ()))
 
 
@@ -54,11 +54,11 @@ def adapter_for(value: Any) -> Adapter | None:
         raise TypeError("oarlock would ignore the mask of a masked array; pass array.filled(...)")
     if isinstance(value, np.ndarray):
         return NUMPY
-    if _is_tensor_of("torch", value):
+    if is_tensor_of("torch", value):
         from oarlock._torch import TORCH
 
         return TORCH
-    if _is_tensor_of("paddle", value):
+    if is_tensor_of("paddle", value):
         from oarlock._paddle import PADDLE
 
         return PADDLE

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from oarlock import _native
+from oarlock._adapter import DELEGATED, adapter_for, is_tensor_of
 
 
 def is_tracing() -> bool:
@@ -18,6 +19,18 @@ def engine() -> Any:
 
         return traced
     return _native
+
+
+def tracer_for(*arrays: Any) -> Any:
+    """That counterpart, if the memory of these arrays cannot simply be read; otherwise None."""
+    if not is_tracing():
+        tensors = [array for array in arrays if is_tensor_of("torch", array)]
+        route = tensors and getattr(adapter_for(tensors[0]), "route", None)
+        if not route or route(*tensors) != DELEGATED:
+            return None
+    from oarlock._torch import traced
+
+    return traced
 
 
 def is_autocasting() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._adapter import NUMPY, Adapter, adapter_for
-from oarlock._engine import engine, is_tracing
+from oarlock._engine import is_tracing, tracer_for
 from oarlock._types import ArrayLike, OutOfRange
 
 
@@ -35,13 +35,14 @@ class Groups:
     _skips: bool
     _built: _native.Groups | None = None
     _torch_ids: Any = None
+    _extent: Any = None
 
     def __init__(
         self, ids: ArrayLike, size: int | None = None, out_of_range: OutOfRange = "raise"
     ) -> None:
         """`ids` are in `[0, size)`. The default `size` is one more than the largest."""
-        if is_tracing():
-            engine().init_groups(self, ids, size, out_of_range)
+        if (tracer := tracer_for(ids)) is not None:
+            tracer.init_groups(self, ids, size, out_of_range)
         else:
             self._hold(_native.make_groups(ids, size, out_of_range), _adapter_of(ids))
             self._adapter.adopt_plan(self)
@@ -53,8 +54,8 @@ class Groups:
         >>> oarlock.Groups.from_offsets([0, 2, 2, 3]).counts
         array([2, 0, 1])
         """
-        if is_tracing():
-            return engine().groups_from_offsets(offsets)
+        if (tracer := tracer_for(offsets)) is not None:
+            return tracer.groups_from_offsets(offsets)
         return cls._around(_native.groups_from_offsets(offsets), _adapter_of(offsets))
 
     def _hold(self, built: _native.Groups, adapter: Adapter) -> "Groups":
@@ -166,8 +167,8 @@ class Graph:
         out_of_range: OutOfRange = "raise",
     ) -> None:
         """The default `num_dst` is `num_src`. With "skip", an edge with a bad end is absent."""
-        if is_tracing():
-            engine().init_graph(self, src, dst, num_src, num_dst, out_of_range)
+        if (tracer := tracer_for(src, dst)) is not None:
+            tracer.init_graph(self, src, dst, num_src, num_dst, out_of_range)
         else:
             built = _native.make_graph(src, dst, num_src, num_dst, out_of_range)
             self._hold(built, _adapter_of(src, dst))
@@ -177,8 +178,8 @@ class Graph:
         cls, offsets: ArrayLike, src: ArrayLike, num_src: int, out_of_range: OutOfRange = "raise"
     ) -> "Graph":
         """Destination `d` has the edges from `offsets[d]` up to `offsets[d + 1]`."""
-        if is_tracing():
-            rows = engine().groups_from_offsets(offsets, src.shape[0])
+        if (tracer := tracer_for(offsets, src)) is not None:
+            rows = tracer.groups_from_offsets(offsets, src.shape[0])
             return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
         built = _native.graph_from_csr(offsets, src, num_src, out_of_range)
         return object.__new__(cls)._hold(built, _adapter_of(offsets, src))

@@ -141,7 +141,7 @@ Tensor Arguments::intercept(const ops::Call& call, const Context& context, const
   for (int i = 0; i < ops::kMaxInputs; ++i) {
     for (int k = 0; k < count_ && call.inputs[i] != nullptr; ++k) {
       const auto& [borrowed, source] = *entries_[k];
-      if (TensorAccess::identity(borrowed.tensor) != TensorAccess::identity(call[i])) continue;
+      if (&TensorAccess::storage(borrowed.tensor) != &TensorAccess::storage(call[i])) continue;
       inputs[i] =
           source.is_valid() ? nb::borrow(source) : framework_->give(cast(call[i], call[i].dtype()));
     }
@@ -153,11 +153,7 @@ Tensor Arguments::intercept(const ops::Call& call, const Context& context, const
     return {};
   }
   const Tensor result = without_lock([&] { return execute(call, context); });
-  delegated_result_ = framework_->give(result);
-  if (is_float(result.dtype())) {
-    delegated_result_ = framework_->adapter.attr("record")(
-        Recorded(call, result), plan_object_, nb::make_tuple(delegated_result_), a, b, c);
-  }
+  delegated_result_ = give_recorded(*framework_, call, result, plan_object_, inputs);
   return {};
 }
 

@@ -147,8 +147,8 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
                          args.out(),
                          args.context()};
   if (!fill.is_none()) options.fill = number_from({name, "fill"}, fill);
-  if (args.route() == Route::delegated && !options.size && groups.tensor() != nullptr &&
-      Framework::of(ids) != nullptr) {
+  const bool can_be_read = groups.tensor() != nullptr && Framework::of(ids) == nullptr;
+  if (args.route() == Route::delegated && !options.size && !can_be_read) {
     options.size = nb::cast<int64_t>(args.framework().adapter.attr("group_count")(ids));
   }
   return args.run([&] { return segment_reduce(terms, groups, options); });

@@ -83,7 +83,7 @@ Borrowed from_numpy(Place place, nb::handle object) {
   const std::optional<DType> dtype = element_type(as_array(keeper));
   if (!dtype) {
     const nb::str type = keeper.is(object) || PyArray_NDIM(as_array(keeper)) > 0
-                             ? nb::str(keeper.attr("dtype"))
+                             ? nb::str(nb::getattr(keeper, "dtype"))
                              : nb::inst_name(object);
     fail<TypeError>(place.name, place.argument, " has the unsupported type ", type.c_str());
   }

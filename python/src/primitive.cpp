@@ -3,6 +3,7 @@
 #include "arguments.h"
 #include "attributes.h"
 #include "bindings.h"
+#include "options.h"
 
 namespace oarlock::python {
 namespace {
@@ -27,9 +28,9 @@ Tensor detached(const Tensor& result, std::span<const Tensor> borrowed, bool den
   return dense ? copy : broadcast(copy, result.shape());
 }
 
-/// Runs an operator on arrays whose memory can be read, and records nothing.
-nb::object run(const char* name, const nb::dict& attributes, nb::handle plan, nb::handle a,
-               nb::handle b, nb::handle c) {
+/// Runs an operator on arrays whose memory can be read, and gives a result of its own memory.
+nb::object run(const char* name, const nb::dict& attributes, nb::handle plan, nb::handle record,
+               nb::handle a, nb::handle b, nb::handle c) {
   const Operator& op = find_operator(name);
   Arguments args(op.name, {a, b, c}, nb::none(), Route::direct);
   const std::array inputs = {args.optional_array(a, "a"), args.optional_array(b, "b"),
@@ -39,8 +40,11 @@ nb::object run(const char* name, const nb::dict& attributes, nb::handle plan, nb
             attributes_from_dict(attributes)};
   if (nb::isinstance<Groups>(plan)) call.groups = nb::inst_ptr<Groups>(plan);
   if (nb::isinstance<Graph>(plan)) call.graph = nb::inst_ptr<Graph>(plan);
-  return args.run(
+  const Tensor result = Arguments::without_lock(
       [&] { return detached(execute(call, args.context()), inputs, true, args.context()); });
+  return flag_from(record) ? give_recorded(args.framework(), call, result, plan,
+                                           {nb::borrow(a), nb::borrow(b), nb::borrow(c)})
+                           : args.framework().give(result);
 }
 
 /// `(steps, gradients)`, where a step is `(name, attributes, input slots, plan use)`.
@@ -108,6 +112,15 @@ nb::tuple backward(const Recorded& call, bool dense, nb::handle upstream, nb::ha
 
 nb::tuple describe(const Operator& op, const Attributes& attributes) {
   return nb::make_tuple(op.name, attributes_to_dict(attributes));
+}
+
+nb::object give_recorded(const Framework& framework, const Call& call, const Tensor& result,
+                         nb::handle plan, const std::array<nb::object, kMaxInputs>& inputs) {
+  nb::object array = framework.give(result);
+  if (!is_float(result.dtype())) return array;
+  // In a tuple, the result is not taken for one more input.
+  return framework.adapter.attr("record")(Recorded(call, result), plan, nb::make_tuple(array),
+                                          inputs[0], inputs[1], inputs[2]);
 }
 
 Recorded::Recorded(const Call& call, const Tensor& result)

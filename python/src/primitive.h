@@ -1,6 +1,6 @@
 #pragma once
 
-#include "arrays.h"
+#include "framework.h"
 #include "ops/evaluate.h"
 
 // Operator records as the adapters see them.
@@ -8,6 +8,10 @@ namespace oarlock::python {
 
 /// `(name, attributes)`, where the attributes are a dict of numbers, strings and lists.
 nb::tuple describe(const ops::Operator& op, const ops::Attributes& attributes);
+
+/// `result` as an array to which the framework has attached the call's gradient.
+nb::object give_recorded(const Framework& framework, const ops::Call& call, const Tensor& result,
+                         nb::handle plan, const std::array<nb::object, ops::kMaxInputs>& inputs);
 
 /// A call that has run, with what its backward pass needs apart from the elements of its tensors.
 struct Recorded {

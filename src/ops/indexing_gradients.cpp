@@ -142,6 +142,7 @@ void scatter_gradient(Rule& rule) {
   const SameIndex index(rule);
   const bool with_self = how.include_self && how.reduce != Reduce::assign;
   const Gradients gradients = of_reduction(rule, index, with_self);
+  if (!rule.kind(kTable).present) return rule.give(kUpdates, gradients.updates);
   rule.give(kUpdates, sum_for_input(gradients.updates, kUpdates));
   const Value zero = constant(rule, 0, rule.kind(kOutput).dtype);
   rule.give(kTable,

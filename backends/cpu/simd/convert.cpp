@@ -69,6 +69,15 @@ constexpr std::array<Converter, 10> kPlain[] = {kPlainFrom<Bool>,
                                                 kPlainFrom<float>,
                                                 kPlainFrom<double>};
 
+template <class T, bool kWiden, class D>
+HWY_INLINE void convert_vector(D d, char* to, const char* from, int64_t i) {
+  if constexpr (kWiden) {
+    store_vector(d, load_wide<T>(d, from + 2 * i), to + 4 * i);
+  } else {
+    store_narrow<T>(d, load_as<float>(d, from + 4 * i), to + 2 * i);
+  }
+}
+
 template <class T, bool kWiden, class D = hn::ScalableTag<float>>
 void convert_half(char* to, const char* from, int64_t count) {
   const D d;
@@ -76,14 +85,10 @@ void convert_half(char* to, const char* from, int64_t count) {
   if constexpr (hn::MaxLanes(D()) > 1) {
     if (count < lanes) return convert_half<T, kWiden, hn::CappedTag<float, 1>>(to, from, count);
   }
-  for (int64_t next = 0; next < count; next += lanes) {
-    const int64_t i = std::min(next, count - lanes);
-    if constexpr (kWiden) {
-      store_vector(d, load_wide<T>(d, from + 2 * i), to + 4 * i);
-    } else {
-      store_narrow<T>(d, load_as<float>(d, from + 4 * i), to + 2 * i);
-    }
-  }
+  int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + lanes < count; i += lanes) convert_vector<T, kWiden>(d, to, from, i);
+  if (count > 0) convert_vector<T, kWiden>(d, to, from, count - lanes);
 }
 
 /// Rounds to the neighbour with an odd last bit, after which rounding to 16 bits is as if done

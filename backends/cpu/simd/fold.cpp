@@ -60,6 +60,10 @@ struct Rule {
   }
 };
 
+template <Fold kFold, class T>
+constexpr bool kReadsMembers = (kFold == Fold::sum || kFold == Fold::weighted_sum) &&
+                               !std::is_integral_v<T>;
+
 /// Covers each row with tiles of kVectors vectors. The last tile may overlap its neighbour, and the
 /// last vector of a lone tile may too, so there is never a remainder to make another pass for.
 template <Fold kFold, class T, class D, int kVectors>
@@ -74,6 +78,10 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
   const int64_t last_tile = std::max<int64_t>(0, runs.width - kColumns);
   const int64_t last_vector = std::min(kColumns, runs.width) - kLanes;
   const auto start = [=](int v) { return v + 1 < kVectors ? v * kLanes : last_vector; };
+  const auto offset = [&runs](int64_t e) {
+    return kReadsMembers<kFold, T> && runs.members != nullptr ? runs.members[e] * runs.member_stride
+                                                              : runs.offsets[e];
+  };
   for (int64_t r = 0; r < runs.count; ++r) {
     const int64_t begin = runs.bounds[r];
     const int64_t end = runs.bounds[r + 1];
@@ -93,12 +101,12 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
       auto position = hn::Zero(d);
       for (int64_t e = begin; e < end; ++e) {
         if (runs.lookahead != 0) {
-          const char* coming = data + runs.offsets[e + runs.lookahead];
+          const char* coming = data + offset(e + runs.lookahead);
           for (int64_t i = 0; i < kTileBytes; i += 64) __builtin_prefetch(coming + i);
           if (kTileBytes > 16 && runs.straddles)
             __builtin_prefetch(coming + (last_vector + kLanes) * sizeof(T) - 1);
         }
-        const char* row = data + runs.offsets[e];
+        const char* row = data + offset(e);
         const auto weight = kFold == Fold::weighted_sum
                                 ? hn::Set(d, load<Acc>(runs.weights + e * sizeof(Acc)))
                                 : position;
@@ -230,9 +238,9 @@ void fold_spans(const Runs& block) {
 template <Fold kFold, class T, class Acc>
 FoldKernel kernel_of() {
   if constexpr (kFold == Fold::weighted_sum) {
-    return {fold_rows<kFold, T, Acc>, nullptr};
+    return {fold_rows<kFold, T, Acc>, nullptr, kReadsMembers<kFold, T>};
   } else {
-    return {fold_rows<kFold, T, Acc>, fold_spans<kFold, T, Acc>};
+    return {fold_rows<kFold, T, Acc>, fold_spans<kFold, T, Acc>, kReadsMembers<kFold, T>};
   }
 }
 

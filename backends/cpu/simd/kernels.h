@@ -79,6 +79,9 @@ struct Runs {
   /// Laid out as `out`: the value that `first_match` looks for, or that `sum_exp` subtracts.
   const char* reference;
   char* out;
+  /// If not null, term e lies at members[e] * member_stride instead.
+  const int32_t* members = nullptr;
+  int64_t member_stride = 0;
 };
 
 struct FoldKernel {
@@ -86,6 +89,8 @@ struct FoldKernel {
   void (*rows)(const Runs&) = nullptr;
   /// For runs of adjacent single terms.
   void (*spans)(const Runs&) = nullptr;
+  /// Whether `rows` heeds `Runs::members`.
+  bool reads_members = false;
 };
 
 /// The most terms in a run of rows, and in a span, that keep a float32 sum within the contract.

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 from oarlock import _native
 from oarlock._adapter import DELEGATED, DIRECT, RECORDED, Adapter, dtype_name
+from oarlock._plans import Groups
 from oarlock._torch import plans, symbols
 from oarlock._torch.steps import Inputs, Step, run_program
 
@@ -106,8 +107,8 @@ class _TorchAdapter(Adapter):
         wide = index.to(torch.int64)
         return wide.masked_fill(wide < 0, torch.iinfo(torch.int64).max)
 
-    def group_count(self, ids: Tensor) -> int:
-        return symbols.stand_in(plans.group_count(ids))
+    def group_count(self, ids: Tensor | Groups) -> int:
+        return symbols.stand_in(ids.size if isinstance(ids, Groups) else plans.group_count(ids))
 
     def delegate(
         self, call: tuple[str, dict[str, Any]], plan: Any, inputs: Inputs, out: Tensor | None

@@ -31,14 +31,6 @@ def _run_indexed(name: str, x: Tensor, index: Tensor, groups: Any, *rest: Any) -
     return _run(name, x, plan, *rest)
 
 
-def _segment_reduce(
-    values: Tensor, ids: Tensor, groups: Any, reduce: str, size: Any, *rest: Any
-) -> Tensor:
-    return _run_indexed(
-        "segment_reduce", values, ids, groups, reduce, groups if size is None else size, *rest
-    )
-
-
 def _aggregate(
     x: Tensor, src: Tensor, dst: Tensor, num_src: Any, num_dst: Any, *rest: Any
 ) -> Tensor:
@@ -86,7 +78,7 @@ def _define_operators() -> None:
         "segment_reduce",
         "Tensor values, Tensor ids, SymInt? groups, str reduce, SymInt? size, int axis, "
         "Scalar? fill, ScalarType? dtype, str out_of_range",
-        _segment_reduce,
+        functools.partial(_run_indexed, "segment_reduce"),
     )
     _define(
         "aggregate",

@@ -108,12 +108,16 @@ def group_count(ids: Tensor) -> int:
 def _flatten_groups(groups: Groups) -> tuple[list[Tensor], bool]:
     ids = tensor_of(groups)
     # As the extent of an empty tensor, the size can be declared dynamic like any other.
-    return [ids, ids.new_empty((groups.size, 0))], groups._skips
+    if groups._extent is None:
+        groups._extent = ids.new_empty((groups.size, 0))
+    return [ids, groups._extent], groups._skips
 
 
 def _unflatten_groups(leaves: Any, skips: bool) -> Groups:
     ids, extent = leaves
-    return groups_of(ids, extent.shape[0] if isinstance(extent, Tensor) else extent, skips)
+    groups = groups_of(ids, extent.shape[0] if isinstance(extent, Tensor) else 0, skips)
+    groups._extent = extent
+    return groups
 
 
 def _register(kind: type, names: tuple[str, str], flatten: Any, unflatten: Any) -> None:

@@ -12,18 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from oarlock import _native
 from oarlock._adapter import dtype_name
 from oarlock._plans import Graph, Groups
+from oarlock._programs import NO_SLOT, interpret, slots_read
 from oarlock._torch import batching, plans, shapes, symbols
-from oarlock._types import Program
+from oarlock._types import Attributes, Program
 
 Inputs = Sequence[Any]
 Kind = tuple[Sequence[Any], torch.dtype]
-
-_NO_SLOT = -1
-_NO_PLAN, _SAME_PLAN, _REVERSED_PLAN = range(3)
 
 # Compilers cache graphs that hold this operator, and its text may change between versions.
 _STEP = "step_" + _native.__version__.replace(".", "_")
@@ -43,7 +42,7 @@ def _kernel(text: str, values: list[int], *arguments: Any) -> Tensor:
         plan = plans.native_graph(src, ids, num_src, size)
     elif ids is not None:
         plan = plans.native_groups(ids, size, attributes["skip"])
-    return _native.run(name, symbols.restore(attributes, values), plan, *inputs)
+    return _native.run(name, symbols.restore(attributes, values), plan, False, *inputs)
 
 
 def _fake_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
@@ -56,6 +55,15 @@ LIBRARY.impl(_STEP, _kernel, "CompositeExplicitAutograd")
 LIBRARY.impl(_STEP, torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake(f"oarlock::{_STEP}", _fake_kernel, lib=LIBRARY)
 _step_operator = getattr(torch.ops.oarlock, _STEP).default
+
+
+def _has_shape(x: Tensor, shape: Sequence[Any]) -> bool:
+    """False also where a size that depends on data leaves it open."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # it is slow to import
+
+    return x.dim() == len(shape) and all(
+        guard_or_false(a == b) for a, b in zip(x.shape, shape, strict=True)
+    )
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,7 +90,7 @@ class Step:
             x = x[tuple(None if how["axes"] >> i & 1 else slice(None) for i in range(like.dim()))]
         if self.name in ("spread", "broadcast_to"):
             return x.expand(like.shape)
-        if self.name == "sum_like" and x.dim() == like.dim() and x.shape == like.shape:
+        if self.name == "sum_like" and _has_shape(x, like.shape):
             return x.to(getattr(torch, how["dtype"]) if how["dtype"] else like.dtype)
         return None
 
@@ -119,34 +127,24 @@ class Step:
         return symbols.restore(program, values)
 
 
-def _slots_read(program: Program) -> set[int]:
-    steps, gradients = program
-    return {slot for _, _, slots, _ in steps for slot in slots}.union(gradients)
-
-
 def run_program(
     program: Program,
     saved: Inputs,
-    kinds: Sequence[Kind | None],
+    kinds: Sequence[Any],
     upstream: Tensor,
     plan: Any,
 ) -> list[Tensor | None]:
-    """`saved` has the inputs and then the output. Returns a gradient or `None` for each input."""
-    steps, gradients = program
     if upstream.layout != torch.strided:
         upstream = upstream.to_dense()
-    values: list[Any] = [*saved, upstream]
-    read = _slots_read(program)
-    for kind in kinds[:3]:
-        zeros = None
-        if kind is not None and len(values) in read:
-            zeros = torch.zeros((), dtype=kind[1], device=upstream.device).expand(kind[0])
-        values.append(zeros)
-    for name, attributes, slots, use in steps:
-        own_plan = None if use == _NO_PLAN else plan if use == _SAME_PLAN else plan.reversed()
-        inputs = [None if slot == _NO_SLOT else values[slot] for slot in slots]
-        values.append(Step(name, attributes, own_plan)(*inputs))
-    return [None if slot == _NO_SLOT else values[slot] for slot in gradients]
+
+    def zeros(i: int) -> Tensor:
+        shape, dtype = kinds[i]
+        return torch.zeros((), dtype=dtype, device=upstream.device).expand(shape)
+
+    def run_step(name: str, attributes: Attributes, plan: Any, inputs: Inputs) -> Tensor:
+        return Step(name, attributes, plan)(*inputs)
+
+    return interpret(program, saved, upstream, plan, zeros, run_step)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -163,7 +161,7 @@ class _Differentiable(torch.autograd.Function):
         ctx.save_for_forward(*tensors, ids, src)
         if output.is_floating_point() and any(ctx.needs_input_grad):
             ctx.program = step.gradient_program(ctx.kinds, ctx.needs_input_grad[1:4])
-            read = _slots_read(ctx.program)
+            read = slots_read(ctx.program)
             ctx.save_for_backward(
                 *(x if i in read else None for i, x in enumerate(tensors)), ids, src
             )
@@ -180,10 +178,12 @@ class _Differentiable(torch.autograd.Function):
         *saved, ids, src = ctx.saved_tensors
         if not saved[-1].is_floating_point():
             return None
+        # The steps must not carry the tangents that are being computed here.
+        saved = [x if x is None else forward_ad.unpack_dual(x).primal for x in saved]
         tangents = all_tangents[:3]
         plan = ctx.step.with_plan_tensors(ids, src).plan
         program = ctx.step.gradient_program(ctx.kinds, [x is not None for x in tangents])
-        reached = [i for i, slot in enumerate(program[1]) if slot != _NO_SLOT]
+        reached = [i for i, slot in enumerate(program[1]) if slot != NO_SLOT]
         zeros = torch.zeros_like(saved[-1])
         if not reached:
             return zeros
@@ -192,7 +192,9 @@ class _Differentiable(torch.autograd.Function):
             results = run_program(program, saved, ctx.kinds, upstream, plan)
             return [results[i] for i in reached]
 
-        return torch.func.vjp(gradients, zeros)[1]([tangents[i] for i in reached])[0]
+        # PyTorch turns forward mode off here, and an enclosing one would then get wrong zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return torch.func.vjp(gradients, zeros)[1]([tangents[i] for i in reached])[0]
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, step: Step, *tensors: Any) -> tuple[Tensor, int]:

@@ -1,0 +1,180 @@
+"""Gradients and transforms in eager PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import oarlock
+from calls import CALLS, IDS, SRC, gradients_of, name_of
+
+every_call = pytest.mark.parametrize("call", CALLS, ids=name_of)
+
+
+@every_call
+def test_values_and_gradients_match_pytorch(call):
+    tensors = call.tensors()
+    assert_close(gradients_of(call.on_torch, tensors), gradients_of(call.oracle, tensors))
+
+
+@every_call
+def test_gradcheck_in_both_modes_and_batched(call):
+    assert torch.autograd.gradcheck(
+        call.on_torch,
+        call.tensors(),
+        check_forward_ad=True,
+        check_batched_grad=True,
+        fast_mode=True,
+    )
+
+
+@every_call
+def test_gradgradcheck(call):
+    def check():
+        return torch.autograd.gradgradcheck(
+            call.on_torch, call.tensors(), check_fwd_over_rev=True, fast_mode=True
+        )
+
+    if call.second_order:
+        assert check()
+    else:
+        with pytest.raises(ValueError, match="first order only"):
+            check()
+
+
+@every_call
+def test_vmap_over_each_input(call):
+    batches = [
+        torch.stack(each).detach() for each in zip(*map(call.tensors, range(3)), strict=True)
+    ]
+    for batched in [{i} for i in range(len(batches))] + [set(range(len(batches)))]:
+        inputs = [x.movedim(0, -1) if i in batched else x[0] for i, x in enumerate(batches)]
+        dims = tuple(-1 if i in batched else None for i in range(len(batches)))
+        members = [[x[k if i in batched else 0] for i, x in enumerate(batches)] for k in range(3)]
+        expected = torch.stack([call.oracle(*member) for member in members])
+        assert_close(torch.vmap(call.on_torch, dims)(*inputs), expected)
+
+
+@every_call
+def test_jacobians_and_hessians_of_torch_func(call):
+    tensors = call.tensors()
+    every = tuple(range(len(tensors)))
+    expected = torch.autograd.functional.jacobian(call.oracle, tuple(tensors))
+    assert_close(torch.func.jacrev(call.on_torch, every)(*tensors), expected)
+    assert_close(torch.func.jacfwd(call.on_torch, every)(*tensors), expected)
+    if call.second_order:
+        expected = torch.autograd.functional.hessian(
+            lambda *xs: call.oracle(*xs).sin().sum(), tuple(tensors)
+        )
+        for inner in (torch.func.jacrev, torch.func.jacfwd):
+            slopes = inner(lambda *xs: call.on_torch(*xs).sin().sum(), every)
+            assert_close(torch.func.jacfwd(slopes, every)(*tensors), expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_vmap_over_an_index(axis):
+    x, index = torch.randn(4, 4), torch.randint(4, (3, 5))
+    for function in (
+        lambda i: oarlock.gather(x, i, axis),
+        lambda i: oarlock.scatter(x, i, 2.0, axis, "sum"),
+        lambda i: oarlock.take_along_axis(x, i[:4, None], axis),
+        lambda i: oarlock.gather_nd(x, i[:4].view(2, 2)),
+        lambda i: oarlock.segment_reduce(x, i[:4], size=4, axis=axis),
+        lambda i: oarlock.argmax(i),
+    ):
+        assert_close(torch.vmap(function)(index), torch.stack([function(i) for i in index]))
+
+
+def test_ties_share_the_gradient_and_a_product_is_right_at_zero():
+    x = torch.tensor([0.0, 5.0, 5.0], requires_grad=True)
+    assert torch.autograd.grad(oarlock.max(x), x)[0].tolist() == [0, 0.5, 0.5]
+    assert torch.autograd.grad(oarlock.prod(x), x)[0].tolist() == [25, 0, 0]
+    grouped = oarlock.segment_reduce(x, [0, 0, 0], "prod")
+    assert torch.autograd.grad(grouped, x)[0].tolist() == [25, 0, 0]
+
+
+def test_a_gradient_of_bfloat16_is_summed_in_float32():
+    x = torch.zeros(1, dtype=torch.bfloat16, requires_grad=True)
+    oarlock.gather(x, torch.zeros(600, dtype=torch.int64)).sum().backward()
+    assert x.grad.tolist() == [600]
+
+
+def test_a_changed_index_is_not_trusted():
+    x, index = torch.randn(3, requires_grad=True), torch.tensor([0, 1])
+    result = oarlock.gather(x, index)
+    index[0] = 2
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_a_result_may_be_changed_in_place_and_gradients_accumulate():
+    x = torch.nn.Parameter(torch.ones(3, 2))
+    for _ in range(2):
+        (
+            oarlock.sum(x, 1).mul_(3).sum() + oarlock.scatter(x, [0], 1, reduce="sum").sum()
+        ).backward()
+    assert x.grad.tolist() == [[8, 8]] * 3
+
+
+def test_out_bumps_the_version_and_is_refused_while_recording():
+    x, out = torch.randn(3, requires_grad=True), torch.zeros(2)
+    with pytest.raises(ValueError, match="gather: out cannot be used"):
+        oarlock.gather(x, [0, 1], out=out)
+    assert out.tolist() == [0, 0]
+    version = out._version
+    with torch.no_grad():
+        assert oarlock.gather(x, [0, 1], out=out) is out
+    assert out._version > version
+    assert out.tolist() == x[:2].tolist()
+
+
+def test_inference_mode():
+    x = torch.nn.Parameter(torch.randn(5, 3))
+    with torch.inference_mode():
+        graph = oarlock.Graph(torch.tensor(SRC), torch.tensor(IDS), 5)
+        result = oarlock.aggregate(x, graph)
+        oarlock.scatter(result, [2], 7, out=result)
+    assert result.is_inference()
+    assert result[2].tolist() == [7, 7, 7]
+    counts = torch.func.grad(lambda x: oarlock.aggregate(x, graph).sum())(x)
+    assert counts[:, 0].tolist() == np.bincount(SRC).tolist()
+
+
+def test_autocast_lowers_products_and_widens_mixed_scatters():
+    x, y = torch.randn(3, 4, requires_grad=True), torch.randn(4, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        product = oarlock.addmm(None, x, y)
+        total = oarlock.scatter(torch.zeros(1, 2), [0, 0, 0], product, reduce="sum")
+    assert (product.dtype, total.dtype) == (torch.bfloat16, torch.float32)
+    assert_close(product, (x.bfloat16().float() @ y.bfloat16().float()).bfloat16())
+    total.sum().backward()
+    assert_close(x.grad, y.sum(1).expand(3, 4), atol=0.05, rtol=0.02)
+    with pytest.raises(TypeError, match="updates is bfloat16, but x is float32"):
+        oarlock.scatter(torch.zeros(1, 2), [0, 0, 0], product)
+
+
+def test_negated_views_subclasses_and_odd_upstreams():
+    class Subclass(torch.Tensor):
+        pass
+
+    negated = torch.tensor([1 + 2j, 3 + 4j]).conj().imag
+    assert negated.is_neg()
+    assert oarlock.sum(negated).item() == -6
+    assert oarlock.gather(torch.arange(3.0).as_subclass(Subclass), [2]).tolist() == [2]
+    table = torch.ones(3, 2, requires_grad=True)
+    rows = torch.nn.functional.embedding(
+        torch.tensor([1]), oarlock.gather(table, [0, 2]), sparse=True
+    )
+    rows.sum().backward()
+    oarlock.sum(table).sgn().backward()
+    assert table.grad.tolist() == [[0, 0], [0, 0], [1, 1]]
+
+
+def test_checkpointing():
+    x = torch.randn(5, 3, requires_grad=True)
+
+    def model(x):
+        return oarlock.logsumexp(oarlock.gather(x, IDS))
+
+    saved = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+    assert_close(torch.autograd.grad(saved, x), torch.autograd.grad(model(x), x), rtol=0, atol=0)
