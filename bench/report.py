@@ -12,7 +12,8 @@ CORE_FAMILIES = ("gather", "scatter", "slice", "reduce")
 LARGE_BYTES = 4 << 20
 
 HEADER = (
-    "| case | ours, ms | spread | peer, ms | ratio | with cheap memory | of the limit | fastest peer |\n"
+    "| case | ours, ms | spread | peer, ms | ratio | with cheap memory | of the limit "
+    "| fastest peer |\n"
     "|---|--:|--:|--:|--:|--:|--:|---|"
 )
 
@@ -28,8 +29,8 @@ def _cheap_ratio(results: Sequence[Result]) -> str:
 
 def row(result: Result) -> str:
     return (
-        f"| {result.name} | {result.ours * 1e3:.3g} | {result.spread:.0%} | {result.peer * 1e3:.3g} "
-        f"| {ratio(result):.2f} | {_cheap_ratio([result])} "
+        f"| {result.name} | {result.ours * 1e3:.3g} | {result.spread:.0%} "
+        f"| {result.peer * 1e3:.3g} | {ratio(result):.2f} | {_cheap_ratio([result])} "
         f"| {result.limit / result.ours:.0%} | {result.peer_name} |"
     )
 
@@ -47,7 +48,8 @@ def summary(results: Sequence[Result]) -> str:
     if core := [result for result in results if result.family in CORE_FAMILIES]:
         families["gather, scatter, slice and reduce"] = core
     lines = [
-        "| family | cases | geometric mean | with cheap memory | lowest large case | large cases at 2x or 80% of the limit |",
+        "| family | cases | geometric mean | with cheap memory | lowest large case "
+        "| large cases at 2x or 80% of the limit |",
         "|---|--:|--:|--:|--:|--:|",
     ]
     for family, members in families.items():

@@ -32,6 +32,7 @@ function(find_python_package variable module distribution)
 endfunction()
 
 find_python_package(openblas_folder scipy_openblas32 scipy-openblas32)
+file(GLOB_RECURSE openblas_licence ${openblas_folder}-*.dist-info/LICENSE.txt)
 add_library(scipy_openblas SHARED IMPORTED)
 set_target_properties(scipy_openblas PROPERTIES
   IMPORTED_LOCATION ${openblas_folder}/lib/libscipy_openblas.so

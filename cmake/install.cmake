@@ -8,6 +8,8 @@ if(OARLOCK_PYTHON)
     list(APPEND bundled hwy::hwy)
   endif()
   install(IMPORTED_RUNTIME_ARTIFACTS ${bundled} LIBRARY DESTINATION oarlock/libs COMPONENT python EXCLUDE_FROM_ALL)
+  install(FILES ${openblas_licence} DESTINATION oarlock/libs RENAME OpenBLAS-LICENSE.txt
+    COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
 set_target_properties(oarlock PROPERTIES
@@ -16,6 +18,7 @@ set_target_properties(oarlock PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 install(TARGETS oarlock EXPORT oarlock)
 install(IMPORTED_RUNTIME_ARTIFACTS scipy_openblas LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/oarlock)
+install(FILES ${openblas_licence} DESTINATION ${CMAKE_INSTALL_LIBDIR}/oarlock RENAME OpenBLAS-LICENSE.txt)
 install(DIRECTORY include/oarlock TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)

@@ -14,6 +14,9 @@ constexpr int64_t kThinnest = 384;
 /// The library packs both operands anew for each tile, so tiles must be large.
 constexpr int64_t kTile = 512;
 
+/// The library keeps a buffer for each caller, in a table of this size.
+constexpr int kMostCallers = 64;
+
 struct Matrix {
   Rows rows;
   CBLAS_TRANSPOSE transpose;
@@ -53,12 +56,15 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
   const auto b = as_matrix(args.y);
   const auto c = as_matrix(args.out);
   if (!a || !b || !c || c->transpose != CblasNoTrans) return false;
-  [[maybe_unused]] static const bool kOnOurThreads = (scipy_openblas_set_num_threads(1), true);
+  // It must run on our threads alone, and tools such as threadpoolctl change its count at any time.
+  if (scipy_openblas_get_num_threads() != 1) scipy_openblas_set_num_threads(1);
+  OarlockCall limited = call;
+  limited.max_threads = std::min(threads_for(call), kMostCallers);
 
   const int64_t tile_rows = tile_extent(m);
   const int64_t tile_columns = tile_extent(n);
   const int64_t across = ceil_div(n, tile_columns);
-  parallel_each(call, ceil_div(m, tile_rows) * across, kBytesPerTask, [&](int64_t tile) {
+  parallel_each(limited, ceil_div(m, tile_rows) * across, kBytesPerTask, [&](int64_t tile) {
     const int64_t row = tile / across * tile_rows;
     const int64_t column = tile % across * tile_columns;
     const int64_t rows = std::min(tile_rows, m - row);

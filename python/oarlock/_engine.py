@@ -38,7 +38,7 @@ def is_autocasting() -> bool:
 
 
 def autocast(*arrays: Any, lower: bool = False) -> Any:
-    """PyTorch's float tensors among `arrays`, in autocast's type if `lower`, else in their widest."""
+    """Casts PyTorch's float tensors to autocast's type if `lower`, else to their widest."""
     torch = sys.modules["torch"]
 
     def follows(array: Any) -> bool:

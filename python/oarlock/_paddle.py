@@ -10,7 +10,7 @@ from oarlock._programs import interpret
 from oarlock._types import Attributes
 
 
-class _Recorded(paddle.autograd.PyLayer):
+class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
     """Attaches the gradient to a result that has been computed."""
 
     @staticmethod

@@ -211,7 +211,7 @@ def test_bad_input_gets_a_clear_error(error, message, call):
 
 
 def test_another_thread_runs_during_a_call():
-    """With so long an interval, only a call that lets go of the GIL gives the other thread a turn."""
+    """With so long an interval, only letting go of the GIL gives the other thread a turn."""
     x, go, turns = np.ones(1 << 20), threading.Event(), []
     other = threading.Thread(target=lambda: turns.append(go.wait()))
     other.start()

@@ -31,7 +31,8 @@ print(threads() - before)
 def test_the_first_call_may_be_a_compiled_one():
     program = """
 import torch, oarlock
-print(torch.compile(lambda x: oarlock.sum(x), fullgraph=True, backend="aot_eager")(torch.ones(3)).item())
+compiled = torch.compile(lambda x: oarlock.sum(x), fullgraph=True, backend="aot_eager")
+print(compiled(torch.ones(3)).item())
 """
     assert run(program) == ["3.0"]
 

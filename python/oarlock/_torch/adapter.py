@@ -83,7 +83,7 @@ class _TorchAdapter(Adapter):
     openmp_library = str(Path(torch._C.__file__))
 
     def __init__(self) -> None:
-        super().__init__(torch.from_dlpack)
+        super().__init__(torch.utils.dlpack.from_dlpack)
         self.route = route
         self.record = _Recorded.apply
         self.thread_count = torch.get_num_threads

@@ -99,7 +99,7 @@ def tensor_of(groups: Groups) -> Tensor:
 
 
 def group_count(ids: Tensor) -> int:
-    """One more than the largest id, and at least 0. Tracing makes it a size known only at run time."""
+    """One more than the largest id, and at least 0. While tracing, it is a symbol."""
     count = torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max().item()
     torch._check(count >= 0)
     return count  # type: ignore[return-value]

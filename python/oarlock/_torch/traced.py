@@ -1,4 +1,4 @@
-"""The native module's functions as calls of `torch.ops.oarlock`, in Python that a tracer follows."""
+"""The native module's functions as calls of `torch.ops.oarlock`, for a tracer to follow."""
 
 from collections.abc import Sequence
 from typing import Any
