@@ -41,8 +41,9 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
     permutation.table.strides[0] = 0;
     gather(call, &permutation);
   }
-  if (weight.buffer != nullptr)
+  if (weight.buffer != nullptr) {
     job.weights = {data_of(weight), weight.dtype, byte_stride(weight, 0)};
+  }
   fold_groups(call, job);
 }
 

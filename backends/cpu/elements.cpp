@@ -1,5 +1,7 @@
 #include "cpu/elements.h"
 
+#include <cmath>
+
 #include "cpu/read_ahead.h"
 
 namespace oarlock::cpu {
@@ -22,8 +24,9 @@ int64_t for_each_position(const ElementRun run, const Use use, const Foresee for
 #pragma GCC unroll 8
     for (int j = 0; j < kReadAhead; ++j) {
       positions[j] = int64_t{load<Index>(run.index + (i + j) * sizeof(Index))};
-      if (positions[j] >= static_cast<uint64_t>(run.extent)) [[unlikely]]
+      if (positions[j] >= static_cast<uint64_t>(run.extent)) [[unlikely]] {
         return i;
+      }
     }
 #pragma GCC unroll 8
     for (int j = 0; j < kReadAhead; ++j) use(i + j, j, static_cast<int64_t>(positions[j]));
@@ -44,8 +47,8 @@ int64_t with_index_type(const ElementRun& run, const Use& use, const Foresee& fo
 
 /// Addresses outside the table are made as integers, which may point anywhere.
 char* address_at(const char* origin, int64_t offset) {
-  return reinterpret_cast<char*>(reinterpret_cast<intptr_t>(origin) +
-                                 offset);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<char*>(reinterpret_cast<intptr_t>(origin) + offset);
 }
 
 template <class T>
@@ -66,9 +69,10 @@ template <OarlockReduce kReduce, class T>
 T combined(T kept, T next) {
   if constexpr (kReduce == OARLOCK_SUM) return kept + next;
   if constexpr (kReduce == OARLOCK_PROD) return kept * next;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::isnan(next)) return next;
+  }
   // In this form the comparison is one instruction, and it keeps a NaN that is already there.
-  if (next != next) [[unlikely]]
-    return next;  // NOLINT(misc-redundant-expression)
   if constexpr (kReduce == OARLOCK_MAX) return next > kept ? next : kept;
   if constexpr (kReduce == OARLOCK_MIN) return next < kept ? next : kept;
   return next;
@@ -105,8 +109,9 @@ using Scatter = int64_t (*)(const ElementRun&, const char*, int64_t, int64_t);
 template <OarlockReduce kReduce>
 Scatter find_scatter(DType table, DType values) {
   if constexpr (kReduce == OARLOCK_SUM || kReduce == OARLOCK_PROD) {
-    if (table == OARLOCK_FLOAT64 && values == OARLOCK_FLOAT32)
+    if (table == OARLOCK_FLOAT64 && values == OARLOCK_FLOAT32) {
       return scatter_as<kReduce, double, float>;
+    }
   }
   if (table != values) return nullptr;
   if (table == OARLOCK_FLOAT32) return scatter_as<kReduce, float>;

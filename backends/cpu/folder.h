@@ -29,6 +29,8 @@ class Folder {
   void write(int64_t group, const States& states, const int64_t* bounds);
 
  private:
+  static constexpr int64_t kStreams = 8;
+
   /// The runs are given by `bounds_`. Their first parts go to `values` if that is not null.
   States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr,
                    bool interleaved = false);
@@ -59,7 +61,7 @@ class Folder {
   int64_t slot_limit_;
   int64_t row_limit_;
   int64_t lookahead_ = 0;
-  /// Whether a long range takes its runs across eight distant stretches of adjacent rows.
+  /// Whether a long range takes its runs across `kStreams` distant stretches of adjacent rows.
   bool interleaves_ = false;
   bool straddles_ = true;
 

@@ -57,6 +57,14 @@ OarlockMap Reduction::operation() const {
   return kind == OARLOCK_MIN || kind == OARLOCK_ARGMIN ? OARLOCK_MINIMUM : OARLOCK_MAXIMUM;
 }
 
+simd::Fold Reduction::fold() const {
+  const OarlockMap op = operation();
+  if (op == OARLOCK_ADD || op == OARLOCK_MUL) {
+    return op == OARLOCK_ADD ? simd::Fold::sum : simd::Fold::prod;
+  }
+  return op == OARLOCK_MAXIMUM ? simd::Fold::max : simd::Fold::min;
+}
+
 OarlockElement Reduction::identity(DType dtype) const {
   const OarlockMap op = operation();
   OarlockElement element{};
@@ -104,8 +112,7 @@ void join(const Reduction& reduction, const States& total, const States& next, i
   if (size_of(total.dtype) == 1) {  // the map has no kernel for bytes, and the fold has
     const int64_t offsets[] = {0, next.values - total.values};
     const int64_t bounds[] = {0, 2};
-    const auto fold = reduction.kind == OARLOCK_MAX ? simd::Fold::max : simd::Fold::min;
-    return simd::find_fold(fold, total.dtype, total.dtype)
+    return simd::find_fold(reduction.fold(), total.dtype, total.dtype)
         .rows({.data = total.values,
                .offsets = offsets,
                .bounds = bounds,
@@ -149,8 +156,9 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   } else {
     copy_rows(destination.out, result, states.count, states.width, reduction.stores);
   }
-  if (any_empty && !reduction.in_place)
+  if (any_empty && !reduction.in_place) {
     copy_some(destination.out, destination.base, states, counts, true);
+  }
 }
 
 }  // namespace oarlock::cpu

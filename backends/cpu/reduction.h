@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/rows.h"
+#include "cpu/simd/kernels.h"
 
 namespace oarlock::cpu {
 
@@ -27,6 +27,7 @@ struct Reduction {
 
   /// The operation that joins the first parts of two states.
   OarlockMap operation() const;
+  simd::Fold fold() const;
   OarlockElement identity(DType dtype) const;
   /// The type for a short run of terms.
   DType accumulator(DType source, DType out) const;

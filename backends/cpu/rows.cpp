@@ -62,8 +62,9 @@ void move(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   }
   const bool by_column = count >= 8 ? width < 8 || is_transposed(to, width) : width < count;
   if (by_column) {
-    for (int64_t c = 0; c < width; ++c)
+    for (int64_t c = 0; c < width; ++c) {
       simd::move_rows(to.from(0, c), from.from(0, c), count, size);
+    }
   } else {
     simd::move_grid(to, from, count, width);
   }
@@ -101,8 +102,9 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
                   const bool direct = target.is_dense(rows, columns);
                   simd::convert(direct ? target.data : converted, to.dtype, source, from.dtype,
                                 rows * columns);
-                  if (!direct)
+                  if (!direct) {
                     move(target, Rows::dense(converted, to.dtype, columns), rows, columns);
+                  }
                 });
 }
 

@@ -58,8 +58,9 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
       .include_self = args.include_self != 0,
       .in_place = args.in_place != 0,
       .base_is_zero = args.in_place == 0 && is_zero(args.base, args.base_axis_stride, dtype)};
-  if (!reduction.in_place)
+  if (!reduction.in_place) {
     reduction.stores = stores_for(lanes.count() * extent * row.extent * size);
+  }
 }
 
 ElementRun ScatterJob::elements(int64_t begin, int64_t end, const Rows& table) const {

@@ -71,8 +71,9 @@ class Tables {
     const ElementRun run = part_.elements(begin, end, Rows::dense(cell(copy, 0), dtype_, 1));
     const int64_t done = scatter_elements(run, part_.reduction.kind, part_.updates.row(begin),
                                           part_.updates.dtype, 0, part_.extent);
-    if (counted_)
+    if (counted_) {
       count_elements(part_.elements(begin, begin + done, Rows::dense(counts, OARLOCK_INT32, 1)));
+    }
     begin += done;
     UpdateReader reader(part_, begin, end, by_element_,
                         by_element_ && !columns_outermost_ ? columns : 1,

@@ -155,8 +155,9 @@ class Sorter {
                    const int64_t begin = std::lower_bound(keys, keys + count_, low) - keys;
                    const int64_t end = std::lower_bound(keys, keys + count_, high) - keys;
                    std::fill(offsets + low, offsets + high, static_cast<Index>(end));
-                   for (int64_t i = end - 1; i >= begin; --i)
+                   for (int64_t i = end - 1; i >= begin; --i) {
                      offsets[keys[i]] = static_cast<Index>(i);
+                   }
                    for (int64_t key = high - 2; key >= low; --key) {
                      offsets[key] = std::min(offsets[key], offsets[key + 1]);
                    }

@@ -17,6 +17,8 @@ class Adapter:
 
     #: The class that has the DLPack table of C functions, if any.
     array_type: type | None = None
+    #: Before version 1.0, DLPack cannot say so itself.
+    is_always_writable = False
     #: Takes a call's arrays. If absent, every call is direct.
     route: Callable[..., int] | None = None
     thread_count: Callable[[], int] | None = None

@@ -1,10 +1,11 @@
 """Chooses what runs a call. `torch.compile` traces this file, so it keeps to plain Python."""
 
+import functools
 import sys
 from typing import Any
 
 from oarlock import _native
-from oarlock._adapter import DELEGATED, adapter_for, is_tensor_of
+from oarlock._adapter import DELEGATED, is_tensor_of
 
 
 def is_tracing() -> bool:
@@ -21,12 +22,18 @@ def engine() -> Any:
     return _native
 
 
+@functools.cache
+def _torch_route() -> Any:
+    from oarlock._torch import TORCH
+
+    return TORCH.route
+
+
 def tracer_for(*arrays: Any) -> Any:
     """That counterpart, if the memory of these arrays cannot simply be read; otherwise None."""
     if not is_tracing():
         tensors = [array for array in arrays if is_tensor_of("torch", array)]
-        route = tensors and getattr(adapter_for(tensors[0]), "route", None)
-        if not route or route(*tensors) != DELEGATED:
+        if not tensors or _torch_route()(*tensors) != DELEGATED:
             return None
     from oarlock._torch import traced
 

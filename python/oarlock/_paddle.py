@@ -53,6 +53,7 @@ def _run_step(name: str, attributes: Attributes, plan: Any, inputs: list[Any]) -
 
 class _PaddleAdapter(Adapter):
     array_type = paddle.Tensor
+    is_always_writable = True
 
     def __init__(self) -> None:
         super().__init__(paddle.from_dlpack)

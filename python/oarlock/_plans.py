@@ -7,13 +7,13 @@ rebuilds the native part from that tensor when a kernel needs it.
 from typing import Any
 
 from oarlock import _native
-from oarlock._adapter import NUMPY, Adapter, adapter_for
+from oarlock._adapter import NUMPY, Adapter
 from oarlock._engine import is_tracing, tracer_for
 from oarlock._types import ArrayLike, OutOfRange
 
 
 def _adapter_of(*arrays: ArrayLike) -> Adapter:
-    return next(filter(None, map(adapter_for, arrays)), NUMPY)
+    return next(filter(None, map(_native.adapter_of, arrays)), NUMPY)
 
 
 class Groups:

@@ -29,8 +29,10 @@ Borrowed borrow(Place place, nb::handle object, const DLTensor& source, bool rea
   const uint8_t code = is_unsigned ? uint8_t{kDLInt} : source.dtype.code;
   for (int i = static_cast<int>(DType::float64); i >= 0; --i) {
     const auto dtype = static_cast<DType>(i);
-    if (code != kTypeCodes[i] || source.dtype.bits != 8 * size_of(dtype) || source.dtype.lanes != 1)
+    if (code != kTypeCodes[i] || source.dtype.bits != 8 * size_of(dtype) ||
+        source.dtype.lanes != 1) {
       continue;
+    }
     WrapOptions options;
     const Dims shape = shape_of(place, source.shape, source.ndim);
     if (source.strides != nullptr) options.strides = shape_of(place, source.strides, source.ndim);
@@ -99,8 +101,9 @@ const void* exchange_table_of(nb::handle type) {
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
   const auto* header =
       static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION)
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) {
     header = header->prev_api;
+  }
   const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
   return table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
 }

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "core/layout.h"
 #include "oarlock/runtime.h"
 
 namespace oarlock::python {
@@ -72,8 +73,9 @@ const Framework& Framework::numpy() {
 const Framework& Framework::with(nb::handle adapter) {
   static std::unordered_map<PyObject*, const Framework> by_adapter;
   if (adapter.is(numpy().adapter)) return numpy();
-  if (const auto known = by_adapter.find(adapter.ptr()); known != by_adapter.end())
+  if (const auto known = by_adapter.find(adapter.ptr()); known != by_adapter.end()) {
     return known->second;
+  }
   return by_adapter.emplace(adapter.ptr(), Framework(adapter.inc_ref())).first->second;
 }
 
@@ -89,7 +91,11 @@ const Framework* Framework::of(nb::handle object) {
 Borrowed Framework::borrow(Place place, nb::handle array) const {
   if (this == &numpy()) return from_numpy(place, array);
   if (exchange_table_ != nullptr) return from_dlpack(place, array, exchange_table_);
-  return from_dlpack(place, adapter.attr("exportable")(array), nullptr);
+  Borrowed borrowed = from_dlpack(place, adapter.attr("exportable")(array), nullptr);
+  if (nb::cast<bool>(adapter.attr("is_always_writable"))) {
+    TensorAccess::storage(borrowed.tensor).read_only = false;
+  }
+  return borrowed;
 }
 
 nb::object Framework::give(const Tensor& x) const {

@@ -101,6 +101,10 @@ void bind_plans(nb::module_& module) {
           "sorted", [](const Graph& graph) { return graph.sorted().first; }, unlocked)
       .def("to", [](const Graph& graph, const char* device) { return graph.to(Device(device)); })
       .def("prepare_backward", &Graph::prepare_backward, unlocked);
+  bind(module, "adapter_of", [](H array) {
+    const Framework* framework = Framework::of(array);
+    return framework != nullptr ? nb::borrow(framework->adapter) : nb::none();
+  });
   bind(module, "make_groups", make_groups);
   bind(module, "groups_from_offsets", groups_from_offsets);
   bind(module, "make_graph", make_graph);

@@ -95,8 +95,9 @@ nb::tuple backward(const Recorded& call, bool dense, nb::handle upstream, nb::ha
   const Gradients gradients = Arguments::without_lock([&] {
     Gradients results = evaluate(call.program, saved, flowing, call.plan, args.context());
     for (Tensor& gradient : results) {
-      if (gradient.defined() && !passes(gradient))
+      if (gradient.defined() && !passes(gradient)) {
         gradient = detached(gradient, borrowed, dense, args.context());
+      }
     }
     return results;
   });

@@ -142,8 +142,9 @@ void Addressing::gather(const Launch& launch, const Target& out, const Tensor& t
   const Tensor given = index(launch);
   const bool idle = out.tensor.numel() == 0 || table.numel() == 0;
   const bool unchecked = fitting_plan() == nullptr;
-  if (unchecked && (idle || (out.is_precious && addressed_ == 1)))
+  if (unchecked && (idle || (out.is_precious && addressed_ == 1))) {
     check_index(launch, given, range());
+  }
   if (idle) return launch.fill(out.tensor, {});
   const Line line = line_through(table);
   Tensor keys;

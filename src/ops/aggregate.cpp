@@ -120,8 +120,9 @@ void aggregate_gradient(Rule& rule) {
   // Scaling 16-bit rows would round them once more, so there the edges' weights are scaled.
   const bool scales_rows = is_mean && !is_half(rule.kind(kX).dtype);
   Value upstream = rule.upstream();
-  if (scales_rows)
+  if (scales_rows) {
     upstream = upstream * rule.emit(kDestinationShares, {upstream}, {}, PlanUse::same);
+  }
   const auto dots = [&](DType dtype) {
     return rule.emit(kEdgeDot, {rule.input(kX), upstream}, Typing{dtype}, PlanUse::same);
   };

@@ -28,7 +28,8 @@ Tensor gathered_axes(const Tensor& x, uint32_t axes) {
 
 void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   if (target.tensor.numel() == 0) return;
-  const auto [axes, first, reverse] = call.get<Scanning>();
+  const auto& scan = call.get<Scanning>();
+  const uint32_t axes = scan.axes;
   const Tensor out = gathered_axes(target.tensor, axes);
   Dims shape{1, 1, 1};
   for (int i = 0; i < out.rank(); ++i) {
@@ -42,7 +43,7 @@ void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   const Tensor terms = packed(call[kTerms]);
   const Tensor result = out.is_dense() ? out : launch.empty(out.shape(), out.dtype());
   const OarlockScan args{view_of(try_reshape(result, shape)), view_of(factors), view_of(terms),
-                         first, static_cast<int32_t>(reverse)};
+                         scan.first, static_cast<int32_t>(scan.reverse)};
   launch.run(&OarlockBackend::scan, &args);
   if (!out.is_dense()) launch.copy(out, result);
 }

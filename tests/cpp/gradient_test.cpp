@@ -249,8 +249,9 @@ TEST_P(Gradients, SegmentReduce) {
       };
       check({name + " on axis 0", {{5, 2}}, order}, along(0));
       check({name + " on axis 1", {{2, 5, 2}}, order}, along(1));
-      if (reduce == Reduce::prod)
+      if (reduce == Reduce::prod) {
         check({name + " at zeros", {{5, 8}}, 1, Domain::with_zeros}, along(0));
+      }
       if (reduce == Reduce::logsumexp) check({name, {{5}}, 3}, along(0));
     }
   }

@@ -20,7 +20,7 @@ struct SquareCall {
 
 std::vector<SquareCall> square_calls(Device device) {
   Array turned{DType::int64, {kSide}, {}};
-  for (int64_t i = 0; i < kSide; ++i) turned.values.push_back((kSide - 1 - i) / 2 * 2);
+  for (int64_t i = 0; i < kSide; ++i) turned.values.push_back((kSide - 1 - i) & ~1);
   const Tensor ids = tensor_of(turned, device);
   const Tensor column = reshape(ids, {kSide, 1});
   const Tensor ones = Tensor::full({kSide, kSide}, 1, DType::float32, {.device = device});
@@ -68,7 +68,7 @@ TEST_P(Out, OverlapGivesTheRightAnswerOrAnError) {
   };
   for (const auto& [name, call] : square_calls(device())) {
     for (const std::string overlap : {"same", "ahead", "behind", "transposed", "reversed"}) {
-      SCOPED_TRACE(name + " with out " + overlap);
+      SCOPED_TRACE(testing::Message() << name << " with out " << overlap);
       // Sums of these stay whole and below 2^24, so every method gives the same values.
       const Tensor memory = counting({kSide + 2, kSide});
       const Tensor x = rows_from(memory, 1);

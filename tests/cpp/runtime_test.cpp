@@ -74,8 +74,9 @@ TEST(Runtime, DevicesAreFoundByName) {
   const std::vector<Device> found = devices();
   expect_true(std::count(found.begin(), found.end(), Device()) == 1, "the CPU is listed once");
   expect_true(Device().name() == "cpu", "the default device is the CPU");
-  for (const Device device : found)
+  for (const Device device : found) {
     expect_true(Device(device.name()) == device, "names round-trip");
+  }
   expect_error(Fault::value, "", [] { Device("abacus:0"); });
 }
 

@@ -7,9 +7,7 @@
 namespace oarlock::test {
 namespace {
 
-void fail(const std::string& text, Location at) {
-  ADD_FAILURE_AT(at.file_name(), static_cast<int>(at.line())) << text;
-}
+void fail(const std::string& text, Location at) { ADD_FAILURE_AT(at.file, at.line) << text; }
 
 bool is_kind(const Error& error, Fault fault) {
   switch (fault) {
@@ -59,8 +57,9 @@ void expect_error(Fault fault, const std::string& prefix, Action action, Locatio
   } catch (const Error& error) {
     const std::string message = error.what();
     if (!is_kind(error, fault)) fail("The wrong kind of error was thrown: " + message, at);
-    if (!message.starts_with(prefix))
+    if (!message.starts_with(prefix)) {
       fail("'" + message + "' must start with '" + prefix + "'", at);
+    }
   } catch (const std::exception& error) {
     fail(std::string("This is not an oarlock::Error: ") + error.what(), at);
   }

@@ -5,7 +5,6 @@
 
 #include <gtest/gtest.h>
 
-#include <source_location>
 #include <string>
 #include <vector>
 
@@ -14,7 +13,15 @@
 
 namespace oarlock::test {
 
-using Location = std::source_location;
+/// As `std::source_location`, which clang has only from version 15.
+struct Location {
+  const char* file;
+  int line;
+  static Location current(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+    return {file, line};
+  }
+};
+
 using Values = std::vector<Value>;
 
 /// A callable that is borrowed for one call.
@@ -61,9 +68,11 @@ class OnDevice : public testing::TestWithParam<std::string> {
 std::vector<std::string> device_names();
 std::string device_label(const testing::TestParamInfo<std::string>& info);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define OARLOCK_SUITE_ON_EVERY_DEVICE(Suite) \
   using Suite = OnDevice;                    \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(device_names()), device_label)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Sets the number of threads while it lives.
 class ThreadCount {

@@ -48,8 +48,9 @@ void accumulate_rows(char* table, const int64_t* keys, int64_t key_stride, const
 #pragma GCC unroll 8
     for (int j = 0; j < kReadAhead; ++j) rows[j] = row_of(i + j);
 #pragma GCC unroll 8
-    for (int j = 0; j < kReadAhead; ++j)
+    for (int j = 0; j < kReadAhead; ++j) {
       combine_row<Op>(d, rows[j], values + (i + j) * bytes, 0, bytes);
+    }
   }
   for (; i < count; ++i) combine_row<Op>(d, row_of(i), values + i * bytes, 0, bytes);
 }

@@ -40,8 +40,9 @@ struct Rule {
 
   template <class V>
   static HWY_INLINE V prepare(V reference) {
-    if constexpr (kFold == Fold::sum_exp)
+    if constexpr (kFold == Fold::sum_exp) {
       return hn::IfThenZeroElse(hn::IsInf(reference), reference);
+    }
     return reference;
   }
 
@@ -103,8 +104,9 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
         if (runs.lookahead != 0) {
           const char* coming = data + offset(e + runs.lookahead);
           for (int64_t i = 0; i < kTileBytes; i += 64) __builtin_prefetch(coming + i);
-          if (kTileBytes > 16 && runs.straddles)
+          if (kTileBytes > 16 && runs.straddles) {
             __builtin_prefetch(coming + (last_vector + kLanes) * sizeof(T) - 1);
+          }
         }
         const char* row = data + offset(e);
         const auto weight = kFold == Fold::weighted_sum
@@ -120,8 +122,9 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
         }
         position = hn::Add(position, hn::Set(d, 1));
       }
-      for (int v = 0; v < kVectors; ++v)
+      for (int v = 0; v < kVectors; ++v) {
         store_vector(d, sums[v], runs.out + place + start(v) * sizeof(Acc));
+      }
     }
   }
 }
@@ -140,8 +143,9 @@ template <Fold kFold, class T, class Acc,
           int kVectors = Rule<kFold>::kVectors>
 void fold_rows(const Runs& runs) {
   if constexpr (kLanes > 1) {
-    if (runs.width < kLanes)
+    if (runs.width < kLanes) {
       return fold_rows<kFold, T, Acc, kLanes / 2, std::min(2, kLanes / 2)>(runs);
+    }
   }
   fold_with_vectors<kFold, T, hn::CappedTag<Acc, kLanes>>(
       runs, std::make_integer_sequence<int, kVectors>());
@@ -221,11 +225,13 @@ void fold_spans(const Runs& block) {
       Folder a(runs, r), b(runs, r + quarter), c(runs, r + 2 * quarter), d(runs, r + 3 * quarter);
       const int64_t common = std::min({a.length(), b.length(), c.length(), d.length()});
       int64_t i = 0;
-      for (; i + Folder::kStep <= common; i += Folder::kStep)
+      for (; i + Folder::kStep <= common; i += Folder::kStep) {
         a.step(i), b.step(i), c.step(i), d.step(i);
+      }
       char* out = runs.out + r * sizeof(Acc);
-      for (Folder each : {a, b, c, d})
+      for (Folder each : {a, b, c, d}) {
         store(std::exchange(out, out + quarter * sizeof(Acc)), each.finish(i));
+      }
     }
     r *= 4;
   }

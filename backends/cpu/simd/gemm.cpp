@@ -82,8 +82,9 @@ class RowMultiplier {
     for (int r = 0; r < kRows; ++r) {
       for (int v = 0; v < kVectors; ++v) {
         auto value = hn::Mul(alpha, sums[r][v]);
-        if (old != nullptr)
+        if (old != nullptr) {
           value = hn::MulAdd(beta, load_as<T>(d, old + r * old_stride + v * kBytes), value);
+        }
         store_vector(d, value, c + r * c_stride + v * kBytes);
       }
     }

@@ -24,8 +24,9 @@ HWY_INLINE void join_columns(D d, const Pairs total, const Pairs next, int64_t c
     store_vector(d, value, total.values + at);
     store_vector(d, extra, total.extras + at);
   }
-  if constexpr (hn::MaxLanes(D()) > 1)
+  if constexpr (hn::MaxLanes(D()) > 1) {
     join_columns(hn::CappedTag<T, 1>(), total, next, column, width, join);
+  }
 }
 
 struct JoinExponentials {

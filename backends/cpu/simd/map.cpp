@@ -50,6 +50,7 @@ void compare(char* out, const char* a, const char* b, int64_t count) {
     const T x = load<T>(a + i * sizeof(T));
     const T y = load<T>(b + i * sizeof(T));
     if constexpr (kOp == OARLOCK_EQUAL) out[i] = x == y;
+    // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
     if constexpr (kOp == OARLOCK_SAME) out[i] = (x == y) | ((x != x) & (y != y));
     if constexpr (kOp == OARLOCK_GREATER) out[i] = x > y;
   }

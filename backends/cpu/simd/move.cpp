@@ -58,8 +58,9 @@ struct Streamed {
     const int64_t narrow_bytes = hn::Lanes(narrow) * 8;
     const int64_t wide_bytes = hn::Lanes(wide) * 8;
     int64_t i = 0;
-    if ((reinterpret_cast<intptr_t>(to) & (wide_bytes - 1)) != 0)
+    if ((reinterpret_cast<intptr_t>(to) & (wide_bytes - 1)) != 0) {
       put(narrow, to, from), i = narrow_bytes;
+    }
     for (; i + wide_bytes <= bytes; i += wide_bytes) put(wide, to + i, from + i);
     if (i != bytes) put(narrow, to + i, from + i);
   }
@@ -71,8 +72,9 @@ struct StreamedLines {
   HWY_INLINE void operator()(char* to, const char* from) const {
     const SpanTag<uint64_t> d;
     for (int64_t line = 0; line < bytes; line += 64) {
-      for (int64_t i = 0; i < 64; i += hn::Lanes(d) * 8)
+      for (int64_t i = 0; i < 64; i += hn::Lanes(d) * 8) {
         Streamed::put(d, to + line + i, from + line + i);
+      }
     }
   }
 };
@@ -142,9 +144,9 @@ void move_stepped(char* to, const char* from, int64_t count, int64_t to_stride =
     if constexpr (kStep == 0) {
       store_vector(d, hn::Set(d, load<T>(from)), to + i * kSize);
     } else if constexpr (kStep == -1) {
-      if constexpr (kSize == 1)
+      if constexpr (kSize == 1) {
         break;  // Highway 1.0 cannot reverse bytes
-      else
+      } else
         store_vector(d, hn::Reverse(d, load_as<T>(d, from - (i + lanes - 1) * kSize)),
                      to + i * kSize);
     } else {
@@ -271,8 +273,9 @@ struct MoveGrid {
         continue;
       }
 #pragma GCC unroll 4
-      for (int64_t c = 0; c < width; ++c)
+      for (int64_t c = 0; c < width; ++c) {
         store(to_row + c * to.column_stride, load<T>(from_row + c * from.column_stride));
+      }
     }
   }
 };
@@ -322,8 +325,9 @@ void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming,
   if (head != 0) std::memcpy(to, from, head);
   int64_t i = head;
   for (int64_t left = std::abs(reach); i + 64 <= bytes; i += 64) {
-    for (int64_t k = 0; k < share && left > 0; ++k, left -= 64, coming += step)
+    for (int64_t k = 0; k < share && left > 0; ++k, left -= 64, coming += step) {
       __builtin_prefetch(coming);
+    }
     StreamedLines{64}(to + i, from + i);
   }
   if (i != bytes) std::memcpy(to + i, from + i, bytes - i);
@@ -333,8 +337,9 @@ void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes)
   const int64_t edges =
       to.offsets != nullptr ? 1 : reinterpret_cast<intptr_t>(to.data) | to.row_stride | bytes;
   if (edges % 64 == 0) return move_each(to, from, count, bytes, StreamedLines{bytes});
-  if (edges % 16 == 0 && to.row_stride == bytes)
+  if (edges % 16 == 0 && to.row_stride == bytes) {
     return move_each(to, from, count, bytes, Streamed{bytes});
+  }
   move_each(to, from, count, bytes, StreamedInside{bytes});
 }
 

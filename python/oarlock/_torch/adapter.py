@@ -80,6 +80,7 @@ def write_out(name: str, out: Tensor, result: Tensor) -> Tensor:
 
 class _TorchAdapter(Adapter):
     array_type = Tensor
+    is_always_writable = True
     openmp_library = str(Path(torch._C.__file__))
 
     def __init__(self) -> None:

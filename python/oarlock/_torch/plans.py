@@ -4,6 +4,7 @@ The native plan rides on the storage of its ids tensor. It is used only while th
 the plan's ids, and is otherwise rebuilt, so a compiler may copy or reuse the tensor as it likes.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _NO_GROUPS_THAT_SKIP = _native.make_groups([], 0, "skip")
 _NO_GRAPH = _native.make_graph([], [], 0, 0, "raise")
 
 
+@functools.cache
 def _adapter() -> Any:
     from oarlock._torch.adapter import TORCH
 
@@ -34,9 +36,10 @@ def _riders(ids: Tensor) -> dict[str, Any]:
 
 
 def ids_with_plan(built: _native.Groups, wide: bool = False) -> Tensor:
-    # An inference tensor could not be saved for a later backward pass.
-    with torch.inference_mode(False):
-        ids = built.ids(_adapter()) if wide else built.narrow_ids(_adapter())
+    if torch.is_inference_mode_enabled():  # a later backward pass could not save its tensors
+        with torch.inference_mode(False):
+            return ids_with_plan(built, wide)
+    ids = built.ids(_adapter()) if wide else built.narrow_ids(_adapter())
     _riders(ids)["oarlock_groups"] = built
     return ids
 
