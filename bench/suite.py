@@ -132,7 +132,7 @@ def _aggregates() -> list[Case]:
 
 def _products() -> list[Case]:
     shapes = [(1024, 1024, 1024), (2048, 2048, 2048), (256, 256, 256), (ROWS, 128, 128)]
-    shapes += [(ROWS, 16, 64), (ROWS, 602, 16), (64, 4096, 1024)]
+    shapes += [(ROWS, 16, 64), (ROWS, 602, 16), (ROWS, 256, 1), (64, 4096, 1024)]
     return [
         *(case("addmm", addmm, *shape) for shape in shapes),
         case("addmm", addmm, 1024, 1024, 1024, transposed="y"),

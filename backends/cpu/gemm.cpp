@@ -13,6 +13,7 @@ constexpr int64_t kBlockRows = 192;
 constexpr int64_t kBlockColumnBytes = 1024;
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kMostSlices = 32;
+constexpr int64_t kMostDotColumns = 3;
 
 struct Product {
   int64_t m, n, k;
@@ -106,7 +107,46 @@ class Multiplier {
   std::array<int64_t, 3> packed_{};
 };
 
+/// With so few columns, vectors are better laid along the rows of `a`.
+bool is_made_of_dots(const Product& product) {
+  return product.n <= kMostDotColumns && product.k >= 16 * product.n &&
+         product.a.has_dense_rows(product.k);
+}
+
+void multiply_by_dots(const OarlockCall& call, const Product& product) {
+  const DType dtype = product.a.dtype;
+  const int64_t size = size_of(dtype);
+  const ScratchBytes packed(product.n * product.k * size);
+  const Rows columns =
+      Rows::dense(as_dense(product.b.transposed(), dtype, product.n, product.k, packed.get()),
+                  dtype, product.k);
+  const int64_t step = std::clamp<int64_t>(kBytesPerTask / (product.k * size), 1, kBlockRows);
+  parallel_each(call, ceil_div(product.m, step), step * product.k * size, [&](int64_t block) {
+    const int64_t row = block * step;
+    const int64_t rows = std::min(step, product.m - row);
+    double sums[kMostDotColumns * kBlockRows] = {};
+    double addends[kMostDotColumns * kBlockRows];
+    for (int64_t k = 0; k < product.k; k += simd::kMaxSpan) {
+      for (int64_t j = 0; j < product.n; ++j) {
+        simd::dot_rows(sums + j * rows, product.a.from(row, k), {columns.from(j, k).data, dtype},
+                       rows, std::min(simd::kMaxSpan, product.k - k));
+      }
+    }
+    const bool adds = product.addend.data != nullptr;
+    if (adds) {
+      copy_rows(Rows::dense(addends, OARLOCK_FLOAT64, rows),
+                product.addend.from(row, 0).transposed(), product.n, rows);
+    }
+    for (int64_t i = 0; i < product.n * rows; ++i) {
+      sums[i] = product.alpha * sums[i] + (adds ? product.beta * addends[i] : 0);
+    }
+    copy_rows(product.c.from(row, 0).transposed(), Rows::dense(sums, OARLOCK_FLOAT64, rows),
+              product.n, rows);
+  });
+}
+
 void multiply(const OarlockCall& call, const Product& product) {
+  if (is_made_of_dots(product)) return multiply_by_dots(call, product);
   const int64_t across = ceil_div(product.n, product.block_columns());
   // Rows are independent, so their blocks may follow the thread count.
   const int64_t threads = product.cost() >= 2 * kBytesPerTask ? threads_for(call) : 1;
@@ -165,7 +205,9 @@ void gemm(const OarlockCall& call, const OarlockGemm* args) {
                   args->beta};
   if (args->input.buffer != nullptr) product.addend = Rows::of(args->input);
   // Vectors run along the output's rows, so with few columns turn the product over if that is free.
-  if (product.n < 8 && product.m > product.n && product.a.row_stride == size_of(product.a.dtype)) {
+  const bool is_tall = product.n < 8 && product.m > product.n;
+  if (!is_made_of_dots(product) && (is_tall ? product.a.row_stride == size_of(product.a.dtype)
+                                            : is_made_of_dots(product.transposed()))) {
     product = product.transposed();
   }
   const int64_t tiles =

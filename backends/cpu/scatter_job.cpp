@@ -40,8 +40,12 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
   positions.merge();
   lanes.sort_by(kOut);
   lanes.merge();
-  row = lanes.take_inner();
   count = positions.count();
+  // Each lane has a fixed cost, so if the lanes are tiny and many, the row runs across them.
+  const int outer = lanes.rank() - 2;
+  const bool across = outer >= 0 && lanes[outer].extent >= 64 && lanes.inner().extent <= 8 &&
+                      lanes.inner().extent * (count + extent) <= 128;
+  row = lanes.take(across ? outer : lanes.rank() - 1);
 
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);

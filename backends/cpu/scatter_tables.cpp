@@ -58,7 +58,11 @@ class Tables {
   }
 
   void accumulate(int64_t copy) const {
-    OarlockElement identity = part_.reduction.identity(dtype_);
+    const Reduction& reduction = part_.reduction;
+    OarlockElement identity = reduction.identity(dtype_);
+    if (dtype_ == OARLOCK_FLOAT64 && reduction.kind == OARLOCK_SUM && !reduction.base_is_zero) {
+      store(reinterpret_cast<char*>(identity.bytes), -0.0);  // adding +0 would change a base of -0
+    }
     copy_rows(Rows::dense(cell(copy, 0), dtype_, cells_ * width_),
               {reinterpret_cast<char*>(identity.bytes), dtype_}, 1, cells_ * width_);
     uint32_t* counts = counts_.get() + (counted_ ? copy * cells_ : 0);

@@ -88,6 +88,13 @@ const Tensor& Arguments::optional_array(nb::handle object, const char* argument)
 
 const Tensor& Arguments::array_like(nb::handle object, const char* argument, const Tensor& model) {
   if (object.is_none() || Framework::of(object) != nullptr) return array(object, argument);
+  if (PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr())) {
+    const Launch launch(name_, model.device(), context_);
+    const Tensor number = launch.empty({}, model.dtype());
+    launch.fill(number,
+                element_of(name_, argument, number_from({name_, argument}, object), model.dtype()));
+    return entries_[count_++].emplace(Entry{{number}, {}}).borrowed.tensor;
+  }
   const Tensor& given = array(object, argument);
   Tensor typed = cast(given, model.dtype());
   if (!is_float(model.dtype()) && !all(equal(cast(typed, given.dtype()), given)).item<bool>()) {

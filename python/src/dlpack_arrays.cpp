@@ -35,6 +35,9 @@ Borrowed borrow(Place place, nb::handle object, const DLTensor& source, bool rea
     }
     WrapOptions options;
     const Dims shape = shape_of(place, source.shape, source.ndim);
+    if (source.data == nullptr && std::ranges::count(shape, 0) == 0) {
+      fail<TypeError>(place.name, place.argument, " is not a strided array in memory");
+    }
     if (source.strides != nullptr) options.strides = shape_of(place, source.strides, source.ndim);
     Tensor x = Tensor::wrap(static_cast<char*>(source.data) + source.byte_offset, dtype, shape,
                             std::move(options));

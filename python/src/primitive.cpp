@@ -15,17 +15,19 @@ using namespace ops;
 Tensor detached(const Tensor& result, std::span<const Tensor> borrowed, bool dense,
                 const Context& context) {
   const Launch launch("grad", result.device(), context);
-  if (dense && !result.is_dense()) return launch.copied(result, result.dtype());
+  if (result.numel() == 0 || (dense && !result.is_dense())) {
+    return launch.copied(result, result.dtype());
+  }
   const bool shares = std::ranges::any_of(borrowed, [&](const Tensor& other) {
     return other.defined() && &TensorAccess::storage(other) == &TensorAccess::storage(result);
   });
   if (!shares) return result;
   Dims distinct = result.shape();
   for (int i = 0; i < result.rank(); ++i) {
-    if (result.strides()[i] == 0) distinct[i] = std::min<int64_t>(distinct[i], 1);
+    if (result.strides()[i] == 0) distinct[i] = 1;
   }
   const Tensor copy = launch.copied(restride(result, distinct, result.strides()), result.dtype());
-  return dense ? copy : broadcast(copy, result.shape());
+  return copy.shape() == result.shape() ? copy : broadcast(copy, result.shape());
 }
 
 /// Runs an operator on arrays whose memory can be read, and gives a result of its own memory.

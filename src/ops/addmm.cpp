@@ -1,5 +1,7 @@
 #include "oarlock/addmm.h"
 
+#include <cmath>
+
 #include "ops/checks.h"
 #include "ops/emit.h"
 
@@ -20,10 +22,23 @@ Signature infer_addmm(const Call& call) {
   return {shape, call[kX].dtype()};
 }
 
+bool fits_single(double factor) {
+  return factor == 0 || !std::isfinite(factor) || std::isnormal(static_cast<float>(factor));
+}
+
 void lower_addmm(const Call& call, const Launch& launch, const Target& target) {
   const Tensor& out = target.tensor;
   const auto [beta, alpha] = call.get<Scaling>();
   const Tensor& input = beta != 0 ? call[kInput] : kAbsent;
+  if (out.dtype() != DType::float64 && !(fits_single(alpha) && fits_single(beta))) {
+    const auto wide = [&](const Tensor& x) {
+      return x.defined() ? launch.copied(x, DType::float64) : x;
+    };
+    const std::array inputs = {wide(input), wide(call[kX]), wide(call[kY])};
+    const Call widened{
+        call.op, {if_defined(inputs[kInput]), &inputs[kX], &inputs[kY]}, call.attributes};
+    return launch.copy(out, execute(widened, launch.context()));
+  }
   if (out.numel() == 0 || call[kX].numel() == 0) {
     if (!input.defined()) return launch.fill(out, {});
     return launch.map(OARLOCK_MUL, out, input, launch.full({}, beta, at_least_single(out.dtype())));
@@ -54,7 +69,7 @@ void addmm_gradient(Rule& rule) {
   } else if (beta != 0) {
     const DType dtype = rule.kind(kX).dtype;
     const Value sum = sum_for_input(upstream, kInput, at_least_single(dtype));
-    rule.give(kInput, multiply(sum, constant(rule, beta, at_least_single(dtype)), dtype));
+    rule.give(kInput, multiply(sum, constant(rule, beta, DType::float64), dtype));
   }
 }
 

@@ -160,7 +160,8 @@ void Addressing::scatter(const Launch& launch, const Target& target, const Tenso
   const Tensor& out = target.tensor;
   const Grouping* plan = fitting_plan();
   // Whether ids are given changes how a back end sums, so it must not depend on what is cached.
-  const bool offsets_only = plan != nullptr && plan->from_offsets && reduce != Reduce::assign;
+  const bool offsets_only =
+      plan != nullptr && plan->from_offsets && reduce != Reduce::assign && !target.in_place;
   const Tensor given = offsets_only ? Tensor() : index(launch);
   const bool idle = out.numel() == 0 || is_empty();
   if (plan == nullptr && (idle || (target.is_precious && addressed_ == 1))) {

@@ -36,11 +36,17 @@ Value transposed(Value matrix);
 /// `x`, but differentiating it is an error.
 Value first_order_only(Value x);
 
-/// Where `log_sum` is -inf all of its terms are too, and subtracting 0 gives them the share 0.
-inline Value safe_to_subtract(Value log_sum) {
+// The gradient of logsumexp is exp(x - result) over the sum of those. That sum is not 1, because
+// the result was rounded. Where all terms are -inf, these two make the gradient 0.
+
+inline Value safe_to_subtract(Value log_sum, DType dtype) {
   Rule& rule = *log_sum.rule;
   const Value lowest = constant(rule, -std::numeric_limits<double>::infinity(), DType::float32);
-  return where(equal(log_sum, lowest), constant(rule, 0), log_sum);
+  return where(equal(log_sum, lowest), constant(rule, 0, dtype), log_sum);
+}
+
+inline Value safe_to_divide_by(Value total) {
+  return where(equal(total, constant(*total.rule, 0)), constant(*total.rule, 1), total);
 }
 
 }  // namespace oarlock::ops

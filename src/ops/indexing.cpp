@@ -77,24 +77,25 @@ void lower_update_counts(const Call& call, const Launch& launch, const Target& o
 }
 
 /// Numbers the updates, scatters the numbers, and sees who finds its own again.
-Tensor find_last_writers(const Call& call, const Launch& launch) {
+Tensor is_last_writer(const Call& call, const Launch& launch) {
   const Dims narrow = Addressing(call, call[kTable].shape()).narrow_table_shape();
   const Addressing addressing(call, narrow);
-  const Tensor index = addressing.index(launch);
-  if (index.numel() == 0 && addressing.is_empty()) return launch.copied(index, DType::int64);
-  const DType dtype = index_type_for(checked_count(call.name(), addressing.shape(), DType::int64));
-  const Tensor numbers = launch.iota(addressing.shape(), dtype);
-  const Tensor table = launch.empty(narrow, dtype);
+  Tensor is_last = launch.empty(addressing.shape(), DType::boolean);
+  if (addressing.is_empty()) return is_last;
+  const Tensor numbers = launch.iota(addressing.shape(), index_type_for(is_last.numel()));
+  const Tensor table = launch.empty(narrow, numbers.dtype());
   addressing.scatter(launch, {table}, kAbsent, {}, numbers, Reduce::assign, true);
-  const Tensor found = launch.empty(addressing.shape(), dtype);
+  const Tensor found = launch.empty(addressing.shape(), numbers.dtype());
   addressing.gather(launch, {found}, table);
+  launch.map(OARLOCK_EQUAL, is_last, found, numbers);
+  return is_last;
+}
 
-  Dims shape = index.shape();
-  if (call.get<Indexing>().form == Form::nd) shape[shape.size() - 1] = 1;
-  const Tensor is_last = launch.empty(shape, DType::boolean);
-  launch.map(OARLOCK_EQUAL, try_reshape(is_last, addressing.shape()), found, numbers);
+Tensor find_last_writers(const Call& call, const Launch& launch) {
+  const Tensor index = Addressing(call, call[kTable].shape()).index(launch);
   Tensor result = launch.empty(index.shape(), DType::int64);
-  launch.map(OARLOCK_WHERE, result, index, launch.full({}, INT64_MIN, DType::int64), is_last);
+  launch.map(OARLOCK_WHERE, result, index, launch.full({}, INT64_MIN, DType::int64),
+             try_reshape(is_last_writer(call, launch), index.shape()));
   return result;
 }
 
@@ -109,9 +110,9 @@ constexpr Operator kTakeAlongAxis = gather_operator("take_along_axis");
 constexpr Operator kScatterNd = scatter_operator("scatter_nd");
 constexpr Operator kPutAlongAxis = scatter_operator("put_along_axis");
 
-const Registration kRegistration{&kGather,        &kGatherNd,     &kTakeAlongAxis,
-                                 &kScatter,       &kScatterNd,    &kPutAlongAxis,
-                                 &kSegmentReduce, &kUpdateCounts, &kLastWriters};
+const Registration kRegistration{&kGather,       &kGatherNd,     &kTakeAlongAxis, &kScatter,
+                                 &kScatterNd,    &kPutAlongAxis, &kSegmentReduce, &kUpdateCounts,
+                                 &kIsLastWriter, &kLastWriters};
 
 Indexing checked_indexing(const Operator& op, Form form, int axis, IndexArg index,
                           OutOfRange out_of_range) {
@@ -179,6 +180,9 @@ constexpr Operator kUpdateCounts{
                            DType::int64};
         },
     .lower = lower_update_counts};
+
+constexpr Operator kIsLastWriter{
+    .name = "is_last_writer", .arguments = {"like", "index"}, .view = is_last_writer};
 
 constexpr Operator kLastWriters{
     .name = "last_writers", .arguments = {"like", "index"}, .view = find_last_writers};

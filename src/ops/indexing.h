@@ -10,7 +10,9 @@ extern const Operator kScatter;
 /// For each place of the table, how many updates reach it, in a shape that broadcasts to the
 /// table's.
 extern const Operator kUpdateCounts;
-/// The index, but far out of range wherever a later update goes to the same place.
+/// For each update, whether no later one goes to its place, in a shape that broadcasts to theirs.
+extern const Operator kIsLastWriter;
+/// The index, but far out of range for the others. Not for tuples.
 extern const Operator kLastWriters;
 
 void gather_gradient(Rule& rule);

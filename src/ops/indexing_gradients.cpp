@@ -40,6 +40,11 @@ struct Gradients {
 };
 
 Gradients of_assign(Rule& rule, const SameIndex& index) {
+  // A tuple may have no entry to mark as skipped.
+  if (rule.get<Indexing>().form == Form::nd) {
+    const Value is_last = index.emit(kIsLastWriter, rule.upstream());
+    return {{}, where(is_last, index.gather(rule.upstream()), constant(rule, 0))};
+  }
   Indexing lenient = rule.get<Indexing>();
   lenient.skip = true;
   return {
@@ -65,18 +70,16 @@ Gradients of_winners(Rule& rule, const SameIndex& index, bool with_self) {
 }
 
 Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
-  const auto& how = rule.get<Indexing>();
-  const Value values = rule.input(kUpdates);
-  Value log_sum = rule.output();
-  if (is_half(rule.kind(kOutput).dtype)) {
-    log_sum = index.scatter(index.table_of(0, DType::float32), values, Reduce::logsumexp, false);
-  }
-  Value exponent = values - index.gather(safe_to_subtract(log_sum));
-  if (how.skip) {
+  const DType dtype = rule.kind(kUpdates).dtype;
+  Value exponent =
+      rule.input(kUpdates) - index.gather(safe_to_subtract(rule.output(), at_least_single(dtype)));
+  if (rule.get<Indexing>().skip) {
     const Value present = index.gather(index.table_of(1, DType::boolean));
     exponent = where(present, exponent, constant(rule, 0));
   }
-  return {{}, multiply(exp(exponent), index.gather(rule.upstream()), rule.kind(kUpdates).dtype)};
+  const Value terms = exp(exponent);
+  const Value totals = index.scatter(index.table_of(0, at_least_single(dtype)), terms, Reduce::sum);
+  return {{}, multiply(terms, index.gather(rule.upstream() / safe_to_divide_by(totals)), dtype)};
 }
 
 /// A factor's gradient is the product of the others. Dividing it out fails for zeros, infinities
@@ -95,7 +98,9 @@ Gradients of_prod(Rule& rule, const SameIndex& index, bool with_self) {
   const Factors old =
       factors_of(with_self ? rule.input(kTable) : index.table_of(1, DType::float64));
   const Value plain = index.scatter(old.plain, updates.plain, Reduce::prod);
-  const Value whole = plain * index.scatter(old.special, updates.special, Reduce::prod);
+  const Value special = index.scatter(old.special, updates.special, Reduce::prod);
+  // A zero wins even where the plain factors have overflowed.
+  const Value whole = where(equal(special, constant(rule, 0)), special, plain * special);
   const Value specials =
       index.scatter(cast(old.is_special, DType::int64), updates.is_special, Reduce::sum);
   const Value for_special = where(equal(specials, constant(rule, 1)), plain, whole);

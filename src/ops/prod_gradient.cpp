@@ -65,13 +65,29 @@ constexpr Operator kScan{.name = "scan",
                                rule.give(kTerms, carried);
                              }};
 
+Dims kept_shape(const Tensor& x, uint32_t axes) {
+  Dims kept = x.shape();
+  for (int i = 0; i < x.rank(); ++i) kept[i] = has_axis(axes, i) ? 1 : kept[i];
+  return kept;
+}
+
+/// Among finite factors, a NaN is a zero times a partial product that overflowed, and should be 0.
+void mend_overflows(const Launch& launch, const Tensor& products, const Tensor& x, uint32_t axes) {
+  const Tensor zero_or_nan = launch.empty(x.shape(), x.dtype());
+  launch.map(OARLOCK_SUB, zero_or_nan, x, x);
+  const Tensor mended = launch.empty(kept_shape(x, axes), x.dtype());
+  launch.reduce(OARLOCK_SUM, mended, zero_or_nan);
+  const Tensor is_number = launch.empty(x.shape(), DType::boolean);
+  launch.map(OARLOCK_EQUAL, is_number, products, products);
+  launch.map(OARLOCK_WHERE, products, products, mended, is_number);
+}
+
 /// Where a product is an ordinary number, a factor's gradient is that divided by the factor.
 /// Looking at the products waits for them, so only the CPU does.
 bool divide_out(const Launch& launch, const Tensor& out, const Tensor& x, const Tensor& upstream,
                 uint32_t axes) {
   if (!launch.device().is_cpu()) return false;
-  Dims kept = x.shape();
-  for (int i = 0; i < x.rank(); ++i) kept[i] = has_axis(axes, i) ? 1 : kept[i];
+  const Dims kept = kept_shape(x, axes);
   const Tensor products = launch.empty(kept, DType::float64);
   launch.reduce(OARLOCK_PROD, products, x);
   const auto* values = static_cast<const double*>(products.data());
@@ -94,6 +110,7 @@ void lower_prod_gradient(const Call& call, const Launch& launch, const Target& o
   const Tensor before = execute({kScan, {&x}, Scanning{axes, 1, false}}, launch.context());
   launch.map(OARLOCK_MUL, before, before,
              execute({kScan, {&x}, Scanning{axes, 1, true}}, launch.context()));
+  mend_overflows(launch, before, x, axes);
   launch.map(OARLOCK_MUL, out.tensor, before, upstream);
 }
 

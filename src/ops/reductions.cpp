@@ -139,12 +139,11 @@ void winner_gradient(Rule& rule) {
 }
 
 void logsumexp_gradient(Rule& rule) {
-  const Value x = rule.input(0);
-  const Value log_sum = is_half(rule.kind(kOutput).dtype)
-                            ? reduce_alike(kLogSumExp, Reduce::logsumexp, x, DType::float32)
-                            : rule.output();
-  const Value shares = exp(x - spread(safe_to_subtract(log_sum)));
-  rule.give(0, multiply(shares, spread(rule.upstream()), rule.kind(0).dtype));
+  const DType dtype = rule.kind(0).dtype;
+  const Value terms =
+      exp(rule.input(0) - spread(safe_to_subtract(rule.output(), at_least_single(dtype))));
+  const Value totals = reduce_alike(kSum, Reduce::sum, terms, at_least_single(dtype));
+  rule.give(0, multiply(terms, spread(rule.upstream() / safe_to_divide_by(totals)), dtype));
 }
 
 template <class Options>

@@ -125,6 +125,37 @@ def test_numbers_and_empty_lists():
     assert oarlock.slice(np.arange(3), 0, -(10**30), 10**30).tolist() == [0, 1, 2]
 
 
+def test_numbers_at_the_edge_of_a_type():
+    assert oarlock.scatter(np.zeros(1), [0], 10**30)[0] == 1e30
+    with pytest.raises(ValueError, match="int64 cannot hold"):
+        oarlock.scatter(np.zeros(1, "int64"), [0], 2.0**63)
+    large = np.array([[1e15]], "float32")
+    assert_allclose(oarlock.addmm(1e-30, large, large, beta=1e40, alpha=1e-20), 2e10, rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+def test_a_scatter_leaves_the_sign_of_an_untouched_zero(count):
+    assert np.signbit(oarlock.scatter(np.full(2, -0.0, "float32"), [1] * count, 1, reduce="sum")[0])
+
+
+@pytest.mark.parametrize("shape", [(1, 5000, 1), (700, 70, 3), (2, 3000, 300), (3, 40000, 2)])
+@pytest.mark.parametrize("order", "CF")
+def test_products_with_a_vector_or_a_few(shape, order):
+    (m, k, n), random = shape, np.random.default_rng(0)
+    bias, x, y = (random.standard_normal(each) for each in [(m, n), (m, k), (k, n)])
+    result = oarlock.addmm(bias, x, np.asarray(y, order=order), 0.5, 2)
+    assert_allclose(result, 0.5 * bias + 2 * x @ y, atol=1e-10)
+
+
+@pytest.mark.parametrize("reduce", ["assign", "sum", "mean", "max"])
+def test_a_scatter_into_many_tiny_tables(reduce):
+    x, updates = np.random.default_rng(0).standard_normal((2, 500, 2, 3))
+    terms = np.concatenate([x[:, 1:], updates], 1)
+    expected = x.copy()
+    expected[:, 1] = terms[:, -1] if reduce == "assign" else getattr(np, reduce)(terms, 1)
+    assert_allclose(oarlock.scatter(x, [1, 1], updates, 1, reduce), expected)
+
+
 @pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
 def test_out_and_in_place_write_to_the_callers_memory(convert):
     memory = np.zeros((4, 4), "float32")

@@ -178,3 +178,32 @@ def test_checkpointing():
 
     saved = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
     assert_close(torch.autograd.grad(saved, x), torch.autograd.grad(model(x), x), rtol=0, atol=0)
+
+
+def test_gradients_of_an_empty_batch_keep_their_shape():
+    def loss(x):
+        return oarlock.slice_assign(oarlock.pad(x, [(1, 1), (0, 0)]), x, 0, 1, 1).sum()
+
+    assert torch.func.grad(loss)(torch.ones(0, 3)).shape == (0, 3)
+
+
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_zeros_win_a_products_gradient_over_factors_that_overflow(zeros):
+    x = torch.tensor([0.0] * zeros + [2.0] * 1100, requires_grad=True)
+    for product in (oarlock.prod(x), oarlock.segment_reduce(x, [0] * len(x), "prod")):
+        (slopes,) = torch.autograd.grad(product, x)
+        assert slopes.tolist() == [torch.inf if zeros == 1 else 0] + [0] * (len(x) - 1)
+
+
+def test_only_the_last_of_empty_tuples_gets_gradient():
+    updates = torch.ones(3, 2, requires_grad=True)
+    oarlock.scatter_nd(torch.zeros(2), torch.zeros(3, 0).long(), updates).sum().backward()
+    assert updates.grad.tolist() == [[0, 0], [0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("level", [-1e9, 1e5])
+def test_the_gradient_of_logsumexp_sums_to_one_at_any_magnitude(dtype, level):
+    x = torch.full((4,), level, dtype=dtype, requires_grad=True)
+    for result in (oarlock.logsumexp(x), oarlock.segment_reduce(x, [0] * 4, "logsumexp")):
+        assert_close(torch.autograd.grad(result, x)[0], torch.full_like(x, 0.25))

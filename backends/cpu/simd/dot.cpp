@@ -45,7 +45,7 @@ void dot_rows_as(double* sums, const Rows x, const Rows y, int64_t count, int64_
   const int64_t bytes = width * sizeof(T);
   const int64_t ahead = rows_ahead(bytes);
   for (int64_t i = 0; i < count; ++i) {
-    if (i + ahead < count) prefetch_bytes(x.row(i + ahead), bytes);
+    if (x.offsets != nullptr && i + ahead < count) prefetch_bytes(x.row(i + ahead), bytes);
     sums[i] += dot<T>(SpanTag<Acc>(), x.row(i), y.row(i), width);
   }
 }

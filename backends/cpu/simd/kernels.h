@@ -116,7 +116,7 @@ void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& nex
 
 // dot.cpp
 
-/// Adds the dot product of row i of `x` and of `y` to sums[i]. Rows are listed, dense, floats of
+/// Adds the dot product of row i of `x` and of `y` to sums[i]. Rows are dense, floats of
 /// one type, and at most `kMaxSpan` long.
 void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width);
 

@@ -101,6 +101,8 @@ def result_like(
         dtype = given
     elif name == "update_counts":
         shape, dtype = _narrow(a.shape, index.shape, how), torch.int64
+    elif name == "is_last_writer":
+        shape, dtype = _gathered(_narrow(a.shape, index.shape, how), index.shape, how), torch.bool
     elif name == "last_writers":
         shape, dtype = index.shape, torch.int64
     elif name == "aggregate":
