@@ -44,6 +44,7 @@ def _gathers() -> list[Case]:
         case("gather", take_along, (4096, 4096), 1, 1024),
         case("gather", take_along, (4096, 4096), 0, 1024),
         case("gather", take_along, (4096, 1024), 1, 1024, grad=True),
+        case("gather", take_along, (M, 8), 1, 4),
         case("gather", gather_nd, M, 256, 16),
     ]
 
@@ -65,6 +66,7 @@ def _scatters() -> list[Case]:
         case("scatter", scatter, 50_000, 4 * M, 64, in_place=True),
         case("scatter", put_along, (4096, 1024), 1, 1024),
         case("scatter", put_along, (4096, 1024), 0, 4096),
+        case("scatter", put_along, (M, 8), 1, 4),
         case("scatter", scatter_nd, M, 256, 16),
         case("scatter", planned_segments, M, ROWS, 64, pattern="sorted"),
         case("scatter", planned_segments, M, ROWS, 64, reduce="max"),

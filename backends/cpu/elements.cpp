@@ -65,6 +65,28 @@ int64_t gather_as(const ElementRun& run, char* out, int64_t drift) {
   });
 }
 
+template <class T, class Index>
+bool gather_short_rows_as(const ElementRun run, int64_t rows, const Rows out, const Rows table,
+                          int64_t index_stride) {
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t i = 0; i < run.count; ++i) {
+      const int64_t position = load<Index>(run.index + r * index_stride + i * sizeof(Index));
+      if (static_cast<uint64_t>(position) >= static_cast<uint64_t>(run.extent)) return false;
+      const char* source = run.table + r * table.row_stride + i * table.column_stride;
+      store(out.data + r * out.row_stride + i * sizeof(T), load<T>(source + position * run.stride));
+    }
+  }
+  return true;
+}
+
+template <class Index>
+auto find_short_rows(int64_t size) {
+  return size == 4   ? gather_short_rows_as<uint32_t, Index>
+         : size == 8 ? gather_short_rows_as<uint64_t, Index>
+         : size == 2 ? gather_short_rows_as<uint16_t, Index>
+                     : gather_short_rows_as<uint8_t, Index>;
+}
+
 template <OarlockReduce kReduce, class T>
 T combined(T kept, T next) {
   if constexpr (kReduce == OARLOCK_SUM) return kept + next;
@@ -136,6 +158,14 @@ int64_t gather_elements(const ElementRun& run, char* out, int64_t drift) {
                       : size == 2 ? gather_as<uint16_t>
                                   : gather_as<uint8_t>;
   return kernel(run, out, drift);
+}
+
+bool gather_short_rows(const ElementRun& run, int64_t rows, const Rows& out, const Rows& table,
+                       int64_t index_stride) {
+  const int64_t size = size_of(run.table_type);
+  const auto kernel = run.index_type == OARLOCK_INT64 ? find_short_rows<int64_t>(size)
+                                                      : find_short_rows<int32_t>(size);
+  return kernel(run, rows, out, table, index_stride);
 }
 
 int64_t scatter_elements(const ElementRun& run, OarlockReduce reduce, const char* values,

@@ -25,6 +25,11 @@ struct ElementRun {
 /// Into dense `out`. Element i is read `i * drift` bytes further on.
 int64_t gather_elements(const ElementRun& run, char* out, int64_t drift);
 
+/// For rows too short for `gather_elements`. `run` is the first; the others lie at steps of the row
+/// strides. Returns whether it has done them all.
+bool gather_short_rows(const ElementRun& run, int64_t rows, const Rows& out, const Rows& table,
+                       int64_t index_stride);
+
 /// Applies dense `values` to the places in [first, first + places), and leaves the others to other
 /// threads. `reduce` is ASSIGN, SUM, PROD, MAX or MIN. Does nothing for a rare mix of types.
 int64_t scatter_elements(const ElementRun& run, OarlockReduce reduce, const char* values,

@@ -58,6 +58,11 @@ class Gatherer {
         tiles.rows_of(tile, kIndex, data_of(args_.index.view), args_.index.view.dtype);
     if (!out.has_dense_rows(tile.columns) || !index.has_dense_rows(tile.columns)) return false;
     const int64_t stride = args_.axis_stride * size_of(dtype);
+    if (tile.columns < 32) {
+      const ElementRun first{index.data, index.dtype, tile.columns, args_.index.extent,
+                             table.data, dtype,       stride};
+      return gather_short_rows(first, tile.rows, out, table, index.row_stride);
+    }
     // If each row has its own short table and reads most of it, the next is best fetched in order.
     const int64_t table_bytes = args_.index.extent * stride;
     const bool fetches_ahead = table.row_stride >= table_bytes && table.column_stride == 0 &&

@@ -26,6 +26,10 @@ struct Product {
   }
   DType compute() const { return a.dtype == OARLOCK_FLOAT64 ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32; }
   int64_t block_columns() const { return kBlockColumnBytes / size_of(compute()); }
+  /// With few rows, `b` is read once from memory, and that goes best a few of its rows at a time.
+  int64_t block_depth() const {
+    return m <= 4 && b.has_dense_rows(n) && n * k > kBlockDepth * kBlockDepth ? 16 : kBlockDepth;
+  }
   /// In the unit that `parallel_for` takes.
   int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
 };
@@ -36,7 +40,7 @@ class Multiplier {
   explicit Multiplier(const Product& product)
       : dtype_(product.compute()),
         size_(size_of(dtype_)),
-        depth_(ceil_div(product.k, ceil_div(product.k, kBlockDepth))),
+        depth_(ceil_div(product.k, ceil_div(product.k, product.block_depth()))),
         a_buffer_((std::min(product.m, kBlockRows) + 32) * depth_ * size_),
         b_buffer_(depth_ * (std::min(product.n * size_, kBlockColumnBytes) + simd::kMaxPanelBytes)),
         c_buffer_(std::min(product.m, kBlockRows) *
@@ -109,7 +113,7 @@ class Multiplier {
 
 /// With so few columns, vectors are better laid along the rows of `a`.
 bool is_made_of_dots(const Product& product) {
-  return product.n <= kMostDotColumns && product.k >= 16 * product.n &&
+  return product.n <= kMostDotColumns && product.k >= 8 * product.n &&
          product.a.has_dense_rows(product.k);
 }
 

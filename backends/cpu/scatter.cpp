@@ -106,8 +106,7 @@ void assign_last_updates(const OarlockCall& call, const ScatterJob& job) {
 
 }  // namespace
 
-void scatter(const OarlockCall& call, const OarlockScatter* args) {
-  ScatterJob job(*args);
+void scatter_one_way(const OarlockCall& call, ScatterJob& job) {
   const int64_t width = job.row.extent;
   const bool updates_in_rows = job.updates.row_stride == 0 || std::abs(job.updates.column_stride) <=
                                                                   std::abs(job.updates.row_stride);
@@ -134,6 +133,14 @@ void scatter(const OarlockCall& call, const OarlockScatter* args) {
   const bool by_ids = job.is_sparse() && (job.reduction.in_place || job.shares_index());
   if (by_ids || (whole_rows && width > 1 && !table_is_small)) return scatter_by_groups(call, job);
   scatter_through_tables(call, job);
+}
+
+void scatter(const OarlockCall& call, const OarlockScatter* args) {
+  ScatterJob job(*args);
+  const bool has_many_tables =
+      job.lanes.count() * job.row.extent >= 16 &&
+      (job.lanes.rank() > 0 || std::abs(job.out.column_stride) > std::abs(job.out.row_stride));
+  if (!has_many_tables || !scatter_in_batches(call, job)) scatter_one_way(call, job);
 }
 
 }  // namespace oarlock::cpu

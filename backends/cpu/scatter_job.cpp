@@ -41,11 +41,7 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
   lanes.sort_by(kOut);
   lanes.merge();
   count = positions.count();
-  // Each lane has a fixed cost, so if the lanes are tiny and many, the row runs across them.
-  const int outer = lanes.rank() - 2;
-  const bool across = outer >= 0 && lanes[outer].extent >= 64 && lanes.inner().extent <= 8 &&
-                      lanes.inner().extent * (count + extent) <= 128;
-  row = lanes.take(across ? outer : lanes.rank() - 1);
+  row = lanes.take_inner();
 
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);

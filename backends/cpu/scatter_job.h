@@ -92,6 +92,10 @@ class UpdateReader {
   int64_t keys_[UpdateBlock::kMostKeys];
 };
 
+/// Chooses among the ways below, or sorts by destination.
+void scatter_one_way(const OarlockCall& call, ScatterJob& job);
+/// Returns false, having done nothing, unless the job is many small scatters.
+bool scatter_in_batches(const OarlockCall& call, const ScatterJob& job);
 /// Applies the updates to the output one by one, in order.
 void scatter_directly(const OarlockCall& call, const ScatterJob& job);
 /// Whether `scatter_directly` is as accurate as the contract asks.

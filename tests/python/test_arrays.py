@@ -51,7 +51,7 @@ class Foreign:
     """An array of a library that Oarlock knows only through DLPack."""
 
     def __init__(self, source):
-        self.array = np.from_dlpack(source)
+        self.array = np.from_dlpack(source).copy()  # NumPy 1 cannot export what it imported
 
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)

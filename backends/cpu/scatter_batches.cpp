@@ -1,0 +1,75 @@
+// Each lane of a scatter has a fixed cost. Small tables that lie end to end are therefore joined, a
+// batch at a time, into one table with a longer index.
+#include <utility>
+
+#include "cpu/memory.h"
+#include "cpu/primitives.h"
+#include "cpu/scatter_job.h"
+#include "cpu/threads.h"
+
+namespace oarlock::cpu {
+namespace {
+
+constexpr int64_t kBatchElements = 16384;
+
+}  // namespace
+
+bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
+  if (whole.index.data == nullptr || whole.positions.rank() > 1 || whole.count > simd::kMaxRun ||
+      whole.reduction.is_arg()) {
+    return false;
+  }
+  ScatterJob job = whole;
+  const bool row_is_outer = std::abs(job.out.column_stride) > std::abs(job.out.row_stride);
+  const Axis<4> lane = row_is_outer ? std::exchange(job.row, {1, {}}) : job.lanes.take_inner();
+  const int64_t count = job.count;
+  if (count == 1) job.updates.row_stride = lane.stride[kUpdates];
+  const int64_t batch = std::min({lane.extent, UpdateBlock::kMostKeys / count,
+                                  kBatchElements / (std::max(count, job.extent) * job.row.extent)});
+  if (batch < 2 || !job.shares_index() || lane.stride[kOut] != job.extent * job.out.row_stride ||
+      lane.stride[kBase] != job.extent * job.base.row_stride ||
+      lane.stride[kUpdates] != count * job.updates.row_stride) {
+    return false;
+  }
+  job.group_offsets = job.group_order = {};
+  job.reduction.stores = Stores::cached;
+  job.wrap = false;
+
+  const Scratch<int64_t> origins(batch * count);
+  for (int64_t i = 0; i < batch; ++i) std::fill_n(origins.get() + i * count, count, i * job.extent);
+  const int64_t batches = ceil_div(lane.extent, batch);
+  const int64_t bytes = 2 * batch * (count + job.extent) * job.row.extent * size_of(job.out.dtype);
+  parallel_each(call, job.lanes.count() * batches, bytes, [&](int64_t task) {
+    const int64_t first = task % batches * batch;
+    const int64_t lanes = std::min(batch, lane.extent - first);
+    ScatterJob joined = job.part(task / batches, 0, job.row.extent);
+    joined.count = lanes * count;
+    joined.extent = lanes * job.extent;
+    joined.out.data += first * lane.stride[kOut];
+    joined.base.data += first * lane.stride[kBase];
+    joined.updates.data += first * lane.stride[kUpdates];
+
+    const DType dtype = job.index.dtype;
+    const Rows index{joined.index.data + first * lane.stride[kIndex], dtype, lane.stride[kIndex],
+                     job.index.row_stride};
+    alignas(64) char packed[8 * UpdateBlock::kMostKeys];
+    int64_t keys[UpdateBlock::kMostKeys];
+    const Rows dense =
+        Rows::dense(as_dense(index, dtype, lanes, count, packed), dtype, joined.count);
+    if (!simd::decode(keys, dense, 1, joined.count, {job.extent, whole.wrap, 1}) && !job.skip) {
+      throw BadIndex();
+    }
+    auto* key_bytes = reinterpret_cast<char*>(keys);
+    simd::map(OARLOCK_ADD, OARLOCK_INT64, key_bytes, key_bytes,
+              reinterpret_cast<char*>(origins.get()), nullptr, joined.count);
+    joined.index = {key_bytes, OARLOCK_INT64, 8, 0};
+    joined.positions = {};
+    joined.positions.push({joined.count, {0, 0, joined.updates.row_stride, 8}});
+    // A lane is short enough for this to be known without looking at its index.
+    const bool direct = job.reduction.kind == OARLOCK_ASSIGN || is_accurate_directly(call, job);
+    direct ? scatter_directly(call, joined) : scatter_one_way(call, joined);
+  });
+  return true;
+}
+
+}  // namespace oarlock::cpu
