@@ -41,8 +41,14 @@ class Nest {
  public:
   using Offsets = std::array<int64_t, N>;
 
-  // The loops past `rank_` stay uninitialised: clearing them shows in the cost of a tiny call.
-  Nest() {}  // NOLINT(modernize-use-equals-default)
+  // The loops past `rank_` are neither cleared nor copied: that shows in the cost of a tiny call.
+  Nest() {}
+  Nest(const Nest& other) { *this = other; }
+  Nest& operator=(const Nest& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
+    rank_ = other.rank_;
+    for (int i = 0; i < rank_; ++i) axes_[i] = other.axes_[i];
+    return *this;
+  }
 
   /// Over the shape of the first view, in the memory order of the first, with loops merged.
   explicit Nest(const std::array<const OarlockView*, N>& views) {

@@ -1,6 +1,7 @@
 #include "cpu/folder.h"
 
 #include <bit>
+#include <numeric>
 
 #include "cpu/elements.h"
 
@@ -13,6 +14,12 @@ constexpr int64_t kMaxRows = 512;
 constexpr int64_t kStateElements = 4096;
 constexpr int64_t kMaxPanel = 1024;
 constexpr int64_t kPackedElements = 8192;
+
+constexpr auto kCounting = [] {
+  std::array<int32_t, kMaxSlots + kMaxLookahead> numbers{};
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}();
 
 simd::Fold first_pass(const FoldJob& job) {
   return job.weights.data != nullptr ? simd::Fold::weighted_sum : job.reduction.fold();
@@ -80,7 +87,9 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     // Dense rows that far apart are best read a few at a time, each from end to end.
     if (!job.members && row_bytes >= 1024) run_limit_ = 16;
     const bool is_near = job.members && group_size_ * row_bytes <= kFarBytes / 2;
-    if (!is_near && (job.members || (row_bytes >= 64 && row_bytes < 1024))) {
+    // The hardware foresees adjacent rows and long ones better on its own.
+    if (!is_near &&
+        (job.members || (row_bytes >= 64 && row_bytes < 1024 && member_stride_ != row_bytes))) {
       lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
     }
     interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
@@ -177,6 +186,10 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
         offsets_[r * kStreams + s] = (s * runs + r) * member_stride_;
       }
     }
+  } else if (kernel_.reads_members && evenly_spaced_) {
+    block.data += first_slot * member_stride_;
+    block.members = kCounting.data();
+    block.member_stride = member_stride_;
   } else {
     const int64_t known = std::min(slots + lookahead_, job_.first_slot(job_.groups) - first_slot);
     locate(first_slot, known);

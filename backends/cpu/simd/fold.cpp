@@ -35,8 +35,6 @@ struct Rule {
       std::conditional_t<kFold == Fold::max || kFold == Fold::min, Extreme<kFold == Fold::max>,
                          std::conditional_t<kFold == Fold::first_match, Earliest, Sum>>>;
   static constexpr bool kHasReference = kFold == Fold::first_match || kFold == Fold::sum_exp;
-  /// Accumulators held in registers; AVX2 has 16.
-  static constexpr int kVectors = kFold == Fold::sum || kFold == Fold::weighted_sum ? 8 : 4;
 
   template <class V>
   static HWY_INLINE V prepare(V reference) {
@@ -92,6 +90,7 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
       const char* data = runs.data + column * sizeof(T);
       hn::Vec<D> sums[kVectors];
       hn::Vec<D> references[kVectors];
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = hn::Set(d, R::Op::template kIdentity<Acc>);
         references[v] =
@@ -112,6 +111,7 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
         const auto weight = kFold == Fold::weighted_sum
                                 ? hn::Set(d, load<Acc>(runs.weights + e * sizeof(Acc)))
                                 : position;
+#pragma GCC unroll 16
         for (int v = 0; v < kVectors; ++v) {
           const auto value = load_wide<T>(d, row + start(v) * sizeof(T));
           if constexpr (kFold == Fold::weighted_sum) {
@@ -122,6 +122,7 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
         }
         position = hn::Add(position, hn::Set(d, 1));
       }
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         store_vector(d, sums[v], runs.out + place + start(v) * sizeof(Acc));
       }
@@ -137,10 +138,11 @@ void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
   kKernels[(tiles == 1 ? vectors : ceil_div(vectors, tiles)) - 1](runs);
 }
 
-/// A row narrower than a vector takes one or two shorter ones.
+/// Float sums get nearly all of AVX2's 16 registers; the other folds are not worth the code. A row
+/// narrower than a vector takes one or two shorter ones.
 template <Fold kFold, class T, class Acc,
           int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32),
-          int kVectors = Rule<kFold>::kVectors>
+          int kVectors = kReadsMembers<kFold, T> ? 13 : 4>
 void fold_rows(const Runs& runs) {
   if constexpr (kLanes > 1) {
     if (runs.width < kLanes) {
