@@ -37,6 +37,16 @@ print(compiled(torch.ones(3)).item())
     assert run(program) == ["3.0"]
 
 
+def test_a_saved_program_loads_in_a_new_process(tmp_path):
+    path = tmp_path / "pooling.pt2"
+    torch.export.save(torch.export.export(Pooling(), (BATCH,)), path)
+    program = f"""
+import torch, oarlock.torch
+print(torch.export.load({str(path)!r}).module()(torch.tensor({BATCH.tolist()})).item())
+"""
+    assert float(run(program)[0]) == Pooling()(BATCH).item()
+
+
 class Sums(torch.utils.data.Dataset):
     def __init__(self):
         self.x = torch.randn(1 << 21)
