@@ -133,6 +133,7 @@ TEST(Runtime, ConcurrentCallersShareFreshPlans) {
     const Groups groups(work.dst);
     std::latch start(kCallers);
     std::vector<std::jthread> callers;
+    callers.reserve(kCallers);
     for (int i = 0; i < kCallers; ++i) {
       callers.emplace_back([&] {
         start.arrive_and_wait();
