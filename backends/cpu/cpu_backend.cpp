@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <new>
+#include <string_view>
 
 #include "cpu/memory.h"
 #include "cpu/primitives.h"
@@ -40,6 +41,22 @@ void drop_cache(const OarlockCall&) { empty_cache(); }
 void create_stream(const OarlockCall&, void** stream) { *stream = nullptr; }
 void synchronize(const OarlockCall&) {}
 
+template <class Args, void (*kKernel)(const OarlockCall&, const Args*)>
+OarlockStatus fused(OarlockCall* call, const void* args) {
+  return slot<kKernel>(call, static_cast<const Args*>(args));
+}
+
+OarlockFused find_fused(const char* name) {
+  static constexpr std::pair<std::string_view, OarlockFused> kKernels[] = {
+      {"aggregate", fused<OarlockAggregate, aggregate>},
+      {"edge_dot", fused<OarlockEdgeDot, edge_dot>},
+  };
+  for (const auto& [known, kernel] : kKernels) {
+    if (known == name) return kernel;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 const OarlockBackend& backend() {
@@ -68,8 +85,7 @@ const OarlockBackend& backend() {
       .group_by = slot<group_by>,
       .expand_offsets = slot<expand_offsets>,
       .gemm = slot<gemm>,
-      .aggregate = slot<aggregate>,
-      .edge_dot = slot<edge_dot>,
+      .find_fused = find_fused,
   };
   return kTable;
 }

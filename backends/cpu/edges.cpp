@@ -47,8 +47,9 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
   fold_groups(call, job);
 }
 
-void edge_dot(const OarlockCall& call, const OarlockView* out, const OarlockView* x,
-              const OarlockView* y, const OarlockEdges* edges) {
+void edge_dot(const OarlockCall& call, const OarlockEdgeDot* args) {
+  const OarlockView *out = &args->out, *x = &args->x, *y = &args->y;
+  const OarlockEdges* edges = &args->edges;
   constexpr int64_t kBlockEdges = 512;
   const IndexVector offsets(edges->groups.offsets);
   const int64_t groups = y->shape[0];

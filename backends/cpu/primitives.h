@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/rows.h"
+#include "oarlock/backend_fused.h"
 
 // The slots of the back-end table, as functions that throw `BadIndex` or `std::bad_alloc`.
 namespace oarlock::cpu {
@@ -23,8 +24,7 @@ void group_by(const OarlockCall& call, const OarlockGroups* out, int32_t* in_ord
 void expand_offsets(const OarlockCall& call, const OarlockView* ids, const OarlockView* offsets);
 void gemm(const OarlockCall& call, const OarlockGemm* args);
 void aggregate(const OarlockCall& call, const OarlockAggregate* args);
-void edge_dot(const OarlockCall& call, const OarlockView* out, const OarlockView* x,
-              const OarlockView* y, const OarlockEdges* edges);
+void edge_dot(const OarlockCall& call, const OarlockEdgeDot* args);
 
 /// `copy`, for loops that the caller has laid out. Operand 0 is the target.
 void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, char* from,

@@ -187,21 +187,8 @@ typedef struct {
   double beta;
 } OarlockGemm;
 
-/* Edges grouped by destination: slot s is an edge from sources[s]. Every one is in range. */
-typedef struct {
-  OarlockGroups groups;
-  OarlockView sources;
-} OarlockEdges;
-
-/* out[d] = the sum or mean of weight[e] * x[source] over the edges of d. Both are 2-d. */
-typedef struct {
-  OarlockReduce reduce;
-  OarlockView out;
-  OarlockElement fill;
-  OarlockView x;
-  OarlockView weight; /* may be absent */
-  OarlockEdges edges;
-} OarlockAggregate;
+/* `args` points to the structure that backend_fused.h gives for the kernel's name. */
+typedef OarlockStatus (*OarlockFused)(OarlockCall*, const void* args);
 
 typedef struct {
   size_t size; /* sizeof(OarlockBackend) as the back end was compiled */
@@ -241,11 +228,8 @@ typedef struct {
   OarlockStatus (*expand_offsets)(OarlockCall*, const OarlockView* ids, const OarlockView* offsets);
   OarlockStatus (*gemm)(OarlockCall*, const OarlockGemm*);
 
-  OarlockStatus (*aggregate)(OarlockCall*, const OarlockAggregate*);
-  /* out[e] = x[source] . y[destination] for the edges in the groups; others are left alone.
-   * The rows of x and y are dense. */
-  OarlockStatus (*edge_dot)(OarlockCall*, const OarlockView* out, const OarlockView* x,
-                            const OarlockView* y, const OarlockEdges*);
+  /* May be null, and returns null for a kernel that the back end does not have. */
+  OarlockFused (*find_fused)(const char* name);
 } OarlockBackend;
 
 #ifdef __cplusplus

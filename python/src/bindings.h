@@ -7,6 +7,7 @@
 namespace oarlock::python {
 
 void bind_functions(nb::module_& module);
+void bind_runtime(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_primitives(nb::module_& module);
 

@@ -22,11 +22,7 @@ Tensor detached(const Tensor& result, std::span<const Tensor> borrowed, bool den
     return other.defined() && &TensorAccess::storage(other) == &TensorAccess::storage(result);
   });
   if (!shares) return result;
-  Dims distinct = result.shape();
-  for (int i = 0; i < result.rank(); ++i) {
-    if (result.strides()[i] == 0) distinct[i] = 1;
-  }
-  const Tensor copy = launch.copied(restride(result, distinct, result.strides()), result.dtype());
+  const Tensor copy = launch.copied(without_repeats(result), result.dtype());
   return copy.shape() == result.shape() ? copy : broadcast(copy, result.shape());
 }
 

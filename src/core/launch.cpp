@@ -61,6 +61,16 @@ void Launch::refuse(OarlockStatus status, const OarlockCall& call) const {
                     call.vendor_text != nullptr ? call.vendor_text : "no text");
 }
 
+bool Launch::run_fused(const char* kernel, const void* args) const {
+  const auto find = backend_of(device_).find_fused;
+  const OarlockFused fused = find != nullptr ? find(kernel) : nullptr;
+  if (fused == nullptr) return false;
+  OarlockCall call = call_on(device_, context_);
+  const OarlockStatus status = fused(&call, args);
+  if (status != OARLOCK_OK && status != OARLOCK_UNSUPPORTED) refuse(status, call);
+  return status == OARLOCK_OK;
+}
+
 Tensor Launch::empty(const Dims& shape, DType dtype) const {
   const int64_t count = checked_count(name_, shape, dtype);
   const int64_t bytes = count * size_of(dtype);

@@ -36,6 +36,9 @@ class Launch {
     if (!run_indexed(slot, args...)) refuse(OARLOCK_BAD_INDEX, {});
   }
 
+  /// Returns false if the back end has no such kernel, or none for these arguments.
+  [[nodiscard]] bool run_fused(const char* kernel, const void* args) const;
+
   Tensor empty(const Dims& shape, DType dtype) const;
   Tensor full(const Dims& shape, Scalar value, DType dtype) const;
   Tensor iota(const Dims& shape, DType dtype) const;

@@ -83,6 +83,14 @@ Tensor broadcast(const Tensor& x, const Dims& shape) {
   return restride(x, shape, std::span(view.strides, view.rank));
 }
 
+Tensor without_repeats(const Tensor& x, uint32_t kept_axes) {
+  Dims shape = x.shape();
+  for (int i = 0; i < x.rank(); ++i) {
+    if (x.strides()[i] == 0 && (kept_axes >> i & 1U) == 0 && shape[i] > 1) shape[i] = 1;
+  }
+  return restride(x, shape, x.strides());
+}
+
 Tensor try_reshape(const Tensor& x, const Dims& shape) {
   Dims strides = dense_strides(shape);
   if (x.numel() == 0) return restride(x, shape, strides);

@@ -35,6 +35,8 @@ Dims dense_strides(const Dims& shape);
 
 /// The shape of `x` must broadcast to `shape`.
 Tensor broadcast(const Tensor& x, const Dims& shape);
+/// With size 1 on each axis along which `x` is broadcast, unless it is in the mask `kept_axes`.
+Tensor without_repeats(const Tensor& x, uint32_t kept_axes = 0);
 /// Undefined if the strides of `x` cannot express `shape`, which has as many elements.
 Tensor try_reshape(const Tensor& x, const Dims& shape);
 /// With an axis of size 1 at each place in the mask `axes`, which counts the result's axes.

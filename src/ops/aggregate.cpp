@@ -1,4 +1,5 @@
 // `aggregate` and `edge_dot` are each other's gradients, so neither makes a row for each edge.
+#include "oarlock/backend_fused.h"
 #include "oarlock/segments.h"
 #include "ops/checks.h"
 #include "ops/emit.h"
@@ -49,7 +50,7 @@ void lower_aggregate(const Call& call, const Launch& launch, const Target& targe
                               view_of(x),
                               view_of(call[kWeight]),
                               PlanAccess::edges(launch, *call.graph)};
-  launch.run(&OarlockBackend::aggregate, &args);
+  if (!launch.run_fused("aggregate", &args)) fail<DeviceError>(call.name(), "no kernel");
   if (!direct.defined()) launch.copy(out, try_reshape(result, out.shape()));
 }
 
@@ -60,9 +61,9 @@ void lower_edge_dot(const Call& call, const Launch& launch, const Target& target
   if (idle) return;
   const Tensor x = with_dense_rows(launch, call[kX]);
   const Tensor y = with_dense_rows(launch, call[kY]);
-  const std::array views = {view_of(target.tensor), view_of(x), view_of(y)};
-  const OarlockEdges edges = PlanAccess::edges(launch, *call.graph);
-  launch.run(&OarlockBackend::edge_dot, &views[0], &views[1], &views[2], &edges);
+  const OarlockEdgeDot args{view_of(target.tensor), view_of(x), view_of(y),
+                            PlanAccess::edges(launch, *call.graph)};
+  if (!launch.run_fused("edge_dot", &args)) fail<DeviceError>(call.name(), "no kernel");
 }
 
 /// For each destination, 1 over the number of its edges or else 1, in a shape that broadcasts to

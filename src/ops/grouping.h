@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/launch.h"
+#include "oarlock/backend_fused.h"
 #include "oarlock/plans.h"
 
 // What plans hold. Their tensors are dense, and int32 wherever that is wide enough.

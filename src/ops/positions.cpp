@@ -15,12 +15,9 @@ std::string subscript(const Dims& shape, int64_t flat) {
 
 void refuse_index(const Launch& launch, const Tensor& index, const Range& range) {
   // A broadcast index may be far larger than its memory, and its first copy has the first fault.
-  Dims shape = index.shape();
-  for (int i = 0; i < index.rank() - (range.tuples ? 1 : 0); ++i) {
-    if (index.strides()[i] == 0) shape[i] = 1;
-  }
-  const std::vector<int64_t> values =
-      launch.download_integers(restride(index, shape, index.strides()));
+  const Tensor distinct = without_repeats(index, range.tuples ? 1U << (index.rank() - 1) : 0);
+  const Dims& shape = distinct.shape();
+  const std::vector<int64_t> values = launch.download_integers(distinct);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     const auto component = static_cast<int>(i % range.extents.size());
     const int64_t extent = range.extents[component];
