@@ -50,6 +50,11 @@ OarlockFused find_fused(const char* name) {
   static constexpr std::pair<std::string_view, OarlockFused> kKernels[] = {
       {"aggregate", fused<OarlockAggregate, aggregate>},
       {"edge_dot", fused<OarlockEdgeDot, edge_dot>},
+      {"edge_winners", fused<OarlockEdgeWinners, edge_winners>},
+      {"segment_softmax", fused<OarlockSoftmax, segment_softmax>},
+      {"segment_gemm", fused<OarlockSegmentGemm, segment_gemm>},
+      {"segment_outer", fused<OarlockSegmentGemm, segment_outer>},
+      {"group_distinct", fused<OarlockDistinct, group_distinct>},
   };
   for (const auto& [known, kernel] : kKernels) {
     if (known == name) return kernel;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/messages.h"
 #include "cpu/reduction.h"
 
 namespace oarlock::cpu {
@@ -30,8 +31,9 @@ struct FoldJob {
   /// Each group's row of `out` and `base`; if absent, the group's own number.
   IndexVector targets;
 
-  /// A factor for each slot, or no data.
-  Rows weights;
+  /// Either may be absent. They need `members`.
+  Weights weights;
+  Mask mask;
 
   int64_t first_slot(int64_t group) const {
     return offsets ? offsets[group] : group * member_axes.count();

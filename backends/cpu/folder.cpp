@@ -21,8 +21,16 @@ constexpr auto kCounting = [] {
   return numbers;
 }();
 
+/// Whether the weights must be combined into a copy of the rows, as no kernel does it on the way.
+bool combines_first(const FoldJob& job) {
+  return job.weights && (job.mask || job.weights.combine != OARLOCK_MUL ||
+                         job.reduction.operation() != OARLOCK_ADD || !is_float(job.source.dtype));
+}
+
 simd::Fold first_pass(const FoldJob& job) {
-  return job.weights.data != nullptr ? simd::Fold::weighted_sum : job.reduction.fold();
+  if (job.mask) return simd::Fold::masked_sum;
+  if (!job.weights || combines_first(job)) return job.reduction.fold();
+  return job.weights.depth < job.width ? simd::Fold::head_sum : simd::Fold::weighted_sum;
 }
 
 DType accumulator_of(const FoldJob& job) {
@@ -53,6 +61,8 @@ int64_t panel_width(const FoldJob& job) {
   if (!job.source.has_dense_rows(job.width) || !reads_type(job)) {
     const int64_t run = job.offsets ? simd::kMaxRun : job.member_axes.count();
     limit = std::clamp<int64_t>(kPackedElements / run / 64 * 64, 64, kMaxPanel);
+  } else if (combines_first(job) || job.weights.depth < 4) {
+    limit = 256;
   }
   const int64_t even = ceil_div(job.width, ceil_div(job.width, limit));
   return std::min(job.width, ceil_div(even, 64) * 64);
@@ -64,7 +74,7 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       group_size_(job.member_axes.count()),
       member_stride_(job.member_axes.inner().stride[0]),
       evenly_spaced_(is_evenly_spaced(job)),
-      spans_(job.width == 1 && job.weights.data == nullptr && !job.members),
+      spans_(job.width == 1 && !job.members),
       kernel_(simd::find_fold(first_pass(job), job.source.dtype, accumulator_)),
       run_limit_(spans_ ? simd::kMaxSpan : simd::kMaxRun),
       slot_limit_(kMaxSlots),
@@ -72,10 +82,11 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       offsets_(kMaxSlots + kMaxLookahead),
       bounds_(kMaxRows + 1),
       states_(2 * row_limit_ * panel),
-      weights_(job.weights.data != nullptr ? kMaxSlots : 0) {
+      heads_(first_pass(job) == simd::Fold::head_sum ? panel : 0) {
   const int64_t size = size_of(job.source.dtype);
   const bool adjacent = !job.members && job.member_axes.rank() <= 1 && member_stride_ == size;
-  packs_ = kernel_.rows == nullptr || (spans_ ? !adjacent : !job.source.has_dense_rows(job.width));
+  packs_ = kernel_.rows == nullptr || combines_first(job) ||
+           (spans_ ? !adjacent : !job.source.has_dense_rows(job.width));
   if (packs_) {
     kernel_ = simd::find_fold(first_pass(job), accumulator_, accumulator_);
     slot_limit_ = std::clamp(kPackedElements / panel, run_limit_, kMaxSlots);
@@ -93,10 +104,13 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
     }
     interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
-                   row_bytes >= 128 && row_bytes < 4096 && !job.reduction.has_extra() &&
-                   job.weights.data == nullptr;
+                   row_bytes >= 128 && row_bytes < 4096 && !job.reduction.has_extra();
     // Later passes over a block should find it in the cache.
     slot_limit_ = std::clamp((int64_t{128} << 10) / row_bytes, run_limit_, kMaxSlots);
+    if (job.weights.depth < panel) {
+      slot_limit_ =
+          std::clamp(kPackedElements / 2 / (panel / job.weights.depth), run_limit_, slot_limit_);
+    }
   }
   if (job.reduction.has_extra()) {
     extra_kernel_ = extra_pass(job, packs_ ? accumulator_ : job.source.dtype);
@@ -109,6 +123,15 @@ void Folder::select(int64_t lane, int64_t column, int64_t width) {
   base_ = job_.base.moved(offsets[1]).from(0, column);
   source_ = job_.source.moved(offsets[2]).from(0, column);
   width_ = width;
+  column_ = column;
+  if (first_pass(job_) == simd::Fold::head_sum) {
+    const auto number = [&](auto* heads) {
+      const int64_t depth = job_.weights.depth;
+      for (int64_t c = 0; c < width; ++c) heads[c] = static_cast<int>((column % depth + c) / depth);
+    };
+    accumulator_ == OARLOCK_FLOAT64 ? number(heads_.get())
+                                    : number(reinterpret_cast<int32_t*>(heads_.get()));
+  }
   const int64_t row_bytes = width * size_of(source_.dtype);
   const auto alignment = std::min<int64_t>(64, std::bit_ceil<uint64_t>(row_bytes));
   straddles_ =
@@ -145,9 +168,18 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
   const States states{values, own + runs * width_ * 8, accumulator_, runs, width_};
   simd::Runs block{source_.data, offsets_.get(), bounds_.get(), runs,    width_,
                    lookahead_,   straddles_,     nullptr,       nullptr, values};
-  if (job_.weights.data != nullptr) {
-    block.weights = as_dense(job_.weights.from(first_slot, 0), accumulator_, slots, 1,
-                             reinterpret_cast<char*>(weights_.get()));
+  const Panel panel{first_slot, slots, column_, width_};
+  const bool weighs = job_.weights && !combines_first(job_);
+  block.weight_stride = job_.mask ? Mask::bytes_in(panel)
+                        : weighs  ? job_.weights.heads_in(panel) * size_of(accumulator_)
+                                  : 0;
+  const ScratchBytes weights(block.weight_stride > 0 ? slots * block.weight_stride + kOverreadBytes
+                                                     : 0);
+  if (job_.mask) {
+    block.weights = job_.mask.pack(panel, weights.get()).data;
+  } else if (weighs) {
+    block.weights = job_.weights.pack(panel, accumulator_, weights.get()).data;
+    block.heads = reinterpret_cast<char*>(heads_.get());
   }
   const ScratchBytes packed(packs_ ? slots * states.row_bytes() : 0);
   if (packs_) {
@@ -161,7 +193,9 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     } else {
       rows = rows.listed(offsets_.get());
     }
-    copy_rows(Rows::dense(packed.get(), accumulator_, width_), rows, slots, width_);
+    const Rows copy = Rows::dense(packed.get(), accumulator_, width_);
+    copy_rows(copy, rows, slots, width_);
+    if (job_.weights && !weighs) job_.weights.apply(panel, copy);
     block.data = packed.get();
     simd::scale(offsets_.get(), spans_ ? IndexVector(bounds_.get()) : IndexVector(), 0,
                 spans_ ? runs : slots, states.row_bytes());

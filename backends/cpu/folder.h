@@ -68,12 +68,13 @@ class Folder {
   Rows out_;
   Rows base_;
   Rows source_;
+  int64_t column_ = 0;
   int64_t width_ = 0;
 
   Scratch<int64_t> offsets_;
   Scratch<int64_t> bounds_;
   Scratch<int64_t> states_;
-  Scratch<int64_t> weights_;
+  Scratch<int64_t> heads_;
 };
 
 /// The widest part of a row that a `Folder` takes at once.

@@ -62,7 +62,6 @@ States Folder::empty_state(char* bytes) const {
 int64_t Folder::fold_side_by_side(int64_t group, int64_t begin, int64_t end, const States& total) {
   const int64_t rows = (end - begin) / kSideBySide;
   const bool dense = !job_.members && job_.member_axes.rank() == 1 && !packs_ && !spans_ &&
-                     job_.weights.data == nullptr &&
                      member_stride_ == width_ * size_of(source_.dtype);
   if (!dense || width_ >= 16 || rows < 8) return begin;
   const int64_t place = begin - job_.first_slot(group);

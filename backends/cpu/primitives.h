@@ -25,6 +25,11 @@ void expand_offsets(const OarlockCall& call, const OarlockView* ids, const Oarlo
 void gemm(const OarlockCall& call, const OarlockGemm* args);
 void aggregate(const OarlockCall& call, const OarlockAggregate* args);
 void edge_dot(const OarlockCall& call, const OarlockEdgeDot* args);
+void edge_winners(const OarlockCall& call, const OarlockEdgeWinners* args);
+void segment_softmax(const OarlockCall& call, const OarlockSoftmax* args);
+void segment_gemm(const OarlockCall& call, const OarlockSegmentGemm* args);
+void segment_outer(const OarlockCall& call, const OarlockSegmentGemm* args);
+void group_distinct(const OarlockCall& call, const OarlockDistinct* args);
 
 /// `copy`, for loops that the caller has laid out. Operand 0 is the target.
 void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, char* from,

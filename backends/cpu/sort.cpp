@@ -245,6 +245,21 @@ class Sorter {
   bool in_order_ = false;
 };
 
+/// Calls `sort(sorter, offsets, order)` with the index type of `out`.
+template <class Sort>
+void with_sorter(const OarlockCall& call, const OarlockGroups& out, int32_t* in_order,
+                 const OarlockIndex& ids, const Sort& sort) {
+  const Ids list{data_of(ids.view), ids.view.dtype, Nest<1>({&ids.view}),
+                 ids.extent,        ids.wrap != 0,  ids.skip != 0};
+  const auto typed = [&]<class Index>(Index) {
+    Sorter<Index> sorter(call, list);
+    sort(sorter, reinterpret_cast<Index*>(data_of(out.offsets)),
+         reinterpret_cast<Index*>(data_of(out.order)));
+    *in_order = static_cast<int32_t>(sorter.in_order());
+  };
+  out.offsets.dtype == OARLOCK_INT64 ? typed(int64_t{}) : typed(int32_t{});
+}
+
 }  // namespace
 
 SortedIds::SortedIds(const OarlockCall& call, const Ids& ids, bool sparse)
@@ -273,15 +288,16 @@ void SortedIds::sort(const OarlockCall& call, const Ids& ids, bool sparse) {
 
 void group_by(const OarlockCall& call, const OarlockGroups* out, int32_t* in_order,
               const OarlockIndex* ids) {
-  const Ids list{data_of(ids->view), ids->view.dtype, Nest<1>({&ids->view}),
-                 ids->extent,        ids->wrap != 0,  ids->skip != 0};
-  const auto sort = [&]<class Index>(Index) {
-    Sorter<Index> sorter(call, list);
-    sorter.sort_dense(reinterpret_cast<Index*>(data_of(out->offsets)),
-                      reinterpret_cast<Index*>(data_of(out->order)));
-    *in_order = static_cast<int32_t>(sorter.in_order());
-  };
-  out->offsets.dtype == OARLOCK_INT64 ? sort(int64_t{}) : sort(int32_t{});
+  with_sorter(call, *out, in_order, *ids,
+              [](auto& sorter, auto* offsets, auto* order) { sorter.sort_dense(offsets, order); });
+}
+
+void group_distinct(const OarlockCall& call, const OarlockDistinct* args) {
+  with_sorter(call, args->out, args->in_order, args->ids,
+              [&]<class Index>(auto& sorter, Index* offsets, Index* order) {
+                auto* rows = reinterpret_cast<Index*>(data_of(args->rows));
+                *args->group_count = sorter.sort_sparse(offsets, order, rows);
+              });
 }
 
 }  // namespace oarlock::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "oarlock/tensor.h"
+#include "oarlock/plans.h"
 
 namespace oarlock {
 
@@ -15,5 +15,10 @@ struct AddmmOptions {
 /// never read when `beta` is 0.
 OARLOCK_API Tensor addmm(const Tensor& input, const Tensor& x, const Tensor& y,
                          const AddmmOptions& options = {});
+
+/// Run `g` has the rows of `x` from `offsets[g]` up to `offsets[g + 1]`, and gives
+/// `input[g] + rows @ y[g]`. `input` is undefined or broadcasts to `[G, N]`. Later rows give 0.
+OARLOCK_API Tensor segment_addmm(const Tensor& input, const Tensor& x, const Tensor& y,
+                                 IndexArg offsets, const CallOptions& options = {});
 
 }  // namespace oarlock

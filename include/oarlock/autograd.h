@@ -1,9 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <variant>
 #include <vector>
 
-#include "oarlock/tensor.h"
+#include "oarlock/segments.h"
 
 namespace oarlock {
 
@@ -35,5 +36,11 @@ struct GradOptions {
 OARLOCK_API std::vector<Tensor> grad(const std::vector<Tensor>& outputs,
                                      const std::vector<Tensor>& inputs,
                                      const GradOptions& options = {});
+
+/// As `grad`, but an input that was read only by calls with the option `sparse_grad` gets
+/// `SparseRows`. These have the first order only, so `create_graph` throws if there is one.
+OARLOCK_API std::vector<std::variant<Tensor, SparseRows>> sparse_grad(
+    const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+    const GradOptions& options = {});
 
 }  // namespace oarlock

@@ -1,34 +1,91 @@
 /* The kernels that a back end may offer through `find_fused`. Each is optional, and may answer
- * OARLOCK_UNSUPPORTED before it has written anything; the core then composes it of primitives. */
+ * OARLOCK_UNSUPPORTED before it has written anything; the core then composes it of primitives.
+ *
+ * Values are floats, except that "aggregate" also takes int32 and int64. Floats are computed in
+ * float64 if an operand has that type, and else in float32. */
 #ifndef OARLOCK_BACKEND_FUSED_H_
 #define OARLOCK_BACKEND_FUSED_H_
 
 /* NOLINTBEGIN(modernize-*) */
 #include "oarlock/backend.h"
 
-/* Edges grouped by destination: slot s is an edge from sources[s]. Every one is in range. */
+/* Edges grouped by destination: slot s is edge groups.order[s], which comes from sources[s]. Edges
+ * past the last offset are absent; their rows in an output are left alone. */
 typedef struct {
   OarlockGroups groups;
   OarlockView sources;
 } OarlockEdges;
 
-/* "aggregate": out[d] = the sum or mean of weight[e] * x[source] over the edges of d. */
+/* What edge e carries: column c is x[source, c] combined with weight[e, c / depth], where depth is
+ * the number of columns of x for each one of the weight. The rows of x are dense. */
+typedef struct {
+  OarlockView x;
+  OarlockView weight; /* may be absent */
+  OarlockMap combine; /* MUL or ADD */
+} OarlockMessages;
+
+/* A mask is dense uint8. It marks column c of edge e by bit c % 8 of mask[e, c / 8]. */
+
+/* "aggregate": out[d] = the sum, mean, max or min of the messages to d, or `fill` if it has none.
+ */
 typedef struct {
   OarlockReduce reduce;
   OarlockView out;
   OarlockElement fill;
-  OarlockView x;
-  OarlockView weight; /* may be absent */
+  OarlockMessages messages;
+  OarlockView mask; /* absent, or with SUM the terms that count */
   OarlockEdges edges;
 } OarlockAggregate;
 
-/* "edge_dot": out[e] = x[source] . y[destination] for the edges in the groups. */
+/* "edge_winners": marks where a message equals best[destination], or both are NaN. `best` has dense
+ * rows, of the type of x or, with a weight, the computing type. */
+typedef struct {
+  OarlockView mask;
+  OarlockMessages messages;
+  OarlockView best;
+  OarlockEdges edges;
+} OarlockEdgeWinners;
+
+/* "edge_dot": out[e, h] = the sum of x[source, c] * y[destination, c] where c / depth is h. x and y
+ * have dense rows and one type. */
 typedef struct {
   OarlockView out;
   OarlockView x;
   OarlockView y;
+  OarlockView mask; /* absent, or the terms that count */
   OarlockEdges edges;
 } OarlockEdgeDot;
+
+/* "segment_softmax": within groups along the middle axis of [outer, length, inner] views. With an
+ * upstream, `values` is a softmax and `out` gets the gradient of its input. */
+typedef struct {
+  OarlockView out;
+  OarlockView values;
+  OarlockView upstream; /* may be absent */
+  OarlockIndex ids;     /* dense and checked; with `skip`, -1 marks a position that gives 0 */
+  OarlockGroups groups; /* the ids, already grouped, or absent */
+} OarlockSoftmax;
+
+/* "segment_gemm": for each run g of rows between `offsets`, which is dense and int32 or int64,
+ * out[run] = input[g] + x[run] @ y[g]. Later rows of `out` get 0.
+ * "segment_outer": out[g] = transpose(x[run]) @ y[run], which is 0 for an empty run. */
+typedef struct {
+  OarlockView out;
+  OarlockView input; /* may be absent */
+  OarlockView x;
+  OarlockView y;
+  OarlockView offsets;
+} OarlockSegmentGemm;
+
+/* "group_distinct": as `group_by`, but only ids that occur get a group, and the cost is by the
+ * number of ids. `rows` gets each group's id. All three have room for a group for each id. */
+typedef struct {
+  OarlockGroups out;
+  OarlockView rows;
+  int64_t* group_count; /* on the host, as is `in_order` */
+  int32_t* in_order;
+  OarlockIndex ids;
+} OarlockDistinct;
 
 /* NOLINTEND(modernize-*) */
 

@@ -6,6 +6,8 @@ namespace oarlock {
 
 struct GatherOptions {
   int axis = 0;
+  /// Lets `sparse_grad` give the gradient of `x` as `SparseRows`. It needs axis 0.
+  bool sparse_grad = false;
   OutOfRange out_of_range = OutOfRange::raise;
   Tensor out{};
   Context context{};

@@ -4,8 +4,9 @@ Each operator takes NumPy arrays, PyTorch tensors, Paddle tensors or other DLPac
 nothing, and returns the same kind. With `out=`, the result is written there and returned.
 """
 
-from oarlock._addmm import addmm
-from oarlock._grouped import aggregate, segment_reduce
+from oarlock._addmm import addmm, segment_addmm
+from oarlock._bags import SparseRows, embedding_bag, embedding_bag_grad
+from oarlock._grouped import aggregate, edge_dot, segment_reduce, segment_softmax
 from oarlock._indexing import (
     gather,
     gather_nd,
@@ -31,6 +32,7 @@ from oarlock._slicing import pad, slice, slice_assign
 __all__ = [
     "Graph",
     "Groups",
+    "SparseRows",
     "__version__",
     "addmm",
     "aggregate",
@@ -40,6 +42,9 @@ __all__ = [
     "argmin",
     "check_errors",
     "devices",
+    "edge_dot",
+    "embedding_bag",
+    "embedding_bag_grad",
     "empty_cache",
     "gather",
     "gather_nd",
@@ -53,7 +58,9 @@ __all__ = [
     "put_along_axis",
     "scatter",
     "scatter_nd",
+    "segment_addmm",
     "segment_reduce",
+    "segment_softmax",
     "set_num_threads",
     "set_simd_target",
     "simd_targets",

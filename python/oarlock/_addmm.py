@@ -1,6 +1,7 @@
-"""The matrix product."""
+"""Matrix products."""
 
-from oarlock._engine import autocast, engine, is_autocasting
+from oarlock import _native
+from oarlock._engine import autocast, engine, is_autocasting, tracer_for
 from oarlock._types import Array, ArrayLike
 
 
@@ -24,3 +25,20 @@ def addmm(
     if out is None and is_autocasting():
         input, x, y = autocast(input, x, y, lower=True)
     return engine().addmm(input, x, y, beta, alpha, out)
+
+
+def segment_addmm(
+    input: ArrayLike | None, x: Array, y: Array, offsets: ArrayLike, *, out: Array | None = None
+) -> Array:
+    """`input[g] + rows @ y[g]` for each run of rows `x[offsets[g] : offsets[g + 1]]`.
+
+    `input` is `None` or broadcasts to `[G, N]`. Rows past the last offset give 0.
+
+    >>> oarlock.segment_addmm(None, np.ones((3, 1)), np.array([[[2.0]], [[5.0]]]), [0, 1, 2])
+    array([[2.],
+           [5.],
+           [0.]])
+    """
+    if out is None and is_autocasting():
+        input, x, y = autocast(input, x, y, lower=True)
+    return (tracer_for(input, x, y, offsets) or _native).segment_addmm(input, x, y, offsets, out)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from oarlock._engine import autocast, engine, is_autocasting
 from oarlock._plans import Graph
-from oarlock._types import Array, ArrayLike, DType, OutOfRange, SegmentReduce
+from oarlock._types import Array, ArrayLike, DType, EdgeReduce, OutOfRange, SegmentReduce
 
 
 def segment_reduce(
@@ -30,19 +30,40 @@ def segment_reduce(
     return engine().segment_reduce(values, ids, reduce, size, axis, fill, dtype, out_of_range, out)
 
 
+def segment_softmax(
+    values: Array,
+    ids: ArrayLike,
+    size: int | None = None,
+    axis: int = 0,
+    *,
+    out_of_range: OutOfRange = "raise",
+    out: Array | None = None,
+) -> Array:
+    """The softmax within each group, with `ids` and `size` as for `segment_reduce`.
+
+    A group that is all -inf gives 0, as does a skipped position.
+
+    >>> oarlock.segment_softmax(np.array([3.0, 7.0, 3.0]), [0, 1, 0])
+    array([0.5, 1. , 0.5])
+    """
+    return engine().segment_softmax(values, ids, size, axis, out_of_range, out)
+
+
 def aggregate(
     x: Array,
     graph: Graph,
-    reduce: Literal["sum", "mean"] = "sum",
+    reduce: EdgeReduce = "sum",
     weight: ArrayLike | None = None,
-    *,
+    combine: Literal["mul", "add"] = "mul",
     fill: float | None = None,
+    *,
     out: Array | None = None,
 ) -> Array:
-    """For each destination, reduces `weight[e] * x[src[e]]` over its edges.
+    """For each destination, reduces `x[src[e]]`, combined with `weight[e]`, over its edges.
 
-    `weight` is `[E]`, in the order of the edges as they were given. It has the type of `x`, or is
-    float32 when `x` has 16 bits. Destinations with no edge give `fill`, by default 0.
+    `weight` is in the order of the edges as they were given: `[E]`, or with the rank of `x` and
+    broadcast over its other axes, such as `[E, H, 1]`. It has the type of `x`, or is float32 when
+    `x` has 16 bits. Destinations with no edge give `fill`, by default 0.
 
     >>> graph = oarlock.Graph([0, 1, 1], [2, 2, 0], num_src=3)
     >>> oarlock.aggregate(np.array([1.0, 10.0, 100.0]), graph, weight=[1, 2, 3])
@@ -50,4 +71,16 @@ def aggregate(
     """
     if is_autocasting():
         weight = autocast(x, weight)[1]
-    return engine().aggregate(x, graph, reduce, weight, fill, out)
+    return engine().aggregate(x, graph, reduce, weight, combine, fill, out)
+
+
+def edge_dot(x: Array, y: Array, graph: Graph, *, out: Array | None = None) -> Array:
+    """For each edge, the dot product of `x[src[e]]` and `y[dst[e]]` over the last axis.
+
+    >>> x = np.array([[1.0, 2.0], [3.0, 4.0]])
+    >>> oarlock.edge_dot(x, x, oarlock.Graph([0, 1], [1, 1], num_src=2))
+    array([11., 25.])
+    """
+    if is_autocasting():
+        x, y = autocast(x, y)
+    return engine().edge_dot(x, y, graph, out)

@@ -8,19 +8,21 @@ def gather(
     x: Array,
     index: ArrayLike,
     axis: int = 0,
+    sparse_grad: bool = False,
     *,
     out_of_range: OutOfRange = "raise",
     out: Array | None = None,
 ) -> Array:
     """`numpy.take`: `index`, of any rank, replaces the axis.
 
-    An index is in `[-n, n)`. With `out_of_range="skip"`, one outside `[0, n)` gives 0.
+    An index is in `[-n, n)`. With `out_of_range="skip"`, one outside `[0, n)` gives 0. With
+    `sparse_grad`, which needs axis 0, PyTorch gets the gradient of `x` as a COO tensor.
 
     >>> oarlock.gather(np.array([10, 20, 30]), [[2, 0], [-1, 1]])
     array([[30, 10],
            [30, 20]])
     """
-    return engine().gather(x, index, axis, out_of_range, out)
+    return engine().gather(x, index, axis, sparse_grad, out_of_range, out)
 
 
 def gather_nd(

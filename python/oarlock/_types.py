@@ -12,6 +12,7 @@ Bounds: TypeAlias = int | Sequence[int | None]
 DType: TypeAlias = Any
 OutOfRange: TypeAlias = Literal["raise", "skip", "defer"]
 ScatterReduce: TypeAlias = Literal["assign", "sum", "mean", "prod", "max", "min"]
+EdgeReduce: TypeAlias = Literal["sum", "mean", "max", "min"]
 SegmentReduce: TypeAlias = Literal[
     "sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin"
 ]

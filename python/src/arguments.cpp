@@ -123,7 +123,7 @@ IndexArg Arguments::index(nb::handle object, const char* argument) {
   nb::object plan = native_plan_of(object);
   if (!nb::isinstance<Groups>(plan)) return integers(object, argument);
   plan_object_ = object;
-  native_plan_ = std::move(plan);
+  earlier_plan_ = std::exchange(native_plan_, std::move(plan));
   return *nb::inst_ptr<Groups>(native_plan_);
 }
 
@@ -134,6 +134,11 @@ const Graph& Arguments::graph(nb::handle object) {
   }
   plan_object_ = object;
   return *nb::inst_ptr<Graph>(native_plan_);
+}
+
+bool Arguments::sparse_grad(nb::handle object) const {
+  return flag_from(object) &&
+         (route_ != Route::recorded || nb::hasattr(framework_->adapter, "sparse_gradient"));
 }
 
 nb::object Arguments::finish(const Tensor& result) const {
@@ -160,7 +165,14 @@ Tensor Arguments::intercept(const ops::Call& call, const Context& context, const
     return {};
   }
   const Tensor result = without_lock([&] { return execute(call, context); });
-  delegated_result_ = give_recorded(*framework_, call, result, plan_object_, inputs);
+  // Some operators build a plan of their own.
+  const void* plan = call.graph != nullptr ? static_cast<const void*>(call.graph) : call.groups;
+  const bool is_own =
+      plan != nullptr && !(native_plan_ && plan == nb::inst_ptr<void>(native_plan_));
+  const nb::object plan_object = !is_own                 ? nb::borrow(plan_object_)
+                                 : call.graph != nullptr ? nb::cast(*call.graph)
+                                                         : nb::cast(*call.groups);
+  delegated_result_ = give_recorded(*framework_, call, result, plan_object, inputs);
   return {};
 }
 

@@ -27,6 +27,8 @@ class Arguments final : private ops::Interceptor {
   const Tensor& integers(nb::handle object, const char* argument);
   IndexArg index(nb::handle object, const char* argument);
   const Graph& graph(nb::handle object);
+  /// The option, except that a framework with no sparse gradients records dense ones.
+  bool sparse_grad(nb::handle object) const;
   const Tensor& out() const { return *out_; }
 
   const char* name() const { return name_; }
@@ -71,6 +73,7 @@ class Arguments final : private ops::Interceptor {
   const Tensor* out_;
   nb::handle plan_object_ = nb::none();
   nb::object native_plan_;
+  nb::object earlier_plan_;
   nb::object delegated_result_;
   std::array<std::optional<Entry>, ops::kMaxInputs + 2> entries_;
   int count_ = 0;

@@ -18,8 +18,11 @@ void each_field(Dims& a, auto f) { f("dims", a); }
 void each_field(Scanning& a, auto f) { f("axes", a.axes), f("first", a.first), f("reverse", a.reverse); }
 void each_field(Padding& a, auto f) { f("before", a.before), f("after", a.after), f("value", a.value); }
 void each_field(Scaling& a, auto f) { f("beta", a.beta), f("alpha", a.alpha); }
-void each_field(Aggregating& a, auto f) { f("reduce", a.reduce), f("fill", a.fill); }
 // clang-format on
+void each_field(Aggregating& a, auto f) {
+  f("reduce", a.reduce), f("combine", a.combine), f("fill", a.fill), f("dtype", a.dtype);
+  f("shared_axes", a.shared_axes), f("keepdims", a.keepdims);
+}
 void each_field(Reducing& a, auto f) {
   f("reduce", a.kind), f("axes", a.axes), f("keepdims", a.keepdims), f("dtype", a.dtype);
 }
@@ -39,7 +42,7 @@ nb::object to_python(const T& value) {
     return nb::str(name_of(value).data(), name_of(value).size());
   } else if constexpr (std::is_same_v<T, Reduce>) {
     return nb::str(kReduceNames[static_cast<int>(value)]);
-  } else if constexpr (std::is_same_v<T, Form>) {
+  } else if constexpr (std::is_enum_v<T>) {
     return nb::int_(static_cast<int>(value));
   } else if constexpr (std::is_same_v<T, Device>) {
     return nb::str(value.name().c_str());
@@ -62,8 +65,8 @@ T from_python(const char* field, nb::handle object) {
     return dtype_named(nb::cast<const char*>(object)).value();
   } else if constexpr (std::is_same_v<T, Reduce>) {
     return reduce_from(kName, object);
-  } else if constexpr (std::is_same_v<T, Form>) {
-    return static_cast<Form>(nb::cast<int>(object));
+  } else if constexpr (std::is_enum_v<T>) {
+    return static_cast<T>(nb::cast<int>(object));
   } else if constexpr (std::is_same_v<T, Device>) {
     return Device(nb::cast<const char*>(object));
   } else if constexpr (std::is_same_v<T, Scalar>) {

@@ -3,17 +3,18 @@
 #include "bindings.h"
 #include "oarlock/oarlock.h"
 #include "options.h"
+#include "primitive.h"
 
 namespace oarlock::python {
 namespace {
 
 using H = nb::handle;
 
-nb::object call_gather(H x, H index, H axis, H out_of_range, H out) {
+nb::object call_gather(H x, H index, H axis, H sparse_grad, H out_of_range, H out) {
   Arguments args("gather", {x, index}, out);
   const Tensor& table = args.array(x, "x");
   const IndexArg positions = args.index(index, "index");
-  const GatherOptions options{axis_from({args.name(), "axis"}, axis),
+  const GatherOptions options{axis_from({args.name(), "axis"}, axis), args.sparse_grad(sparse_grad),
                               out_of_range_from(args.name(), out_of_range), args.out(),
                               args.context()};
   return args.run([&] { return gather(table, positions, options); });
@@ -132,6 +133,26 @@ nb::object call_addmm(H input, H x, H y, H beta, H alpha, H out) {
   return args.run([&] { return addmm(addend, left, right, options); });
 }
 
+nb::object call_segment_addmm(H input, H x, H y, H offsets, H out) {
+  Arguments args("segment_addmm", {input, x, y, offsets}, out);
+  const Tensor& left = args.array(x, "x");
+  const Tensor& right = args.array_like(y, "y", left);
+  const Tensor& addend = input.is_none() ? ops::kAbsent : args.array_like(input, "input", left);
+  const IndexArg runs = args.index(offsets, "offsets");
+  return args.run([&] {
+    return segment_addmm(addend, left, right, runs, {args.out(), args.context()});
+  });
+}
+
+/// The option `size`, which the adapter must work out if the ids cannot be read.
+std::optional<int64_t> group_count(const Arguments& args, H size, H ids, IndexArg groups) {
+  const bool can_be_read = groups.tensor() != nullptr && Framework::of(ids) == nullptr;
+  if (args.route() == Route::delegated && size.is_none() && !can_be_read) {
+    return nb::cast<int64_t>(args.framework().adapter.attr("group_count")(ids));
+  }
+  return optional_integer_from({args.name(), "size"}, size);
+}
+
 nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill, H dtype,
                                H out_of_range, H out) {
   Arguments args("segment_reduce", {values, ids}, out);
@@ -139,7 +160,7 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
   const Tensor& terms = args.array(values, "values");
   const IndexArg groups = args.index(ids, "ids");
   SegmentOptions options{reduce_from(name, reduce),
-                         optional_integer_from({name, "size"}, size),
+                         group_count(args, size, ids, groups),
                          axis_from({name, "axis"}, axis),
                          {},
                          dtype_from(name, dtype),
@@ -147,22 +168,82 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
                          args.out(),
                          args.context()};
   if (!fill.is_none()) options.fill = number_from({name, "fill"}, fill);
-  const bool can_be_read = groups.tensor() != nullptr && Framework::of(ids) == nullptr;
-  if (args.route() == Route::delegated && !options.size && !can_be_read) {
-    options.size = nb::cast<int64_t>(args.framework().adapter.attr("group_count")(ids));
-  }
   return args.run([&] { return segment_reduce(terms, groups, options); });
 }
 
-nb::object call_aggregate(H x, H graph, H reduce, H weight, H fill, H out) {
+nb::object call_segment_softmax(H values, H ids, H size, H axis, H out_of_range, H out) {
+  Arguments args("segment_softmax", {values, ids}, out);
+  const Tensor& terms = args.array(values, "values");
+  const IndexArg groups = args.index(ids, "ids");
+  const SoftmaxOptions options{
+      group_count(args, size, ids, groups), axis_from({args.name(), "axis"}, axis),
+      out_of_range_from(args.name(), out_of_range), args.out(), args.context()};
+  return args.run([&] { return segment_softmax(terms, groups, options); });
+}
+
+const Tensor& weight_for(Arguments& args, H weight, const Tensor& x) {
+  return weight.is_none() ? ops::kAbsent : args.array_like(weight, "weight", x);
+}
+
+nb::object call_aggregate(H x, H graph, H reduce, H weight, H combine, H fill, H out) {
   Arguments args("aggregate", {x, weight}, out);
   const Tensor& features = args.array(x, "x");
   const Graph& edges = args.graph(graph);
-  const AggregateOptions options{
-      reduce_from(args.name(), reduce),
-      weight.is_none() ? ops::kAbsent : args.array_like(weight, "weight", features),
-      fill.is_none() ? 0 : number_from({args.name(), "fill"}, fill), args.out(), args.context()};
+  const AggregateOptions options{reduce_from(args.name(), reduce),
+                                 weight_for(args, weight, features),
+                                 combine_from(args.name(), combine),
+                                 fill.is_none() ? 0 : number_from({args.name(), "fill"}, fill),
+                                 args.out(),
+                                 args.context()};
   return args.run([&] { return aggregate(features, edges, options); });
+}
+
+nb::object call_edge_dot(H x, H y, H graph, H out) {
+  Arguments args("edge_dot", {x, y}, out);
+  const Tensor& left = args.array(x, "x");
+  const Tensor& right = args.array_like(y, "y", left);
+  const Graph& edges = args.graph(graph);
+  return args.run([&] { return edge_dot(left, right, edges, {args.out(), args.context()}); });
+}
+
+struct BagArguments {
+  BagArguments(Arguments& args, H table_object, H id_object, H offset_object, H reduce, H weight,
+               H padding_index, H out_of_range)
+      : table(args.array(table_object, "table")),
+        ids(args.index(id_object, "ids")),
+        offsets(args.index(offset_object, "offsets")),
+        options{
+            .reduce = reduce_from(args.name(), reduce),
+            .weight = weight_for(args, weight, table),
+            .padding_index = optional_integer_from({args.name(), "padding_index"}, padding_index),
+            .out_of_range = out_of_range_from(args.name(), out_of_range),
+            .out = args.out(),
+            .context = args.context()} {}
+
+  const Tensor& table;
+  IndexArg ids;
+  IndexArg offsets;
+  BagOptions options;
+};
+
+nb::object call_embedding_bag(H table, H ids, H offsets, H reduce, H weight, H padding_index,
+                              H sparse_grad, H out_of_range, H out) {
+  Arguments args("embedding_bag", {table, ids, offsets, weight}, out);
+  BagArguments bags(args, table, ids, offsets, reduce, weight, padding_index, out_of_range);
+  bags.options.sparse_grad = args.sparse_grad(sparse_grad);
+  return args.run([&] { return embedding_bag(bags.table, bags.ids, bags.offsets, bags.options); });
+}
+
+nb::tuple call_embedding_bag_grad(H upstream, H table, H ids, H offsets, H reduce, H weight,
+                                  H padding_index, H out_of_range) {
+  Arguments args("embedding_bag_grad", {upstream, table, ids, offsets, weight}, nb::none(),
+                 Route::direct);
+  const BagArguments bags(args, table, ids, offsets, reduce, weight, padding_index, out_of_range);
+  const Tensor& flowing = args.array_like(upstream, "upstream", bags.table);
+  return give_sparse(args.framework(), Arguments::without_lock([&] {
+                       return embedding_bag_grad(flowing, bags.table, bags.ids, bags.offsets,
+                                                 bags.options);
+                     }));
 }
 
 template <class Options>
@@ -197,6 +278,11 @@ void bind_functions(nb::module_& module) {
   bind(module, "addmm", call_addmm);
   bind(module, "segment_reduce", call_segment_reduce);
   bind(module, "aggregate", call_aggregate);
+  bind(module, "segment_softmax", call_segment_softmax);
+  bind(module, "segment_addmm", call_segment_addmm);
+  bind(module, "edge_dot", call_edge_dot);
+  bind(module, "embedding_bag", call_embedding_bag);
+  bind(module, "embedding_bag_grad", call_embedding_bag_grad);
   bind_reduction(module, "sum", sum);
   bind_reduction(module, "mean", mean);
   bind_reduction(module, "prod", prod);

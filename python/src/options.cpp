@@ -107,6 +107,11 @@ Reduce reduce_from(const char* name, nb::handle object) {
   return static_cast<Reduce>(choice_from({name, "reduce"}, object, ops::kReduceNames));
 }
 
+Combine combine_from(const char* name, nb::handle object) {
+  static constexpr const char* kNames[] = {"mul", "add"};
+  return static_cast<Combine>(choice_from({name, "combine"}, object, kNames));
+}
+
 OutOfRange out_of_range_from(const char* name, nb::handle object) {
   static constexpr const char* kNames[] = {"raise", "skip", "defer"};
   return static_cast<OutOfRange>(choice_from({name, "out_of_range"}, object, kNames));

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "arrays.h"
-#include "oarlock/plans.h"
 #include "oarlock/reductions.h"
+#include "oarlock/segments.h"
 
 // The arguments that are not arrays, with errors that name them.
 namespace oarlock::python {
@@ -22,6 +22,7 @@ bool flag_from(nb::handle object);
 Scalar number_from(Place place, nb::handle object);
 std::optional<DType> dtype_from(const char* name, nb::handle object);
 Reduce reduce_from(const char* name, nb::handle object);
+Combine combine_from(const char* name, nb::handle object);
 OutOfRange out_of_range_from(const char* name, nb::handle object);
 
 }  // namespace oarlock::python

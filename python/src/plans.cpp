@@ -43,6 +43,17 @@ Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
   return Arguments::without_lock([&] { return Graph::from_csr(starts, sources, count, options); });
 }
 
+Graph make_bags(H ids, H offsets, H height, H padding_index, H out_of_range) {
+  Arguments args("embedding_bag", {ids, offsets}, nb::none(), Route::direct);
+  const Tensor& sources = args.integers(ids, "ids");
+  const Tensor& starts = args.integers(offsets, "offsets");
+  const int64_t count = integer_from({args.name(), "height"}, height);
+  const auto padding = optional_integer_from({args.name(), "padding_index"}, padding_index);
+  const CsrOptions options{out_of_range_from(args.name(), out_of_range), args.context()};
+  return Arguments::without_lock(
+      [&] { return graph_of_bags(sources, starts, count, padding, options); });
+}
+
 /// A copy of the ids in the type that the plan keeps them in.
 Tensor narrow_ids(const Groups& groups) {
   const Context context;
@@ -51,17 +62,28 @@ Tensor narrow_ids(const Groups& groups) {
   return launch.copied(ids, ids.dtype());
 }
 
+bool are_equal(const Tensor& a, const Tensor& b, const Context& context) {
+  if (a.shape() != b.shape() || a.device() != b.device()) return false;
+  const Launch launch("Groups", a.device(), context);
+  const Tensor equal = launch.empty(a.shape(), DType::boolean);
+  launch.map(OARLOCK_EQUAL, equal, a, b);
+  return all(equal, {.context = context}).item<bool>();
+}
+
 bool has_ids(const Groups& groups, H object) {
   Arguments args("Groups", {object}, nb::none(), Route::direct);
   const Tensor& other = args.integers(object, "ids");
   return Arguments::without_lock([&] {
     const Launch launch(args.name(), groups.device(), args.context());
-    const Tensor& ids = PlanAccess::of(groups).ids(launch);
-    if (other.shape() != ids.shape() || other.device() != ids.device()) return false;
-    const Tensor equal = launch.empty(ids.shape(), DType::boolean);
-    launch.map(OARLOCK_EQUAL, equal, ids, other);
-    return all(equal, {.context = args.context()}).item<bool>();
+    return are_equal(PlanAccess::of(groups).ids(launch), other, args.context());
   });
+}
+
+bool same_integers(H a, H b) {
+  Arguments args("same_integers", {a, b}, nb::none(), Route::direct);
+  const Tensor& left = args.integers(a, "a");
+  const Tensor& right = args.integers(b, "b");
+  return Arguments::without_lock([&] { return are_equal(left, right, args.context()); });
 }
 
 /// A method that takes the adapter of the framework whose array it returns.
@@ -109,6 +131,8 @@ void bind_plans(nb::module_& module) {
   bind(module, "groups_from_offsets", groups_from_offsets);
   bind(module, "make_graph", make_graph);
   bind(module, "graph_from_csr", graph_from_csr);
+  bind(module, "make_bags", make_bags);
+  bind(module, "same_integers", same_integers);
 }
 
 }  // namespace oarlock::python

@@ -3,6 +3,7 @@
 #include "arguments.h"
 #include "attributes.h"
 #include "bindings.h"
+#include "ops/sparse.h"
 #include "options.h"
 
 namespace oarlock::python {
@@ -71,27 +72,34 @@ nb::tuple gradient_program(const char* name, const nb::dict& attributes, const n
 
 /// Returns a mask of the inputs, then the output, that `backward` needs.
 unsigned prepare(Recorded& call, unsigned wanted) {
-  call.program = differentiate(*call.op, call.attributes, call.kinds, wanted);
+  call.wanted = wanted;
+  call.prepared = call.program(wanted);
   unsigned needed = 0;
-  for (int slot = 0; slot <= kOutput; ++slot) needed |= call.program.reads(slot) ? 1U << slot : 0;
+  for (int slot = 0; slot <= kOutput; ++slot) needed |= call.prepared.reads(slot) ? 1U << slot : 0;
   return needed;
 }
 
-/// The whole gradient program in one call. A gradient that is `upstream` comes back as that object.
+/// The whole gradient program in one call. A gradient that is `upstream` comes back as that object,
+/// and a sparse one as the adapter makes it.
 nb::tuple backward(const Recorded& call, bool dense, nb::handle upstream, nb::handle a,
                    nb::handle b, nb::handle c, nb::handle output) {
   Arguments args("grad", {upstream, a, b, c, output}, nb::none(), Route::direct);
   const std::array borrowed = {args.optional_array(a, "a"), args.optional_array(b, "b"),
                                args.optional_array(c, "c"), args.optional_array(output, "output"),
                                args.array(upstream, "upstream")};
-  auto saved = call.shapes;
+  auto saved = call.tensors;
   for (int slot = 0; slot <= kOutput; ++slot) {
     if (borrowed[slot].defined()) saved[slot] = borrowed[slot];
   }
   const Tensor& flowing = borrowed[kUpstream];
   const auto passes = [&](const Tensor& gradient) { return is_same_view(gradient, flowing); };
+  const bool is_sparse = call.sparse_grad && (call.wanted & 1U) != 0;
+  SparseRows sparse;
   const Gradients gradients = Arguments::without_lock([&] {
-    Gradients results = evaluate(call.program, saved, flowing, call.plan, args.context());
+    if (is_sparse) sparse = sparse_gradient(call, saved, flowing, args.context());
+    const Program rest = is_sparse ? call.program(call.wanted & ~1U) : Program();
+    Gradients results =
+        evaluate(is_sparse ? rest : call.prepared, saved, flowing, call.plan, args.context());
     for (Tensor& gradient : results) {
       if (gradient.defined() && !passes(gradient)) {
         gradient = detached(gradient, borrowed, dense, args.context());
@@ -104,7 +112,11 @@ nb::tuple backward(const Recorded& call, bool dense, nb::handle upstream, nb::ha
            : passes(gradient)  ? nb::borrow(upstream)
                                : args.framework().give(gradient);
   };
-  return nb::make_tuple(give(gradients[0]), give(gradients[1]), give(gradients[2]));
+  const nb::object first =
+      is_sparse
+          ? args.framework().adapter.attr("sparse_gradient")(give_sparse(args.framework(), sparse))
+          : give(gradients[0]);
+  return nb::make_tuple(first, give(gradients[1]), give(gradients[2]));
 }
 
 }  // namespace
@@ -122,15 +134,12 @@ nb::object give_recorded(const Framework& framework, const Call& call, const Ten
                                           inputs[0], inputs[1], inputs[2]);
 }
 
-Recorded::Recorded(const Call& call, const Tensor& result)
-    : op(&call.op),
-      attributes(call.attributes),
-      plan(Plan::of(call)),
-      shapes{call[0], call[1], call[2], result} {
-  for (int slot = 0; slot <= kOutput; ++slot) {
-    kinds[slot] = kind_of(shapes[slot]);
-    TensorAccess::drop_storage(shapes[slot]);
-  }
+nb::tuple give_sparse(const Framework& framework, const SparseRows& sparse) {
+  return nb::make_tuple(framework.give(sparse.rows), framework.give(sparse.values), sparse.height);
+}
+
+Recorded::Recorded(const Call& call, const Tensor& result) : SavedCall(call, result) {
+  for (Tensor& x : tensors) TensorAccess::drop_storage(x);
 }
 
 void bind_primitives(nb::module_& module) {
@@ -140,11 +149,12 @@ void bind_primitives(nb::module_& module) {
   nb::class_<Recorded>(module, "Recorded")
       .def("prepare", prepare)
       .def("backward", backward, nb::arg(), maybe, maybe, maybe, maybe, maybe)
-      .def("program", [](const Recorded& call) { return describe(call.program); })
+      .def_ro("sparse_grad", &Recorded::sparse_grad)
+      .def("program", [](const Recorded& call) { return describe(call.prepared); })
       .def("input_kinds", [](const Recorded& call) {
         nb::list kinds;
         for (int i = 0; i < kMaxInputs; ++i) {
-          const Tensor& x = call.shapes[i];
+          const Tensor& x = call.tensors[i];
           kinds.append(
               nb::make_tuple(attributes_to_dict(x.shape())["dims"], name_of(x.dtype()).data()));
         }

@@ -13,17 +13,16 @@ nb::tuple describe(const ops::Operator& op, const ops::Attributes& attributes);
 nb::object give_recorded(const Framework& framework, const ops::Call& call, const Tensor& result,
                          nb::handle plan, const std::array<nb::object, ops::kMaxInputs>& inputs);
 
-/// A call that has run, with what its backward pass needs apart from the elements of its tensors.
-struct Recorded {
+/// `(rows, values, height)`.
+nb::tuple give_sparse(const Framework& framework, const SparseRows& sparse);
+
+/// The framework keeps the elements of its tensors.
+struct Recorded : ops::SavedCall {
   Recorded(const ops::Call& call, const Tensor& result);
 
-  const ops::Operator* op;
-  ops::Attributes attributes;
-  ops::Plan plan;
-  ops::CallKinds kinds;
-  std::array<Tensor, ops::kMaxInputs + 1> shapes;
-  /// For the inputs that were last said to be wanted.
-  ops::Program program;
+  /// The inputs that were last said to be wanted, and the program for them.
+  unsigned wanted = 0;
+  ops::Program prepared;
 };
 
 }  // namespace oarlock::python

@@ -4,7 +4,9 @@
 #include "autograd/recording.h"
 #include "oarlock/autograd.h"
 #include "oarlock/elementwise.h"
+#include "oarlock/indexing.h"
 #include "ops/checks.h"
+#include "ops/sparse.h"
 
 namespace oarlock {
 namespace {
@@ -15,8 +17,9 @@ constexpr const char* kName = "grad";
 
 uint64_t identity(const Tensor& x) { return TensorAccess::identity(x); }
 
-Gradients run_rule(const Node& node, unsigned wanted, Tensor upstream, const Context& context) {
-  const Program program = differentiate(*node.op, node.attributes, node.kinds, wanted);
+/// Checks that what the program reads is as it was.
+Program checked_program(const Node& node, unsigned wanted) {
+  Program program = node.program(wanted);
   for (int slot = 0; slot <= kOutput; ++slot) {
     if (program.reads(slot) &&
         TensorAccess::storage(node.tensors[slot]).version != node.versions[slot]) {
@@ -25,18 +28,24 @@ Gradients run_rule(const Node& node, unsigned wanted, Tensor upstream, const Con
                        ", which has been overwritten");
     }
   }
-  return evaluate(program, node.tensors, std::move(upstream), node.plan, context);
+  return program;
 }
 
 class BackwardPass {
  public:
   BackwardPass(const Recording& recording, const std::vector<Tensor>& inputs,
-               const Context& context)
-      : nodes_(recording.nodes()), end_(nodes_.size()), context_(context) {
+               const GradOptions& options, bool allows_sparse)
+      : nodes_(recording.nodes()),
+        end_(nodes_.size()),
+        context_(options.context),
+        is_recorded_(options.create_graph) {
     for (const Tensor& x : inputs) wanted_.insert(identity(x));
     dependent_ = wanted_;
+    if (allows_sparse) may_be_sparse_ = wanted_;
     for (const Node& node : nodes_) {
-      if (dependent_inputs(node) != 0) dependent_.insert(identity(node.tensors[kOutput]));
+      if (dependent_inputs(node) == 0) continue;
+      dependent_.insert(identity(node.tensors[kOutput]));
+      may_be_sparse_.erase(identity(node.tensors[kOutput]));  // its gradient flows on
     }
   }
 
@@ -58,16 +67,32 @@ class BackwardPass {
       if (found == gradients_.end()) continue;
       Tensor upstream = found->second;
       if (!wanted_.contains(found->first)) gradients_.erase(found);
-      Gradients gradients = run_rule(node, dependent_inputs(node), std::move(upstream), context_);
+      unsigned wanted = dependent_inputs(node);
+      if (node.sparse_grad && may_be_sparse_.contains(identity(node.tensors[0]))) {
+        if (is_recorded_) fail<ValueError>(kName, "a sparse gradient has the first order only");
+        checked_program(node, 1);
+        sparse_parts_[identity(node.tensors[0])].push_back(
+            sparse_gradient(node, node.tensors, upstream, context_));
+        wanted &= ~1U;
+      }
+      Gradients gradients = evaluate(checked_program(node, wanted), node.tensors,
+                                     std::move(upstream), node.plan, context_);
       for (int k = 0; k < kMaxInputs; ++k) {
         if (gradients[k].defined()) add_gradient(node.tensors[k], std::move(gradients[k]));
       }
     }
   }
 
-  Tensor gradient_of(const Tensor& x) const {
-    const auto found = gradients_.find(identity(x));
-    return found != gradients_.end() ? found->second : constant_like(x, 0, context_);
+  std::variant<Tensor, SparseRows> gradient_of(const Tensor& x) const {
+    const auto dense = gradients_.find(identity(x));
+    const auto parts = sparse_parts_.find(identity(x));
+    if (parts == sparse_parts_.end()) {
+      return dense != gradients_.end() ? dense->second : constant_like(x, 0, context_);
+    }
+    SparseRows sparse = sum_of(parts->second, context_);
+    if (dense == gradients_.end()) return sparse;
+    return scatter(dense->second, sparse.rows, sparse.values,
+                   {.reduce = Reduce::sum, .context = context_});
   }
 
  private:
@@ -82,9 +107,12 @@ class BackwardPass {
   const std::deque<Node>& nodes_;
   const size_t end_;
   const Context& context_;
+  const bool is_recorded_;
   std::unordered_set<uint64_t> wanted_;
   std::unordered_set<uint64_t> dependent_;
+  std::unordered_set<uint64_t> may_be_sparse_;
   std::unordered_map<uint64_t, Tensor> gradients_;
+  std::unordered_map<uint64_t, std::vector<SparseRows>> sparse_parts_;
 };
 
 Tensor checked_upstream(const std::vector<Tensor>& outputs, size_t i, const GradOptions& options) {
@@ -105,10 +133,10 @@ Tensor checked_upstream(const std::vector<Tensor>& outputs, size_t i, const Grad
   return upstream;
 }
 
-}  // namespace
-
-std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                         const GradOptions& options) {
+std::vector<std::variant<Tensor, SparseRows>> run_backward(const std::vector<Tensor>& outputs,
+                                                           const std::vector<Tensor>& inputs,
+                                                           const GradOptions& options,
+                                                           bool allows_sparse) {
   Recording* recording = Recording::current();
   if (recording == nullptr) fail<ValueError>(kName, "no Tape lives on this thread");
   for (const Tensor& x : outputs) require_float(kName, "an output", x);
@@ -119,7 +147,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   }
 
   const InterceptorScope scope(options.create_graph ? recording : nullptr);
-  BackwardPass pass(*recording, inputs, options.context);
+  BackwardPass pass(*recording, inputs, options, allows_sparse);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!pass.has_seen(outputs[i])) {
       fail<ValueError>(kName, "outputs[", i, "] was not computed while the Tape recorded");
@@ -131,14 +159,32 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   // Rules pass views around, but a caller may write to a gradient, so each gets its own memory.
   std::unordered_set<const Storage*> taken;
   for (const Tensor& x : options.upstream) taken.insert(&TensorAccess::storage(x));
-  std::vector<Tensor> gradients;
+  std::vector<std::variant<Tensor, SparseRows>> gradients;
   for (const Tensor& x : inputs) {
-    const Tensor gradient = pass.gradient_of(x);
-    const bool own = gradient.numel() > 1 && gradient.is_dense() &&
-                     taken.insert(&TensorAccess::storage(gradient)).second;
-    gradients.push_back(own ? gradient : cast(gradient, x.dtype(), {.context = options.context}));
+    Tensor* dense = std::get_if<Tensor>(&gradients.emplace_back(pass.gradient_of(x)));
+    if (dense == nullptr) continue;
+    const bool own = dense->numel() > 1 && dense->is_dense() &&
+                     taken.insert(&TensorAccess::storage(*dense)).second;
+    if (!own) *dense = cast(*dense, x.dtype(), {.context = options.context});
   }
   return gradients;
+}
+
+}  // namespace
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  std::vector<Tensor> gradients;
+  for (auto& gradient : run_backward(outputs, inputs, options, false)) {
+    gradients.push_back(std::get<Tensor>(std::move(gradient)));
+  }
+  return gradients;
+}
+
+std::vector<std::variant<Tensor, SparseRows>> sparse_grad(const std::vector<Tensor>& outputs,
+                                                          const std::vector<Tensor>& inputs,
+                                                          const GradOptions& options) {
+  return run_backward(outputs, inputs, options, true);
 }
 
 }  // namespace oarlock

@@ -26,12 +26,8 @@ Tensor Recording::intercept(const ops::Call& call, const Context& context, const
 }
 
 void Recording::record(const ops::Call& call, const Context& context, const Tensor& result) {
-  Node node{&call.op, call.attributes, ops::Plan::of(call), {}, {call[0], call[1], call[2], result},
-            {}};
-  for (int slot = 0; slot <= ops::kOutput; ++slot) {
-    node.kinds[slot] = ops::kind_of(node.tensors[slot]);
-  }
-  const ops::Program program = differentiate(call.op, call.attributes, node.kinds, ~0U);
+  Node node(call, result);
+  const ops::Program program = node.program(~0U);
   for (int slot = 0; slot <= ops::kOutput; ++slot) {
     Tensor& x = node.tensors[slot];
     if (!program.reads(slot)) {

@@ -6,15 +6,11 @@
 
 namespace oarlock {
 
-/// One recorded call.
-struct Node {
-  const ops::Operator* op;
-  ops::Attributes attributes;
-  ops::Plan plan;
-  ops::CallKinds kinds;
-  /// The inputs, then the output. Those that the gradient does not read have no storage.
-  std::array<Tensor, ops::kMaxInputs + 1> tensors;
-  std::array<uint64_t, ops::kMaxInputs + 1> versions;
+/// One recorded call. The tensors that its gradient does not read have no storage.
+struct Node : ops::SavedCall {
+  using SavedCall::SavedCall;
+
+  std::array<uint64_t, ops::kMaxInputs + 1> versions{};
 };
 
 /// The calls made on one thread while a `Tape` lives, in order.

@@ -122,8 +122,10 @@ Tensor insert_axes(const Tensor& x, uint32_t axes) {
   return restride(x, shape, strides);
 }
 
-Tensor subvector(const Tensor& x, int64_t first, int64_t count) {
-  return restride(x, {count}, x.strides(), first * x.strides()[0]);
+Tensor subrange(const Tensor& x, int64_t first, int64_t count) {
+  Dims shape = x.shape();
+  shape[0] = count;
+  return restride(x, shape, x.strides(), first * x.strides()[0]);
 }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {

@@ -41,8 +41,8 @@ Tensor without_repeats(const Tensor& x, uint32_t kept_axes = 0);
 Tensor try_reshape(const Tensor& x, const Dims& shape);
 /// With an axis of size 1 at each place in the mask `axes`, which counts the result's axes.
 Tensor insert_axes(const Tensor& x, uint32_t axes);
-/// The part of a vector from `first` on.
-Tensor subvector(const Tensor& x, int64_t first, int64_t count);
+/// `count` places of the first axis, from `first` on.
+Tensor subrange(const Tensor& x, int64_t first, int64_t count);
 
 bool is_same_view(const Tensor& a, const Tensor& b);
 /// These two may say yes for views that only interleave.

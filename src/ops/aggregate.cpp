@@ -1,69 +1,126 @@
-// `aggregate` and `edge_dot` are each other's gradients, so neither makes a row for each edge.
-#include "oarlock/backend_fused.h"
-#include "oarlock/segments.h"
+// `aggregate` and `edge_dot` are each other's gradients, so neither makes a row for each edge. The
+// gradient of a max or min is the same pair, under a mask with a bit for each winner.
+#include "ops/aggregate.h"
+
 #include "ops/checks.h"
+#include "ops/edge_kernels.h"
 #include "ops/emit.h"
-#include "ops/grouping.h"
 
 namespace oarlock::ops {
 namespace {
 
-enum Input { kX, kWeight, kY = kWeight };
+enum Input { kX, kWeight, kMask, kY = kWeight, kBest = kMask };
 
-Dims matrix_shape(const Tensor& x) { return {x.shape()[0], x.numel() / x.shape()[0]}; }
+/// Kernels take a weight for adjacent columns, so the axes that share a weight go last.
+Tensor in_column_order(const Call& call, const Tensor& x) {
+  const uint32_t shared_axes = call.get<Aggregating>().shared_axes;
+  Dims shape;
+  Dims strides;
+  for (const bool is_shared : {false, true}) {
+    for (int i = 0; i < x.rank(); ++i) {
+      if (has_axis(shared_axes, i) != is_shared) continue;
+      shape.push_back(x.shape()[i]);
+      strides.push_back(x.strides()[i]);
+    }
+  }
+  return restride(x, shape, strides);
+}
 
-/// Each row is read many times, so a copy that makes the rows dense pays for itself.
-Tensor with_dense_rows(const Launch& launch, const Tensor& x) {
-  const Tensor matrix = launch.reshaped(x, matrix_shape(x));
-  return matrix.shape()[1] == 1 || matrix.strides()[1] == 1 ? matrix
-                                                            : launch.copied(matrix, x.dtype());
+Messages messages_of(const Call& call, const Launch& launch) {
+  Messages messages{in_column_order(call, call[kX]), call[kWeight]};
+  if (!messages.weight.defined()) return messages;
+  if (call.get<Aggregating>().combine == Combine::add) messages.combine = OARLOCK_ADD;
+  // A weight that the caller has broadcast along its last axes is not written out.
+  int last = messages.weight.rank() - 1;
+  while (last > 0 && (messages.weight.strides()[last] == 0 || messages.weight.shape()[last] == 1)) {
+    --last;
+  }
+  const Tensor distinct = without_repeats(messages.weight, (2U << last) - 1);
+  messages.weight = launch.reshaped(distinct, matrix_shape(distinct));
+  return messages;
+}
+
+/// The shape of a weight that goes with `call[kX]`.
+Dims weight_shape(const Call& call) {
+  const auto& how = call.get<Aggregating>();
+  Dims shape{call.graph->num_edges()};
+  for (int i = 1; i < call[kX].rank(); ++i) {
+    if (!has_axis(how.shared_axes, i)) {
+      shape.push_back(call[kX].shape()[i]);
+    } else if (how.keepdims) {
+      shape.push_back(1);
+    }
+  }
+  return shape;
+}
+
+/// The shape of `call[kX]` with a row for each destination.
+Dims destination_shape(const Call& call) {
+  Dims shape = call[kX].shape();
+  if (shape[0] != call.graph->num_src()) {
+    fail<ValueError>(call.name(), call.op.arguments[kX], " has shape ", shape,
+                     ", but the graph has ", call.graph->num_src(), " sources");
+  }
+  shape[0] = call.graph->num_dst();
+  return shape;
 }
 
 Signature infer_aggregate(const Call& call) {
-  const Graph& graph = *call.graph;
-  Dims shape = call[kX].shape();
-  if (shape.empty() || shape[0] != graph.num_src()) {
-    fail<ValueError>(call.name(), "x has shape ", shape, ", but the graph has ", graph.num_src(),
-                     " sources");
+  const Dims shape = destination_shape(call);
+  if (call[kWeight].defined() && call[kWeight].shape() != weight_shape(call)) {
+    fail<ValueError>(call.name(), "weight has shape ", call[kWeight].shape(), ", but ",
+                     call.op.arguments[kX], " has ", call[kX].shape(), " and there are ",
+                     call.graph->num_edges(), &call.op == &kAggregate ? " edges" : " ids");
   }
-  if (call[kWeight].defined() && call[kWeight].shape() != Dims{graph.num_edges()}) {
-    fail<ValueError>(call.name(), "weight has shape ", call[kWeight].shape(),
-                     ", but the graph has ", graph.num_edges(), " edges");
-  }
-  shape[0] = graph.num_dst();
-  return {shape, call[kX].dtype()};
+  return {shape, call.get<Aggregating>().dtype};
+}
+
+bool is_idle(const Call& call, const Tensor& out) {
+  return out.numel() == 0 || call[kX].numel() == 0 || call.graph->num_edges() == 0 ||
+         call.graph->num_dst() == 0;
 }
 
 void lower_aggregate(const Call& call, const Launch& launch, const Target& target) {
-  const auto [reduce, fill_value] = call.get<Aggregating>();
-  const Tensor& out = target.tensor;
-  const OarlockElement fill = element_of(call.name(), "fill", fill_value, out.dtype());
-  if (out.numel() == 0 || call[kX].numel() == 0 || call.graph->num_edges() == 0) {
-    return launch.fill(out, fill);
-  }
-  const Tensor x = with_dense_rows(launch, call[kX]);
-  const Tensor direct = try_reshape(out, matrix_shape(out));
-  const Tensor result = direct.defined() ? direct : launch.empty(matrix_shape(out), out.dtype());
-  const OarlockAggregate args{static_cast<OarlockReduce>(reduce),
-                              view_of(result),
-                              fill,
-                              view_of(x),
-                              view_of(call[kWeight]),
-                              PlanAccess::edges(launch, *call.graph)};
-  if (!launch.run_fused("aggregate", &args)) fail<DeviceError>(call.name(), "no kernel");
-  if (!direct.defined()) launch.copy(out, try_reshape(result, out.shape()));
+  const auto& how = call.get<Aggregating>();
+  const OarlockElement fill = element_of(call.name(), "fill", how.fill, how.dtype);
+  if (is_idle(call, target.tensor)) return launch.fill(target.tensor, fill);
+  const Messages messages = messages_of(call, launch);
+  const Tensor ordered = in_column_order(call, target.tensor);
+  write_reshaped(launch, ordered, matrix_shape(ordered), [&](const Tensor& out) {
+    if (fused::aggregate(launch, *call.graph, out, messages, call[kMask], how.reduce, fill)) return;
+    composed::aggregate(launch, *call.graph, out, messages, call[kMask], how.reduce, fill);
+  });
 }
 
-/// Over all axes but the first.
+Signature infer_edge_dot(const Call& call) {
+  if (call[kY].shape() != destination_shape(call)) {
+    fail<ValueError>(call.name(), "y has shape ", call[kY].shape(), ", but x has ",
+                     call[kX].shape(), " and the graph has ", call.graph->num_dst(),
+                     " destinations");
+  }
+  return {weight_shape(call), call.get<Aggregating>().dtype};
+}
+
 void lower_edge_dot(const Call& call, const Launch& launch, const Target& target) {
-  const bool idle = target.tensor.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
-  if (idle || PlanAccess::destinations(*call.graph).skips) launch.fill(target.tensor, {});
+  if (is_idle(call, target.tensor)) return launch.fill(target.tensor, {});
+  const Tensor x = in_column_order(call, call[kX]);
+  const Tensor y = in_column_order(call, call[kY]);
+  write_reshaped(launch, target.tensor, matrix_shape(target.tensor), [&](const Tensor& out) {
+    if (PlanAccess::destinations(*call.graph).skips) launch.fill(out, {});
+    if (is_float(out.dtype()) && fused::edge_dot(launch, *call.graph, out, x, y, call[kMask]))
+      return;
+    composed::edge_dot(launch, *call.graph, out, x, y, call[kMask]);
+  });
+}
+
+void lower_edge_winners(const Call& call, const Launch& launch, const Target& mask) {
+  const bool idle = is_idle(call, mask.tensor);
+  if (idle || PlanAccess::destinations(*call.graph).skips) launch.fill(mask.tensor, {});
   if (idle) return;
-  const Tensor x = with_dense_rows(launch, call[kX]);
-  const Tensor y = with_dense_rows(launch, call[kY]);
-  const OarlockEdgeDot args{view_of(target.tensor), view_of(x), view_of(y),
-                            PlanAccess::edges(launch, *call.graph)};
-  if (!launch.run_fused("edge_dot", &args)) fail<DeviceError>(call.name(), "no kernel");
+  const Messages messages = messages_of(call, launch);
+  const Tensor best = in_column_order(call, call[kBest]);
+  if (fused::edge_winners(launch, *call.graph, mask.tensor, messages, best)) return;
+  composed::edge_winners(launch, *call.graph, mask.tensor, messages, best);
 }
 
 /// For each destination, 1 over the number of its edges or else 1, in a shape that broadcasts to
@@ -79,72 +136,115 @@ Tensor destination_shares(const Call& call, const Launch& launch) {
   return insert_axes(shares, (1U << call[0].rank()) - 2);
 }
 
-/// Its destination's share, for each edge.
-Tensor edge_shares(const Call& call, const Launch& launch) {
-  const Tensor shares = try_reshape(destination_shares(call, launch), {call.graph->num_dst()});
-  return take(launch, shares, PlanAccess::destinations(*call.graph).ids(launch));
-}
-
 void aggregate_gradient(Rule& rule);
 void edge_dot_gradient(Rule& rule);
 
-constexpr Operator kAggregate{.name = "aggregate",
-                              .arguments = {"x", "weight"},
-                              .infer = infer_aggregate,
-                              .lower = lower_aggregate,
-                              .gradient = aggregate_gradient};
+constexpr Operator aggregate_operator(const char* name, const char* x) {
+  return {.name = name,
+          .arguments = {x, "weight", "mask"},
+          .infer = infer_aggregate,
+          .lower = lower_aggregate,
+          .gradient = aggregate_gradient};
+}
 
 constexpr Operator kEdgeDot{.name = "edge_dot",
-                            .arguments = {"x", "y"},
-                            .infer =
-                                [](const Call& call) {
-                                  return Signature{
-                                      {call.graph->num_edges()},
-                                      call.get<Typing>().dtype.value_or(call[kX].dtype())};
-                                },
+                            .arguments = {"x", "y", "mask"},
+                            .infer = infer_edge_dot,
                             .lower = lower_edge_dot,
                             .gradient = edge_dot_gradient};
 
-constexpr Operator kEdgeShares{.name = "edge_shares", .arguments = {"like"}, .view = edge_shares};
+constexpr Operator kEdgeWinners{
+    .name = "edge_winners",
+    .arguments = {"x", "weight", "best"},
+    .infer =
+        [](const Call& call) {
+          return Signature{{call.graph->num_edges(), (width_of(call[kX]) + 7) / 8}, DType::uint8};
+        },
+    .lower = lower_edge_winners};
 
 constexpr Operator kDestinationShares{
     .name = "destination_shares", .arguments = {"like"}, .view = destination_shares};
 
-const Registration kRegistration{&kAggregate, &kEdgeDot, &kEdgeShares, &kDestinationShares};
+const Registration kRegistration{&kAggregate, &kEmbeddingBag, &kEdgeDot, &kEdgeWinners,
+                                 &kDestinationShares};
 
-Value weighted_sum(Value x, Value weight, PlanUse direction) {
-  return x.rule->emit(kAggregate, {x, weight}, Aggregating{Reduce::sum}, direction);
+/// A plain sum, with the weight laid out as in the call being differentiated.
+Aggregating summing(const Rule& rule, DType dtype) {
+  const auto& how = rule.get<Aggregating>();
+  return {.dtype = dtype, .shared_axes = how.shared_axes, .keepdims = how.keepdims};
+}
+
+Value mask_of_winners(Rule& rule) {
+  Aggregating how = rule.get<Aggregating>();
+  Value best = rule.output();
+  if (rule.kind(kWeight).present && is_half(how.dtype)) {  // ties are judged before rounding
+    how.dtype = DType::float32;
+    best = rule.emit(kAggregate, {rule.input(kX), rule.input(kWeight)}, how, PlanUse::same);
+  }
+  return rule.emit(kEdgeWinners, {rule.input(kX), rule.input(kWeight), best}, how, PlanUse::same);
 }
 
 void aggregate_gradient(Rule& rule) {
-  const bool is_mean = rule.get<Aggregating>().reduce == Reduce::mean;
-  // Scaling 16-bit rows would round them once more, so there the edges' weights are scaled.
-  const bool scales_rows = is_mean && !is_half(rule.kind(kX).dtype);
-  Value upstream = rule.upstream();
-  if (scales_rows) {
-    upstream = upstream * rule.emit(kDestinationShares, {upstream}, {}, PlanUse::same);
+  const auto& how = rule.get<Aggregating>();
+  const Value ones = broadcast_like(constant(rule, 1, rule.kind(kX).dtype), rule.zeros(kX));
+  Value mask = rule.input(kMask);
+  // What each term receives. It is not rounded to 16 bits on the way.
+  Value share = rule.upstream();
+  if (how.reduce == Reduce::mean) {
+    share = share * rule.emit(kDestinationShares, {share}, {}, PlanUse::same);
+  } else if (how.reduce != Reduce::sum) {
+    mask = mask_of_winners(rule);
+    Aggregating counting = summing(rule, at_least_single(how.dtype));
+    counting.fill = 1;
+    share = share / rule.emit(kAggregate, {ones, Value(), mask}, counting, PlanUse::same);
   }
-  const auto dots = [&](DType dtype) {
-    return rule.emit(kEdgeDot, {rule.input(kX), upstream}, Typing{dtype}, PlanUse::same);
-  };
-  const TensorKind& weight = rule.kind(kWeight);
-  if (!is_mean || scales_rows) {
-    rule.give(kX, weighted_sum(upstream, rule.input(kWeight), PlanUse::reversed));
-    rule.give(kWeight, dots(weight.dtype));
-    return;
-  }
-  const Value shares = rule.emit(kEdgeShares, {upstream}, {}, PlanUse::same);
-  const Value factors = weight.present ? rule.input(kWeight) * shares : shares;
-  rule.give(kX, weighted_sum(upstream, factors, PlanUse::reversed));
-  rule.give(kWeight, multiply(dots(at_least_single(weight.dtype)), shares, weight.dtype));
+  const bool multiplies = how.combine == Combine::mul;
+  rule.give(kX, rule.emit(kAggregate, {share, multiplies ? rule.input(kWeight) : Value(), mask},
+                          summing(rule, rule.kind(kX).dtype), PlanUse::reversed));
+  rule.give(kWeight, rule.emit(kEdgeDot, {multiplies ? rule.input(kX) : ones, share, mask},
+                               summing(rule, rule.kind(kWeight).dtype), PlanUse::same));
 }
 
 void edge_dot_gradient(Rule& rule) {
-  rule.give(kX, weighted_sum(rule.input(kY), rule.upstream(), PlanUse::reversed));
-  rule.give(kY, weighted_sum(rule.input(kX), rule.upstream(), PlanUse::same));
+  const auto give = [&](Input input, Input other, PlanUse direction) {
+    rule.give(input, rule.emit(kAggregate, {rule.input(other), rule.upstream(), rule.input(kMask)},
+                               summing(rule, rule.kind(input).dtype), direction));
+  };
+  give(kX, kY, PlanUse::reversed);
+  give(kY, kX, PlanUse::same);
 }
 
 }  // namespace
+
+constexpr Operator kAggregate = aggregate_operator("aggregate", "x");
+constexpr Operator kEmbeddingBag = aggregate_operator("embedding_bag", "table");
+
+Aggregating checked_aggregating(const Operator& op, const Tensor& x, Reduce reduce,
+                                const Tensor& weight) {
+  const char* argument = op.arguments[kX];
+  if (reduce == Reduce::prod || reduce < Reduce::sum || reduce > Reduce::min) {
+    refuse_reduce(op.name, reduce, "sum, mean, max, min");
+  }
+  reduce == Reduce::mean ? require_float(op.name, argument, x)
+                         : require_arithmetic(op.name, argument, x);
+  checked_axis(op.name, argument, x, 0);
+  Aggregating how{.reduce = reduce, .dtype = x.dtype(), .shared_axes = (1U << x.rank()) - 2};
+  if (!weight.defined()) return how;
+  if (!is_half(x.dtype()) || weight.dtype() != DType::float32) {
+    require_type_of(op.name, "weight", weight, argument, x);
+  }
+  if (weight.rank() == 1) return how;
+  if (weight.rank() != x.rank()) {
+    fail<ValueError>(op.name, "weight must be 1-d or have the rank of ", argument,
+                     ", but it has shape ", weight.shape(), " and ", argument, " has ", x.shape());
+  }
+  how.keepdims = true;
+  for (int i = 1; i < x.rank(); ++i) {
+    if (weight.shape()[i] != 1) how.shared_axes &= ~(1U << i);
+  }
+  return how;
+}
+
 }  // namespace oarlock::ops
 
 namespace oarlock {
@@ -152,19 +252,26 @@ namespace oarlock {
 using namespace ops;
 
 Tensor aggregate(const Tensor& x, const Graph& graph, const AggregateOptions& options) {
-  const char* name = kAggregate.name;
-  require_reduce(name, options.reduce, Reduce::sum, Reduce::mean);
-  require_float(name, "x", x);
-  const Tensor& weight = options.weight;
-  if (weight.defined() && weight.dtype() != at_least_single(x.dtype())) {
-    require_type_of(name, "weight", weight, "x", x);
+  Aggregating how = checked_aggregating(kAggregate, x, options.reduce, options.weight);
+  if (options.combine != Combine::mul && options.combine != Combine::add) {
+    fail<ValueError>(kAggregate.name, "combine must be mul or add, but it is ",
+                     static_cast<int>(options.combine));
   }
-  return invoke({kAggregate,
-                 {&x, if_defined(weight)},
-                 Aggregating{options.reduce, options.fill},
-                 nullptr,
-                 &graph},
+  how.combine = options.combine;
+  how.fill = options.fill;
+  return invoke({kAggregate, {&x, if_defined(options.weight)}, how, nullptr, &graph},
                 options.context, options.out);
+}
+
+Tensor edge_dot(const Tensor& x, const Tensor& y, const Graph& graph, const CallOptions& options) {
+  require_arithmetic(kEdgeDot.name, "x", x);
+  require_type_of(kEdgeDot.name, "y", y, "x", x);
+  if (x.rank() < 2) {
+    fail<ValueError>(kEdgeDot.name,
+                     "x needs an axis of nodes and one of features, but its shape is ", x.shape());
+  }
+  const Aggregating how{.dtype = x.dtype(), .shared_axes = 1U << (x.rank() - 1)};
+  return invoke({kEdgeDot, {&x, &y}, how, nullptr, &graph}, options.context, options.out);
 }
 
 }  // namespace oarlock

@@ -3,7 +3,7 @@
 #include <optional>
 #include <variant>
 
-#include "oarlock/plans.h"
+#include "oarlock/segments.h"
 
 // The arguments of a call that are not tensors. A set of axes is a mask, with bit i for axis i.
 namespace oarlock::ops {
@@ -75,8 +75,14 @@ struct Scaling {
 };
 
 struct Aggregating {
-  Reduce reduce;
+  Reduce reduce = Reduce::sum;
+  Combine combine = Combine::mul;
   Scalar fill{};
+  DType dtype{};
+  /// The axes of `x` along which one weight serves, or that `edge_dot` sums.
+  uint32_t shared_axes = 0;
+  /// Whether the tensor with a row for each edge has those axes, with size 1.
+  bool keepdims = false;
 };
 
 /// A bare `Dims` is a shape or an order of axes.

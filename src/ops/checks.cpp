@@ -53,15 +53,19 @@ void require_broadcast(const char* name, const char* argument, const Dims& from,
   }
 }
 
+void refuse_reduce(const char* name, Reduce reduce, std::string_view allowed) {
+  const auto number = static_cast<size_t>(reduce);
+  fail<ValueError>(name, "reduce must be one of ", allowed, ", but it is ",
+                   number < std::size(kReduceNames) ? kReduceNames[number] : concat(number));
+}
+
 void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last) {
   if (reduce >= first && reduce <= last) return;
   std::string allowed;
   for (int i = static_cast<int>(first); i <= static_cast<int>(last); ++i) {
     allowed += concat(allowed.empty() ? "" : ", ", kReduceNames[i]);
   }
-  const auto number = static_cast<size_t>(reduce);
-  fail<ValueError>(name, "reduce must be one of ", allowed, ", but it is ",
-                   number < std::size(kReduceNames) ? kReduceNames[number] : concat(number));
+  refuse_reduce(name, reduce, allowed);
 }
 
 bool skips(const char* name, OutOfRange mode) {

@@ -21,6 +21,7 @@ void require_integer(const char* name, const char* argument, const Tensor& x);
 void require_type_of(const char* name, const char* argument, const Tensor& x,
                      const char* model_argument, const Tensor& model);
 void require_broadcast(const char* name, const char* argument, const Dims& from, const Dims& to);
+[[noreturn]] void refuse_reduce(const char* name, Reduce reduce, std::string_view allowed);
 /// `allowed` is a range of `Reduce`.
 void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last);
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <limits>
-
 #include "ops/rule.h"
 
 // The words that rules are written in. Operands broadcast and may differ in type; unless a type is
@@ -32,21 +30,9 @@ Value broadcast_like(Value x, Value like);
 /// `x` as the gradient of input `i`: summed over the axes along which that was broadcast, in its
 /// type unless another is given.
 Value sum_for_input(Value x, int i, std::optional<DType> dtype = {});
-Value transposed(Value matrix);
+/// With the last two axes swapped.
+Value transposed(Value x, int rank = 2);
 /// `x`, but differentiating it is an error.
 Value first_order_only(Value x);
-
-// The gradient of logsumexp is exp(x - result) over the sum of those. That sum is not 1, because
-// the result was rounded. Where all terms are -inf, these two make the gradient 0.
-
-inline Value safe_to_subtract(Value log_sum, DType dtype) {
-  Rule& rule = *log_sum.rule;
-  const Value lowest = constant(rule, -std::numeric_limits<double>::infinity(), DType::float32);
-  return where(equal(log_sum, lowest), constant(rule, 0, dtype), log_sum);
-}
-
-inline Value safe_to_divide_by(Value total) {
-  return where(equal(total, constant(*total.rule, 0)), constant(*total.rule, 1), total);
-}
 
 }  // namespace oarlock::ops

@@ -14,12 +14,21 @@ void Plan::lend_to(Call& call) const {
   call.graph = graph ? &*graph : nullptr;
 }
 
+SavedCall::SavedCall(const Call& call, const Tensor& result)
+    : op(&call.op),
+      attributes(call.attributes),
+      plan(Plan::of(call)),
+      sparse_grad(call.sparse_grad),
+      tensors{call[0], call[1], call[2], result} {
+  std::ranges::transform(tensors, kinds.begin(), kind_of);
+}
+
 Tensor constant_like(const Tensor& x, Scalar value, const Context& context) {
   return broadcast(Launch("grad", x.device(), context).full({}, value, x.dtype()), x.shape());
 }
 
-Gradients evaluate(const Program& program, const std::array<Tensor, kMaxInputs + 1>& saved,
-                   Tensor upstream, const Plan& plan, const Context& context) {
+Gradients evaluate(const Program& program, const CallTensors& saved, Tensor upstream,
+                   const Plan& plan, const Context& context) {
   // Each value is let go after its last use, which keeps the peak of memory low.
   std::vector<int> uses(kFirstStep + program.steps.size());
   const auto count_uses = [&](const auto& slots) {
@@ -36,7 +45,8 @@ Gradients evaluate(const Program& program, const std::array<Tensor, kMaxInputs +
   for (int i = 0; i < kMaxInputs; ++i) {
     if (uses[kFirstZeros + i] > 0) values[kFirstZeros + i] = constant_like(saved[i], 0, context);
   }
-  const Plan reversed = plan.graph ? Plan{{}, plan.graph->reversed()} : Plan();
+  const Plan reversed =
+      plan.graph ? Plan{{}, plan.reversed.value_or(plan.graph->reversed())} : Plan();
   for (int next = kFirstStep; const Step& step : program.steps) {
     Call call{*step.op, {}, step.attributes};
     if (step.plan != PlanUse::none) (step.plan == PlanUse::same ? plan : reversed).lend_to(call);

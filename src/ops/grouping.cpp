@@ -1,5 +1,8 @@
 #include "ops/grouping.h"
 
+#include "oarlock/elementwise.h"
+#include "ops/indexing.h"
+
 namespace oarlock {
 
 Grouping::Grouping(const Tensor& ids, int64_t size, bool skips)
@@ -12,23 +15,28 @@ Grouping::Grouping(const Tensor& ids, int64_t size, bool skips)
   ids_.set(ids);
 }
 
-Grouping::Grouping(const Tensor& offsets, int64_t count)
-    : size(offsets.numel() - 1),
+Grouping::Grouping(const Sorted& sorted, int64_t count, bool skips)
+    : size(sorted.offsets.numel() - 1),
       count(count),
-      device(offsets.device()),
-      dtype(offsets.dtype()),
-      skips(false),
-      from_offsets(true) {
-  sorted_.set({offsets, {}});
+      device(sorted.offsets.device()),
+      dtype(sorted.offsets.dtype()),
+      skips(skips),
+      from_offsets(!skips && !sorted.order.defined()) {
+  sorted_.set(sorted);
 }
 
 const Tensor& Grouping::ids(const Launch& launch) const {
   return ids_.get(launch, [this](const Launch& own) {
-    Tensor expanded = own.empty({count}, dtype);
-    const OarlockView out = view_of(expanded);
-    const OarlockView offsets = view_of(sorted(own).offsets);
-    if (count > 0) own.run(&OarlockBackend::expand_offsets, &out, &offsets);
-    return expanded;
+    const Sorted& groups = sorted(own);
+    const int64_t present =
+        skips ? own.download_integers(subrange(groups.offsets, size, 1))[0] : count;
+    Tensor by_slot = skips ? own.full({count}, -1, dtype) : own.empty({count}, dtype);
+    const OarlockView out = view_of(subrange(by_slot, 0, present));
+    const OarlockView offsets = view_of(groups.offsets);
+    if (present > 0) own.run(&OarlockBackend::expand_offsets, &out, &offsets);
+    if (!groups.order.defined()) return by_slot;
+    const ops::Indexing how{ops::Form::axis, 0, false, false};
+    return ops::execute({ops::kScatter, {&by_slot, &groups.order, &by_slot}, how}, own.context());
   });
 }
 
@@ -45,6 +53,38 @@ const Grouping::Sorted& Grouping::sorted(const Launch& launch) const {
   });
 }
 
+const Grouping::Distinct& Grouping::distinct(const Launch& launch) const {
+  return distinct_.get(launch, [this](const Launch& own) {
+    Sorted all{own.empty({count + 1}, dtype), own.empty({count}, dtype)};
+    Tensor rows = own.empty({count}, dtype);
+    int64_t found = 0;
+    int32_t in_order = 1;
+    const OarlockDistinct args{{view_of(all.offsets), view_of(all.order)},
+                               view_of(rows),
+                               &found,
+                               &in_order,
+                               {view_of(ids(own)), size, 0, static_cast<int32_t>(skips)}};
+    if (count == 0) {
+      own.fill(all.offsets, {});
+    } else if (!own.run_fused("group_distinct", &args)) {
+      // The host must wait for the number of groups anyway.
+      const ops::InterceptorScope unrecorded(nullptr);
+      const Context context;
+      const Launch host(own.name(), Device(), context);
+      const Grouping copy(to_device(ids(own), Device(), own.context()), size, skips);
+      const Distinct& there = copy.distinct(host);
+      const Sorted& groups = there.groups->sorted(host);
+      found = there.rows.numel();
+      in_order = static_cast<int32_t>(!groups.order.defined());
+      rows = to_device(there.rows, device);
+      all = {to_device(groups.offsets, device),
+             in_order != 0 ? Tensor() : to_device(groups.order, device)};
+    }
+    const Sorted groups{subrange(all.offsets, 0, found + 1), in_order != 0 ? Tensor() : all.order};
+    return Distinct{subrange(rows, 0, found), std::make_shared<Grouping>(groups, count, skips)};
+  });
+}
+
 OarlockGroups Grouping::groups(const Launch& launch) const {
   const auto& [offsets, order] = sorted(launch);
   return {view_of(offsets), view_of(order)};
@@ -52,28 +92,20 @@ OarlockGroups Grouping::groups(const Launch& launch) const {
 
 void Grouping::write_counts(const Launch& launch, const Tensor& out) const {
   const Tensor& offsets = sorted(launch).offsets;
-  launch.map(OARLOCK_SUB, out, subvector(offsets, 1, size), subvector(offsets, 0, size));
+  launch.map(OARLOCK_SUB, out, subrange(offsets, 1, size), subrange(offsets, 0, size));
 }
 
 const Tensor& EdgeSide::neighbours(const Launch& launch, const EdgeSide& other) const {
   return neighbours_.get(launch, [&](const Launch& own) {
     const Tensor& order = grouping->sorted(own).order;
     const Tensor& ends = other.grouping->ids(own);
-    return order.defined() ? take(own, ends, order) : ends;
+    return order.defined() ? take_rows(own, ends, order) : ends;
   });
 }
 
-Tensor take(const Launch& launch, const Tensor& values, const Tensor& positions) {
-  if (positions.numel() == 0 || values.numel() == 0) {
-    return launch.full(positions.shape(), 0, values.dtype());
-  }
-  Tensor out = launch.empty(positions.shape(), values.dtype());
-  const OarlockGather args{view_of(out),
-                           view_of(restride(values, out.shape(), {0})),
-                           values.strides()[0],
-                           {view_of(positions), values.numel(), 0, 1}};
-  launch.run(&OarlockBackend::gather, &args);
-  return out;
+Tensor take_rows(const Launch& launch, const Tensor& x, const Tensor& positions) {
+  const ops::Indexing how{ops::Form::axis, 0, false, true};
+  return ops::execute({ops::kGather, {&x, &positions}, how}, launch.context());
 }
 
 }  // namespace oarlock

@@ -49,13 +49,21 @@ class Grouping {
     Tensor order;
   };
 
+  /// The ids that occur, in order, and the positions grouped by their place among those.
+  struct Distinct {
+    Tensor rows;
+    std::shared_ptr<const Grouping> groups;
+  };
+
   /// Takes over `ids`, which are in range or, with `skips`, -1.
   Grouping(const Tensor& ids, int64_t size, bool skips);
-  /// Takes over `offsets`, which are valid and end at `count`.
-  Grouping(const Tensor& offsets, int64_t count);
+  /// Takes over groups that are valid and, unless it `skips`, end at `count`.
+  Grouping(const Sorted& sorted, int64_t count, bool skips = false);
 
   const Tensor& ids(const Launch& launch) const;
   const Sorted& sorted(const Launch& launch) const;
+  /// Its cost is by `count`, not by `size`.
+  const Distinct& distinct(const Launch& launch) const;
   OarlockGroups groups(const Launch& launch) const;
   /// Into a vector of any type.
   void write_counts(const Launch& launch, const Tensor& out) const;
@@ -70,6 +78,7 @@ class Grouping {
  private:
   Lazy<Tensor> ids_;
   Lazy<Sorted> sorted_;
+  Lazy<Distinct> distinct_;
 };
 
 /// A graph's edges, grouped by one of their ends.
@@ -91,14 +100,27 @@ struct PlanAccess {
   static Groups groups_of(std::shared_ptr<const Grouping> grouping) {
     return Groups(std::move(grouping));
   }
+  static const std::shared_ptr<const Grouping>& shared(const Groups& groups) {
+    return groups.grouping_;
+  }
+  static Graph between(std::shared_ptr<const Grouping> src, std::shared_ptr<const Grouping> dst) {
+    return {std::make_shared<EdgeSide>(std::move(src)), std::make_shared<EdgeSide>(std::move(dst))};
+  }
+  static const Grouping& sources(const Graph& graph) { return *graph.src_->grouping; }
   static const Grouping& destinations(const Graph& graph) { return *graph.dst_->grouping; }
-  static OarlockEdges edges(const Launch& launch, const Graph& graph) {
-    return {destinations(graph).groups(launch),
-            view_of(graph.dst_->neighbours(launch, *graph.src_))};
+  /// The source of the edge in each slot of the destinations.
+  static const Tensor& neighbours(const Launch& launch, const Graph& graph) {
+    return graph.dst_->neighbours(launch, *graph.src_);
   }
 };
 
-/// values[positions], for vectors. A position of -1 gives 0.
-Tensor take(const Launch& launch, const Tensor& values, const Tensor& positions);
+/// `gather` on the first axis, unrecorded. A position of -1 gives 0.
+Tensor take_rows(const Launch& launch, const Tensor& x, const Tensor& positions);
+
+/// `Groups::from_offsets`, with errors under another name.
+Groups groups_of_offsets(const char* name, const Tensor& offsets, const Context& context);
+/// The edges from a table's rows to the bags of `embedding_bag`.
+Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
+                    std::optional<int64_t> padding_index, const CsrOptions& options);
 
 }  // namespace oarlock

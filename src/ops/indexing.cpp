@@ -50,13 +50,8 @@ constexpr Operator scatter_operator(const char* name) {
 
 Signature infer_segments(const Call& call) {
   const auto& how = call.get<Indexing>();
+  require_id_for_each(call, call[kUpdates]);
   Dims shape = call[kUpdates].shape();
-  const int64_t count =
-      call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
-  if (count != shape[how.axis]) {
-    fail<ValueError>(call.name(), "there are ", count, " ids, but axis ", how.axis,
-                     " of values has size ", shape[how.axis]);
-  }
   shape[how.axis] = how.size;
   return {shape, how.dtype};
 }
@@ -99,12 +94,6 @@ Tensor find_last_writers(const Call& call, const Launch& launch) {
   return result;
 }
 
-constexpr Operator kSegmentReduce{.name = "segment_reduce",
-                                  .arguments = {"", "ids", "values"},
-                                  .infer = infer_segments,
-                                  .lower = lower_segments,
-                                  .gradient = scatter_gradient};
-
 constexpr Operator kGatherNd = gather_operator("gather_nd");
 constexpr Operator kTakeAlongAxis = gather_operator("take_along_axis");
 constexpr Operator kScatterNd = scatter_operator("scatter_nd");
@@ -140,11 +129,13 @@ void require_reducible(const char* name, const char* argument, const Tensor& x, 
 
 template <class Options>
 Tensor gather_as(const Operator& op, Form form, int axis, const Tensor& x, IndexArg index,
-                 const Options& options) {
+                 const Options& options, bool sparse_grad = false) {
   return invoke({op,
                  {&x, index.tensor()},
                  checked_indexing(op, form, axis, index, options.out_of_range),
-                 index.groups()},
+                 index.groups(),
+                 nullptr,
+                 sparse_grad},
                 options.context, options.out);
 }
 
@@ -171,6 +162,12 @@ Scalar default_fill(Reduce reduce) {
 constexpr Operator kGather = gather_operator("gather");
 constexpr Operator kScatter = scatter_operator("scatter");
 
+constexpr Operator kSegmentReduce{.name = "segment_reduce",
+                                  .arguments = {"", "ids", "values"},
+                                  .infer = infer_segments,
+                                  .lower = lower_segments,
+                                  .gradient = scatter_gradient};
+
 constexpr Operator kUpdateCounts{
     .name = "update_counts",
     .arguments = {"like", "index"},
@@ -187,6 +184,32 @@ constexpr Operator kIsLastWriter{
 constexpr Operator kLastWriters{
     .name = "last_writers", .arguments = {"like", "index"}, .view = find_last_writers};
 
+Indexing checked_segments(const Operator& op, const Tensor& values, IndexArg ids,
+                          const SoftmaxOptions& options) {
+  const int axis = checked_axis(op.name, "values", values, options.axis);
+  Indexing how = checked_indexing(op, Form::axis, axis, ids, options.out_of_range);
+  how.wrap = false;
+  how.include_self = false;
+  how.dtype = values.dtype();
+  if (const Tensor* raw = ids.tensor()) {
+    require_rank(op.name, "ids", *raw, 1);
+    how.size = group_count(Launch(op.name, raw->device(), options.context), *raw, options.size);
+  } else {
+    how.size = checked_size(op.name, "size", options.size.value_or(ids.groups()->size()));
+  }
+  return how;
+}
+
+void require_id_for_each(const Call& call, const Tensor& values) {
+  const int axis = call.get<Indexing>().axis;
+  const int64_t count =
+      call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
+  if (count != values.shape()[axis]) {
+    fail<ValueError>(call.name(), "there are ", count, " ids, but axis ", axis,
+                     " of values has size ", values.shape()[axis]);
+  }
+}
+
 }  // namespace oarlock::ops
 
 namespace oarlock {
@@ -195,7 +218,10 @@ using namespace ops;
 
 Tensor gather(const Tensor& x, IndexArg index, const GatherOptions& options) {
   const int axis = checked_axis(kGather.name, "x", x, options.axis);
-  return gather_as(kGather, Form::axis, axis, x, index, options);
+  if (options.sparse_grad && axis != 0) {
+    fail<ValueError>(kGather.name, "sparse_grad needs axis 0, but axis is ", options.axis);
+  }
+  return gather_as(kGather, Form::axis, axis, x, index, options, options.sparse_grad);
 }
 
 Tensor gather_nd(const Tensor& x, const Tensor& index, const GatherNdOptions& options) {
@@ -229,27 +255,20 @@ Tensor put_along_axis(const Tensor& x, IndexArg index, const Tensor& updates, in
 Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& options) {
   const char* name = kSegmentReduce.name;
   const Reduce reduce = options.reduce;
-  const int axis = checked_axis(name, "values", values, options.axis);
-  Indexing how = checked_indexing(kSegmentReduce, Form::axis, axis, ids, options.out_of_range);
   require_reduce(name, reduce, Reduce::sum, Reduce::argmin);
   require_reducible(name, "values", values, reduce);
-  how.wrap = false;
+  Indexing how =
+      checked_segments(kSegmentReduce, values, ids,
+                       {options.size, options.axis, options.out_of_range, {}, options.context});
   how.reduce = reduce;
-  how.include_self = false;
   how.fill = options.fill.value_or(default_fill(reduce));
-  how.dtype = reduce >= Reduce::argmax ? DType::int64 : values.dtype();
+  if (reduce >= Reduce::argmax) how.dtype = DType::int64;
   if (options.dtype && *options.dtype != how.dtype) {
     if (reduce > Reduce::prod) fail<TypeError>(name, "dtype is for sum, mean and prod only");
     how.dtype = checked_result_type(name, reduce, values.dtype(), *options.dtype);
     if (how.dtype < DType::int32) {
       fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is ", how.dtype);
     }
-  }
-  if (const Tensor* raw = ids.tensor()) {
-    require_rank(name, "ids", *raw, 1);
-    how.size = group_count(Launch(name, raw->device(), options.context), *raw, options.size);
-  } else {
-    how.size = checked_size(name, "size", options.size.value_or(ids.groups()->size()));
   }
   return invoke({kSegmentReduce, {nullptr, ids.tensor(), &values}, how, ids.groups()},
                 options.context, options.out);

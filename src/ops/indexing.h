@@ -7,6 +7,8 @@ namespace oarlock::ops {
 
 extern const Operator kGather;
 extern const Operator kScatter;
+extern const Operator kSegmentReduce;
+extern const Operator kSegmentSoftmax;
 /// For each place of the table, how many updates reach it, in a shape that broadcasts to the
 /// table's.
 extern const Operator kUpdateCounts;
@@ -14,6 +16,11 @@ extern const Operator kUpdateCounts;
 extern const Operator kIsLastWriter;
 /// The index, but far out of range for the others. Not for tuples.
 extern const Operator kLastWriters;
+
+/// Checks what `segment_reduce` and `segment_softmax` share, and finds the number of groups.
+Indexing checked_segments(const Operator& op, const Tensor& values, IndexArg ids,
+                          const SoftmaxOptions& options);
+void require_id_for_each(const Call& call, const Tensor& values);
 
 void gather_gradient(Rule& rule);
 /// Also for `segment_reduce`, which is a scatter with no table.

@@ -71,15 +71,11 @@ Gradients of_winners(Rule& rule, const SameIndex& index, bool with_self) {
 
 Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
   const DType dtype = rule.kind(kUpdates).dtype;
-  Value exponent =
-      rule.input(kUpdates) - index.gather(safe_to_subtract(rule.output(), at_least_single(dtype)));
-  if (rule.get<Indexing>().skip) {
-    const Value present = index.gather(index.table_of(1, DType::boolean));
-    exponent = where(present, exponent, constant(rule, 0));
-  }
-  const Value terms = exp(exponent);
-  const Value totals = index.scatter(index.table_of(0, at_least_single(dtype)), terms, Reduce::sum);
-  return {{}, multiply(terms, index.gather(rule.upstream() / safe_to_divide_by(totals)), dtype)};
+  Indexing wide = rule.get<Indexing>();
+  wide.dtype = at_least_single(dtype);
+  const Value softmax =
+      rule.emit(kSegmentSoftmax, {rule.input(kUpdates), rule.input(kIndex)}, wide, PlanUse::same);
+  return {{}, multiply(softmax, index.gather(rule.upstream()), dtype)};
 }
 
 /// A factor's gradient is the product of the others. Dividing it out fails for zeros, infinities

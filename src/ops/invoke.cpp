@@ -14,22 +14,6 @@ std::vector<const Operator*>& registry() {
   return operators;
 }
 
-Device common_device(const Call& call) {
-  std::optional<Device> device;
-  if (call.groups != nullptr) device = call.groups->device();
-  if (call.graph != nullptr) device = call.graph->device();
-  for (int i = 0; i < kMaxInputs; ++i) {
-    if (call.inputs[i] == nullptr) continue;
-    require_defined(call.name(), call.op.arguments[i], call[i]);
-    if (device && call[i].device() != *device) {
-      fail<ValueError>(call.name(), call.op.arguments[i], " is on ", call[i].device().name(),
-                       ", but another argument is on ", device->name());
-    }
-    device = call[i].device();
-  }
-  return device.value_or(Device());
-}
-
 void check_out(const Launch& launch, const Tensor& out, const Signature& result) {
   const char* name = launch.name();
   if (out.dtype() != result.dtype) {
@@ -92,6 +76,22 @@ Tensor view_or_compute(const Call& call, const Launch& launch) {
 }  // namespace
 
 const Tensor kAbsent;
+
+Device common_device(const Call& call) {
+  std::optional<Device> device;
+  if (call.groups != nullptr) device = call.groups->device();
+  if (call.graph != nullptr) device = call.graph->device();
+  for (int i = 0; i < kMaxInputs; ++i) {
+    if (call.inputs[i] == nullptr) continue;
+    require_defined(call.name(), call.op.arguments[i], call[i]);
+    if (device && call[i].device() != *device) {
+      fail<ValueError>(call.name(), call.op.arguments[i], " is on ", call[i].device().name(),
+                       ", but another argument is on ", device->name());
+    }
+    device = call[i].device();
+  }
+  return device.value_or(Device());
+}
 
 Tensor execute(const Call& call, const Context& context, const Tensor& out) {
   const Launch launch(call.name(), common_device(call), context);

@@ -22,6 +22,8 @@ struct Call {
   Attributes attributes{};
   const Groups* groups = nullptr;
   const Graph* graph = nullptr;
+  /// Whether the gradient of input 0 is wanted as `SparseRows`.
+  bool sparse_grad = false;
 
   const char* name() const;
   const Tensor& operator[](int i) const { return inputs[i] != nullptr ? *inputs[i] : kAbsent; }
@@ -65,10 +67,23 @@ struct Operator {
 
 inline const char* Call::name() const { return op.name; }
 
+/// Throws `ValueError` if the tensors and the plan are not on one.
+Device common_device(const Call& call);
+
 /// Runs a call. If `out` is defined, it receives the result.
 Tensor execute(const Call& call, const Context& context, const Tensor& out = kAbsent);
 /// `execute`, by way of this thread's interceptor if it has one.
 Tensor invoke(const Call& call, const Context& context = {}, const Tensor& out = kAbsent);
+
+/// Calls `write` with `out` in another shape, or if its strides cannot have that, by way of a copy.
+template <class Write>
+void write_reshaped(const Launch& launch, const Tensor& out, const Dims& shape,
+                    const Write& write) {
+  if (const Tensor view = try_reshape(out, shape); view.defined()) return write(view);
+  const Tensor staged = launch.empty(shape, out.dtype());
+  write(staged);
+  launch.copy(out, try_reshape(staged, out.shape()));
+}
 
 /// Stands between the public functions and `execute`. This is all that operators know of a tape or
 /// of a framework.

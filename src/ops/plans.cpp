@@ -47,23 +47,39 @@ SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets) {
   const Tensor checked = launch.empty(offsets.shape(), DType::int64);
   launch.upload(checked, values.data());
   const DType dtype = index_type_for(std::max(values.back(), offsets.numel()));
-  return std::make_shared<Grouping>(launch.dense(checked, dtype), values.back());
+  return std::make_shared<Grouping>(Grouping::Sorted{launch.dense(checked, dtype), {}},
+                                    values.back());
 }
 
-/// Marks an edge as skipped in `ends` wherever it is in `others`.
-void share_skips(const Launch& launch, const Tensor& ends, const Tensor& others) {
+/// Marks an edge as skipped in `ends` wherever `others` is `value`.
+void skip_where(const Launch& launch, const Tensor& ends, const Tensor& others,
+                int64_t value = -1) {
   const Tensor skipped = launch.empty(ends.shape(), DType::boolean);
-  const Tensor absent = launch.full({}, -1, ends.dtype());
-  launch.map(OARLOCK_EQUAL, skipped, others, absent);
-  launch.map(OARLOCK_WHERE, ends, absent, ends, skipped);
+  launch.map(OARLOCK_EQUAL, skipped, others, launch.full({}, value, others.dtype()));
+  launch.map(OARLOCK_WHERE, ends, launch.full({}, -1, ends.dtype()), ends, skipped);
+}
+
+/// Takes over `sources`, which have been checked. `what` is the name for them.
+Graph graph_of_rows(const Launch& launch, SharedGrouping rows, const Tensor& sources,
+                    int64_t num_src, bool skips, const char* what) {
+  if (rows->count != sources.numel()) {
+    fail<ValueError>(launch.name(), "offsets must end at the number of ", what, ", ",
+                     sources.numel(), ", but they end at ", rows->count);
+  }
+  if (skips) {
+    const Tensor destinations = launch.copied(rows->ids(launch), rows->dtype);
+    skip_where(launch, destinations, sources);
+    rows = std::make_shared<Grouping>(destinations, rows->size, true);
+  }
+  return PlanAccess::between(std::make_shared<Grouping>(sources, num_src, skips), std::move(rows));
 }
 
 SharedGrouping moved(const SharedGrouping& grouping, Device device) {
   if (grouping->device == device) return grouping;
   const Launch launch("to", grouping->device, kDefaultContext);
   if (grouping->from_offsets) {
-    return std::make_shared<Grouping>(to_device(grouping->sorted(launch).offsets, device),
-                                      grouping->count);
+    return std::make_shared<Grouping>(
+        Grouping::Sorted{to_device(grouping->sorted(launch).offsets, device), {}}, grouping->count);
   }
   return std::make_shared<Grouping>(to_device(grouping->ids(launch), device), grouping->size,
                                     grouping->skips);
@@ -83,10 +99,13 @@ Groups::Groups(const Tensor& ids, const GroupsOptions& options) {
   grouping_->sorted(launch);
 }
 
+Groups groups_of_offsets(const char* name, const Tensor& offsets, const Context& context) {
+  require_ids(name, "offsets", offsets);
+  return PlanAccess::groups_of(own_offsets(Launch(name, offsets.device(), context), offsets));
+}
+
 Groups Groups::from_offsets(const Tensor& offsets, const Context& context) {
-  constexpr const char* kName = "Groups.from_offsets";
-  require_ids(kName, "offsets", offsets);
-  return Groups(own_offsets(Launch(kName, offsets.device(), context), offsets));
+  return groups_of_offsets("Groups.from_offsets", offsets, context);
 }
 
 int64_t Groups::size() const { return grouping_->size; }
@@ -143,8 +162,8 @@ Graph::Graph(const Tensor& src, const Tensor& dst, int64_t num_src, const GraphO
   const Tensor sources = own_ids(launch, src, "src", "num_src", num_src, skip);
   const Tensor destinations = own_ids(launch, dst, "dst", "num_dst", num_dst, skip);
   if (skip) {
-    share_skips(launch, sources, destinations);
-    share_skips(launch, destinations, sources);
+    skip_where(launch, sources, destinations);
+    skip_where(launch, destinations, sources);
   }
   src_ = std::make_shared<EdgeSide>(std::make_shared<Grouping>(sources, num_src, skip));
   dst_ = std::make_shared<EdgeSide>(std::make_shared<Grouping>(destinations, num_dst, skip));
@@ -159,17 +178,43 @@ Graph Graph::from_csr(const Tensor& offsets, const Tensor& src, int64_t num_src,
   require_one_device(kName, offsets, src);
   const Launch launch(kName, src.device(), options.context);
   checked_size(kName, "num_src", num_src);
+  const bool skip = skips(kName, options.out_of_range);
   const SharedGrouping rows = own_offsets(launch, offsets);
-  if (rows->count != src.numel()) {
-    fail<ValueError>(kName, "offsets must end at the number of edges, ", src.numel(),
-                     ", but they end at ", rows->count);
+  return graph_of_rows(launch, rows, own_ids(launch, src, "src", "num_src", num_src, skip), num_src,
+                       skip, "edges");
+}
+
+Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
+                    std::optional<int64_t> padding_index, const CsrOptions& options) {
+  constexpr const char* kName = "embedding_bag";
+  const Grouping* id_plan = ids.groups() != nullptr ? &PlanAccess::of(*ids.groups()) : nullptr;
+  if (id_plan == nullptr) require_ids(kName, "ids", *ids.tensor());
+  const Launch launch(kName, id_plan != nullptr ? id_plan->device : ids.tensor()->device(),
+                      options.context);
+  const Groups bags = offsets.groups() != nullptr
+                          ? *offsets.groups()
+                          : groups_of_offsets(kName, *offsets.tensor(), options.context);
+  if (bags.device() != launch.device()) {
+    fail<ValueError>(kName, "ids is on ", launch.device().name(), ", but offsets is on ",
+                     bags.device().name());
   }
-  if (skips(kName, options.out_of_range)) {
-    return {src, rows->ids(launch), num_src, {rows->size, OutOfRange::skip, options.context}};
+  SharedGrouping rows = PlanAccess::shared(bags);
+  if (!rows->from_offsets) rows = own_offsets(launch, rows->sorted(launch).offsets);
+  const bool skip = skips(kName, options.out_of_range) || (id_plan != nullptr && id_plan->skips);
+  if (id_plan != nullptr && id_plan->size == height && id_plan->count == rows->count && !skip &&
+      !padding_index) {
+    return PlanAccess::between(PlanAccess::shared(*ids.groups()), rows);
   }
-  const Tensor sources = own_ids(launch, src, "src", "num_src", num_src, false);
-  return {std::make_shared<EdgeSide>(std::make_shared<Grouping>(sources, num_src, false)),
-          std::make_shared<EdgeSide>(rows)};
+  const Tensor sources = own_ids(launch, id_plan != nullptr ? id_plan->ids(launch) : *ids.tensor(),
+                                 "ids", "the height of table", height, skip);
+  if (padding_index) {
+    if (*padding_index < -height || *padding_index >= height) {
+      fail<IndexError>(kName, "padding_index is ", *padding_index, ", but the height of table is ",
+                       height);
+    }
+    skip_where(launch, sources, sources, (*padding_index + height) % height);
+  }
+  return graph_of_rows(launch, rows, sources, height, skip || padding_index, "ids");
 }
 
 int64_t Graph::num_src() const { return src_->grouping->size; }
@@ -184,16 +229,15 @@ std::pair<Graph, Tensor> Graph::sorted() const {
   const Tensor order = dst().order();
   const Launch launch("Graph.sorted", device(), kDefaultContext);
   const auto side = [&](const Grouping& ends) {
-    return std::make_shared<EdgeSide>(
-        std::make_shared<Grouping>(take(launch, ends.ids(launch), order), ends.size, ends.skips));
+    return std::make_shared<Grouping>(take_rows(launch, ends.ids(launch), order), ends.size,
+                                      ends.skips);
   };
-  return {Graph(side(*src_->grouping), side(*dst_->grouping)), order};
+  return {PlanAccess::between(side(*src_->grouping), side(*dst_->grouping)), order};
 }
 
 Graph Graph::to(Device device) const {
   if (device == this->device()) return *this;
-  return {std::make_shared<EdgeSide>(moved(src_->grouping, device)),
-          std::make_shared<EdgeSide>(moved(dst_->grouping, device))};
+  return PlanAccess::between(moved(src_->grouping, device), moved(dst_->grouping, device));
 }
 
 void Graph::prepare_backward() const {

@@ -138,12 +138,17 @@ void winner_gradient(Rule& rule) {
   rule.give(0, where(wins, spread(share), constant(rule, 0)));
 }
 
+/// exp(x - result) over the sum of those, which is not 1 because the result was rounded. Where all
+/// terms are -inf, the gradient is 0.
 void logsumexp_gradient(Rule& rule) {
   const DType dtype = rule.kind(0).dtype;
-  const Value terms =
-      exp(rule.input(0) - spread(safe_to_subtract(rule.output(), at_least_single(dtype))));
-  const Value totals = reduce_alike(kSum, Reduce::sum, terms, at_least_single(dtype));
-  rule.give(0, multiply(terms, spread(rule.upstream() / safe_to_divide_by(totals)), dtype));
+  const DType wide = at_least_single(dtype);
+  const Value is_masked = equal(rule.output(), constant(rule, -INFINITY, DType::float32));
+  const Value shift = where(is_masked, constant(rule, 0, wide), rule.output());
+  const Value terms = exp(rule.input(0) - spread(shift));
+  const Value totals = reduce_alike(kSum, Reduce::sum, terms, wide);
+  const Value divisors = where(equal(totals, constant(rule, 0)), constant(rule, 1), totals);
+  rule.give(0, multiply(terms, spread(rule.upstream() / divisors), dtype));
 }
 
 template <class Options>

@@ -112,7 +112,12 @@ Value broadcast_like(Value x, Value like) { return x.rule->emit(kBroadcast, {x, 
 Value sum_for_input(Value x, int i, std::optional<DType> dtype) {
   return x.rule->emit(kSumLike, {x, x.rule->zeros(i)}, Typing{dtype});
 }
-Value transposed(Value matrix) { return matrix.rule->emit(kPermute, {matrix}, Dims{1, 0}); }
+Value transposed(Value x, int rank) {
+  Dims order;
+  for (int i = 0; i < rank; ++i) order.push_back(i);
+  std::swap(order[rank - 2], order[rank - 1]);
+  return x.rule->emit(kPermute, {x}, order);
+}
 Value first_order_only(Value x) { return x.rule->emit(kFirstOrderOnly, {x}); }
 
 }  // namespace oarlock::ops

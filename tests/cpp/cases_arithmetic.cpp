@@ -5,6 +5,7 @@
 
 #include "cases.h"
 #include "oarlock/addmm.h"
+#include "oarlock/autograd.h"
 #include "oarlock/elementwise.h"
 
 namespace oarlock::test {
@@ -262,6 +263,79 @@ Case addmm_case(Random& random, Size size) {
   return result;
 }
 
+// The inputs are x, y, offsets, upstream, and perhaps the bias. Each result is a sum of products.
+Expected segment_addmm_truth(const Inputs& in, int of_input) {
+  const Array &x = in[0].array, &y = in[1].array, &upstream = in[3].array;
+  const int64_t depth = y.shape[1];
+  const int64_t columns = y.shape[2];
+  const Shape shape = of_input < 0 ? upstream.shape : in[of_input].array.shape;
+  Expected expected{{x.dtype, shape, std::vector<Value>(count_of(shape))},
+                    std::vector<double>(count_of(shape))};
+  const double error =
+      static_cast<double>(x.shape[0] + depth + columns + 2) * accumulator_epsilon(x.dtype);
+  const auto add = [&](int64_t place, Value term) {
+    expected.array.values[place] += term;
+    expected.slack[place] += error * std::abs(static_cast<double>(term));
+  };
+  const Places biases =
+      in.size() > 4 ? broadcast_places(in[4].array.shape, {y.shape[0], columns}) : Places();
+  const std::vector<Value>& offsets = in[2].array.values;
+  for (int64_t g = 0; g < y.shape[0]; ++g) {
+    for (auto row = static_cast<int64_t>(offsets[g]); row < offsets[g + 1]; ++row) {
+      for (int64_t c = 0, at = row * columns; c < columns; ++c, ++at) {
+        if (of_input < 0 && in.size() > 4) add(at, in[4].array.values[biases[g * columns + c]]);
+        if (of_input == 4) add(biases[g * columns + c], upstream.values[at]);
+        for (int64_t k = 0; k < depth; ++k) {
+          const int64_t left = row * depth + k;
+          const int64_t right = (g * depth + k) * columns + c;
+          if (of_input < 0) add(at, x.values[left] * y.values[right]);
+          if (of_input == 0) add(left, upstream.values[at] * y.values[right]);
+          if (of_input == 1) add(right, upstream.values[at] * x.values[left]);
+        }
+      }
+    }
+  }
+  return expected;
+}
+
+Case segment_addmm_case(Random& random, Size size) {
+  const bool is_large = size == Size::large;
+  const int64_t runs = random.pick({0, 1, 2, 5, 40});
+  const int64_t rows = is_large ? random.between(1000, 4000) : random.between(0, 60);
+  const int64_t depth = is_large ? random.between(20, 70) : random.pick({0, 1, 3, 17});
+  const int64_t columns = is_large ? random.between(20, 70) : random.pick({0, 1, 4, 35});
+  const DType dtype = draw_float_type(random);
+  Array offsets{random.pick<DType>({DType::int32, DType::int64}), {runs + 1}, {0}};
+  for (int64_t g = 0; g < runs; ++g)
+    offsets.values.push_back(std::min(rows, random.between(0, rows * 5 / 4)));
+  std::ranges::sort(offsets.values);
+  const auto draw = [&](const char* name, const Shape& shape) {
+    return draw_input(random, name, draw_values(random, dtype, shape, Flavour::ordinary));
+  };
+
+  Case result;
+  result.inputs = {draw("x", {rows, depth}), draw("y", {runs, depth, columns}),
+                   draw_input(random, "offsets", offsets, false),
+                   draw("upstream", {rows, columns})};
+  const bool has_bias = random.chance(0.7);
+  if (has_bias) result.inputs.push_back(draw("input", draw_broadcastable(random, {runs, columns})));
+  const int of_input = random.pick<int>({-1, -1, 0, 1, has_bias ? 4 : 1});
+  result.name = (of_input < 0 ? "" : "gradient by " + result.inputs[of_input].name + " of ") +
+                "segment_addmm";
+  result.is_matrix_product = true;
+  result.takes_out = of_input < 0;
+  result.run = [=](const Tensors& in, const Tensor& out, const Context& context) {
+    const auto product = [&] {
+      return segment_addmm(has_bias ? in[4] : Tensor(), in[0], in[1], in[2], {out, context});
+    };
+    if (of_input < 0) return product();
+    const Tape tape;
+    return grad({product()}, {in[of_input]}, {.upstream = {in[3]}, .context = context})[0];
+  };
+  result.oracle = [=](const Inputs& in) { return segment_addmm_truth(in, of_input); };
+  return result;
+}
+
 }  // namespace
 
 std::vector<Family> arithmetic_families() {
@@ -270,6 +344,7 @@ std::vector<Family> arithmetic_families() {
       {"unary", unary_case, 120, 3},
       {"cast", cast_case, 400, 4},
       {"addmm", addmm_case, 350, 20},
+      {"segment_addmm", segment_addmm_case, 250, 5},
   };
 }
 

@@ -1,4 +1,4 @@
-// Plans, `segment_reduce` and `aggregate`.
+// Plans, `segment_reduce` and `segment_softmax`.
 
 #include <cmath>
 #include <utility>
@@ -104,31 +104,6 @@ Case segment_case_of(Random& random, Size size) {
   return segment_case(random, size, random.pick<Reduce>({kChoices...}));
 }
 
-// Each result's upstream goes to all its terms (sum), or is shared among them (mean) or among its
-// winners (max and min).
-Expected segment_gradient(const Array& values, const Places& targets, const Array& upstream,
-                          Reduce reduce) {
-  Places receivers = targets;
-  if (reduce == Reduce::max || reduce == Reduce::min) {
-    const Array best = reduce_into(values, targets, {reduce, values.dtype, upstream.shape}).array;
-    for (size_t i = 0; i < targets.size(); ++i) {
-      if (targets[i] >= 0 && values.values[i] != best.values[targets[i]]) receivers[i] = -1;
-    }
-  }
-  Places sharers(upstream.values.size());
-  for (const int64_t target : receivers) {
-    if (target >= 0) ++sharers[target];
-  }
-  Expected expected{take_places(upstream, receivers, values.shape),
-                    std::vector<double>(targets.size())};
-  for (size_t i = 0; i < targets.size(); ++i) {
-    if (receivers[i] < 0 || reduce == Reduce::sum) continue;
-    const Value share = expected.array.values[i] /= sharers[receivers[i]];
-    expected.slack[i] = 2 * epsilon_of(values.dtype) * std::abs(static_cast<double>(share));
-  }
-  return expected;
-}
-
 Case segment_gradient_case(Random& random, Size size) {
   const Segments segments = draw_segments(random, size);
   const auto reduce = random.pick<Reduce>({Reduce::sum, Reduce::mean, Reduce::max, Reduce::min});
@@ -151,7 +126,91 @@ Case segment_gradient_case(Random& random, Size size) {
     return grad({reduced}, {in[0]}, {.upstream = {in[2]}, .context = context})[0];
   };
   result.oracle = [=](const Inputs& in) {
-    return segment_gradient(in[0].array, segments.targets(in[1].array), in[2].array, reduce);
+    return shared_upstream(in[0].array, segments.targets(in[1].array), in[2].array, reduce);
+  };
+  return result;
+}
+
+Expected softmax_of(const Array& values, const Places& targets, const Shape& result_shape) {
+  const Array peaks = reduce_into(values, targets, {Reduce::max, values.dtype, result_shape}).array;
+  Expected expected{values, std::vector<double>(targets.size())};
+  std::vector<Value>& terms = expected.array.values;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const bool counts = targets[i] >= 0 && peaks.values[targets[i]] != -kInf;
+    const Value exponent = counts ? terms[i] - peaks.values[targets[i]] : -kInf;
+    terms[i] = std::exp(static_cast<double>(exponent));
+    expected.slack[i] = std::isfinite(exponent) ? std::abs(static_cast<double>(exponent)) : 0;
+  }
+  const Expected totals =
+      reduce_into(expected.array, targets, {Reduce::sum, values.dtype, result_shape});
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i] < 0 || totals.array.values[targets[i]] == 0) continue;
+    const auto total = static_cast<double>(totals.array.values[targets[i]]);
+    const double error = totals.slack[targets[i]] / total +
+                         (8 + expected.slack[i]) * accumulator_epsilon(values.dtype);
+    terms[i] /= total;
+    expected.slack[i] = error * static_cast<double>(terms[i]) + 1e-37;
+  }
+  return expected;
+}
+
+Expected softmax_gradient(Array softmax, const Places& targets, const Array& upstream,
+                          const Shape& result_shape) {
+  Array products = softmax;
+  Array magnitudes = softmax;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    magnitudes.values[i] = std::abs(products.values[i] *= upstream.values[i]);
+  }
+  const Reduction summing{Reduce::sum, softmax.dtype, result_shape};
+  const Array sums = reduce_into(products, targets, summing).array;
+  const Array bounds = reduce_into(magnitudes, targets, summing).array;
+  std::vector<double> slack(targets.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (targets[i] < 0) continue;
+    // The softmax that the gradient starts from has been rounded, perhaps to a subnormal.
+    const double error =
+        softmax.dtype == DType::float64 ? 1e-10 : 2 * epsilon_of(softmax.dtype) + 3e-5;
+    const Value reach = std::abs(upstream.values[i]) + bounds.values[targets[i]];
+    slack[i] = static_cast<double>(
+        reach * (error * softmax.values[i] + (softmax.dtype == DType::float16 ? 1e-6 : 0)));
+    softmax.values[i] *= upstream.values[i] - sums.values[targets[i]];
+  }
+  return {softmax, slack};
+}
+
+template <bool kOfGradient>
+Case softmax_case(Random& random, Size size) {
+  const Segments segments = draw_segments(random, size);
+  const Shape shape = segments.frame.shape();
+  const DType dtype = draw_float_type(random);
+  const auto flavour = random.pick<Flavour>({Flavour::ordinary, Flavour::ties,
+                                             kOfGradient ? Flavour::positive : Flavour::special,
+                                             kOfGradient ? Flavour::ordinary : Flavour::wide});
+  Case result;
+  result.name = (kOfGradient ? "gradient of segment_softmax" : "segment_softmax") +
+                text_of("axis", segments.axis);
+  result.inputs.push_back(draw_input(random, "values", draw_values(random, dtype, shape, flavour)));
+  result.inputs.push_back(draw_index(random, "ids", {segments.frame.length}, segments.use, false));
+  if (kOfGradient) {
+    result.inputs.push_back(
+        draw_input(random, "upstream", draw_values(random, dtype, shape, Flavour::ordinary)));
+  }
+  result.takes_out = !kOfGradient;
+  result.run = [=](const Tensors& in, const Tensor& out, const Context& context) {
+    const std::optional<Groups> plan = segments.use.plan(in[1], context);
+    const SoftmaxOptions options{segments.size(), segments.axis, segments.use.call_range(), out,
+                                 context};
+    if (!kOfGradient) return segment_softmax(in[0], either(plan, in[1]), options);
+    const Tape tape;
+    return grad({segment_softmax(in[0], either(plan, in[1]), options)}, {in[0]},
+                {.upstream = {in[2]}, .context = context})[0];
+  };
+  result.oracle = [=](const Inputs& in) {
+    const Places targets = segments.targets(in[1].array);
+    const Expected softmax = softmax_of(in[0].array, targets, segments.result_shape());
+    return kOfGradient
+               ? softmax_gradient(softmax.array, targets, in[2].array, segments.result_shape())
+               : softmax;
   };
   return result;
 }
@@ -206,143 +265,10 @@ Case groups_case(Random& random, Size size) {
   return result;
 }
 
-enum class GraphForm { edges, csr, reversed, sorted };
-
-// The inputs are x, src, dst, then the weight if there is one, then the upstream of a gradient.
-struct Aggregation {
-  GraphForm form = GraphForm::edges;
-  Frame frame{};
-  IndexUse src{};
-  IndexUse dst{};
-  Reduce reduce = Reduce::sum;
-  bool is_weighted = false;
-  Scalar fill = 0;
-
-  Graph graph(const Tensors& in, const Context& context) const {
-    if (form == GraphForm::csr) {
-      return Graph::from_csr(in[2], in[1], src.sizes[0], {src.range, context});
-    }
-    if (form == GraphForm::reversed) {
-      return Graph(in[2], in[1], dst.sizes[0], {src.sizes[0], src.range, context}).reversed();
-    }
-    return Graph(in[1], in[2], src.sizes[0], {dst.sizes[0], src.range, context});
-  }
-
-  Tensor call(const Tensors& in, const Tensor& out, const Context& context) const {
-    const Tensor weight = is_weighted ? in[3] : Tensor();
-    if (form != GraphForm::sorted) {
-      return aggregate(in[0], graph(in, context), {reduce, weight, fill, out, context});
-    }
-    const auto [sorted, edges] = graph(in, context).sorted();
-    return aggregate(in[0], sorted,
-                     {reduce, is_weighted ? gather(weight, edges) : weight, fill, out, context});
-  }
-
-  /// For each edge and column, the element of x and of the result; both -1 for an absent edge.
-  std::pair<Places, Places> ends(const Inputs& in) const {
-    Places from = src.resolve(in[1].array);
-    Places to = dst.resolve(in[2].array);
-    for (size_t edge = 0; edge < from.size(); ++edge) {
-      if (from[edge] < 0 || to[edge] < 0) from[edge] = to[edge] = -1;
-    }
-    return {take_axis_places({}, 0, frame.after, from), take_axis_places({}, 0, frame.after, to)};
-  }
-
-  Array weighted(Array messages, const Inputs& in) const {
-    const int64_t width = count_of(frame.after);
-    for (size_t i = 0; is_weighted && i < messages.values.size(); ++i) {
-      messages.values[i] *= in[3].array.values[i / width];
-    }
-    return messages;
-  }
-};
-
-Aggregation draw_aggregation(Random& random, Size size) {
-  Frame frame = draw_row_frame(random, size);
-  const int64_t num_src = draw_row_count(random, frame);
-  const int64_t num_dst = draw_row_count(random, frame);
-  const OutOfRange range = draw_range(random, {num_src, num_dst});
-  auto form = static_cast<GraphForm>(random.pick({0, 0, 1, 2, 3}));
-  if (form == GraphForm::csr && num_dst == 0) form = GraphForm::edges;
-  return {form,
-          frame,
-          {IndexForm::raw, range, {num_src}},
-          {form == GraphForm::csr ? IndexForm::offsets : IndexForm::raw, range, {num_dst}},
-          random.pick<Reduce>({Reduce::sum, Reduce::mean}),
-          random.chance(0.6),
-          random.chance(0.3) ? draw_scalar(random, DType::float16) : Scalar(0)};
-}
-
-Case aggregation_inputs(Random& random, const Aggregation& how, DType dtype, Flavour flavour) {
-  constexpr const char* kForms[] = {"edges", "csr", "reversed", "sorted"};
-  const Shape edges{how.frame.length};
-  Case result;
-  result.name = "aggregate reduce=" + text_of(how.reduce) + text_of("fill", value_of(how.fill)) +
-                " graph=" + kForms[static_cast<int>(how.form)];
-  result.inputs.push_back(
-      draw_input(random, "x", draw_values(random, dtype, how.frame.with(how.src.sizes), flavour)));
-  result.inputs.push_back(draw_index(random, "src", edges, how.src, false));
-  result.inputs.push_back(draw_index(random, "dst", edges, how.dst, false));
-  if (how.is_weighted) {
-    const DType weight_type = size_of(dtype) == 2 && random.chance(0.5) ? DType::float32 : dtype;
-    result.inputs.push_back(
-        draw_input(random, "weight", draw_values(random, weight_type, edges, flavour)));
-  }
-  return result;
-}
-
-Case aggregate_case(Random& random, Size size) {
-  const Aggregation how = draw_aggregation(random, size);
-  const DType dtype = draw_float_type(random);
-  const auto flavour =
-      random.pick<Flavour>({Flavour::ordinary, Flavour::positive, Flavour::ties, Flavour::special});
-  Case result = aggregation_inputs(random, how, dtype, flavour);
-  result.run = [=](const Tensors& in, const Tensor& out, const Context& context) {
-    return how.call(in, out, context);
-  };
-  result.oracle = [=](const Inputs& in) {
-    const auto [from, to] = how.ends(in);
-    return reduce_into(how.weighted(take_places(in[0].array, from, how.frame.shape()), in), to,
-                       {how.reduce, dtype, how.frame.with(how.dst.sizes), value_of(how.fill)});
-  };
-  return result;
-}
-
-Case aggregate_gradient_case(Random& random, Size size) {
-  Aggregation how = draw_aggregation(random, size);
-  how.reduce = Reduce::sum;
-  const bool of_weight = how.is_weighted && random.chance(0.6);
-  const DType dtype = draw_float_type(random);
-  const auto flavour = random.pick<Flavour>({Flavour::ordinary, Flavour::ties});
-  Case result = aggregation_inputs(random, how, dtype, flavour);
-  result.name = (of_weight ? "gradient by weight of " : "gradient by x of ") + result.name;
-  result.inputs.push_back(draw_input(
-      random, "upstream", draw_values(random, dtype, how.frame.with(how.dst.sizes), flavour)));
-  result.takes_out = false;
-  result.run = [=](const Tensors& in, const Tensor&, const Context& context) {
-    const Tape tape;
-    return grad({how.call(in, {}, context)}, {in[of_weight ? 3 : 0]},
-                {.upstream = {in.back()}, .context = context})[0];
-  };
-  result.oracle = [=](const Inputs& in) {
-    const auto [from, to] = how.ends(in);
-    Array terms = take_places(in.back().array, to, how.frame.shape());
-    if (!of_weight) {
-      return reduce_into(how.weighted(terms, in), from, {Reduce::sum, dtype, in[0].array.shape});
-    }
-    for (size_t i = 0; i < from.size(); ++i) {
-      if (from[i] >= 0) terms.values[i] *= in[0].array.values[from[i]];
-    }
-    return reduce_into(terms, strided_places({how.frame.length, count_of(how.frame.after)}, {1, 0}),
-                       {Reduce::sum, in[3].array.dtype, in[3].array.shape});
-  };
-  return result;
-}
-
 }  // namespace
 
 std::vector<Family> grouped_families() {
-  return {
+  std::vector<Family> families = {
       {"groups", groups_case, 150, 5},
       {"segment_sum_mean", segment_case_of<Reduce::sum, Reduce::sum, Reduce::mean>, 400, 20},
       {"segment_prod", segment_case_of<Reduce::prod>, 100, 4},
@@ -350,9 +276,11 @@ std::vector<Family> grouped_families() {
       {"segment_logsumexp", segment_case_of<Reduce::logsumexp>, 100, 4},
       {"segment_argmax_argmin", segment_case_of<Reduce::argmax, Reduce::argmin>, 200, 6},
       {"segment_gradient", segment_gradient_case, 120, 4},
-      {"aggregate", aggregate_case, 300, 12},
-      {"aggregate_gradient", aggregate_gradient_case, 120, 5},
+      {"segment_softmax", softmax_case<false>, 250, 8},
+      {"segment_softmax_gradient", softmax_case<true>, 100, 4},
   };
+  for (const Family& family : edge_families()) families.push_back(family);
+  return families;
 }
 
 }  // namespace oarlock::test

@@ -125,7 +125,7 @@ Tensor call_gather(const Indexing& indexing, const Tensors& in, const Tensor& ou
   const OutOfRange range = indexing.use.call_range();
   switch (indexing.style) {
     case Style::axis:
-      return gather(in[0], either(plan, in[1]), {indexing.axis, range, out, context});
+      return gather(in[0], either(plan, in[1]), {indexing.axis, false, range, out, context});
     case Style::nd:
       return gather_nd(in[0], in[1], {indexing.axis, range, out, context});
     default:

@@ -175,19 +175,18 @@ TEST_P(Gradients, Gathers) {
   for (const Index& index : indices(true)) {
     for (const int axis : {0, 1}) {
       check({"gather " + index.name + text_of("axis", axis), {{4, 4, 2}}}, [&](In in) {
-        return gather(in[0], index.arg(), {axis, index.range});
+        return gather(in[0], index.arg(), {.axis = axis, .out_of_range = index.range});
       });
     }
     check({"squared gather " + index.name, {{4}}, 3}, [&](In in) {
-      return squared(gather(in[0], index.arg(), {0, index.range}));
+      return squared(gather(in[0], index.arg(), {.out_of_range = index.range}));
     });
   }
   for (const OutOfRange range : {OutOfRange::raise, OutOfRange::skip}) {
     const Tensor pairs = ints({3, 2}, {1, 0, -1, 1, 1, 0});
     const Tensor row = ints({1, 2}, {1, -1});
-    check({"gather by a matrix", {{2, 3}}}, [&](In in) {
-      return gather(in[0], pairs, {-1, range});
-    });
+    check({"gather by a matrix", {{2, 3}}},
+          [&](In in) { return gather(in[0], pairs, {.axis = -1, .out_of_range = range}); });
     check({"gather_nd", {{3, 2, 2}}}, [&](In in) { return gather_nd(in[0], pairs, {0, range}); });
     check({"batched gather_nd", {{3, 3, 2}}}, [&](In in) {
       return gather_nd(in[0], pairs, {1, range});
@@ -272,15 +271,40 @@ TEST_P(Gradients, Aggregate) {
        Graph(ints({2, -1, 2, 1, 4, 0}), ints({1, 1, 3, 1, 0, 0}), 4, {3, OutOfRange::skip})},
   };
   for (const auto& named : graphs) {
-    for (const Reduce reduce : {Reduce::sum, Reduce::mean}) {
+    const Graph& graph = named.second;
+    for (const Reduce reduce : {Reduce::sum, Reduce::mean, Reduce::max}) {
       const std::string name = text_of(reduce) + " " + named.first;
+      Combine combine = Combine::mul;
       const auto call = [&](In in) {
-        return aggregate(in[0], named.second, {reduce, in.size() > 1 ? in[1] : Tensor(), 5});
+        return aggregate(in[0], graph, {reduce, in.size() > 1 ? in[1] : Tensor(), combine, 5});
       };
-      check({name, {{4, 3}}}, call);
       check({"weighted " + name, {{4, 2, 2}, {6}}}, call);
       check({"weighted scalars " + name, {{4}, {6}}, 3}, call);
+      if (reduce != Reduce::max) check({name, {{4, 3}}}, call);
+      if (named.first != "skip") continue;
+      check({"heads " + name, {{4, 2, 3}, {6, 2, 1}}}, call);
+      check({"repeated weights " + name, {{4, 2, 3}, {6, 1, 3}}}, call);
+      combine = Combine::add;
+      check({"added " + name, {{4, 3}, {6, 3}}}, [&](In in) { return squared(call(in)); });
     }
+    check({"edge_dot " + named.first, {{4, 2, 3}, {3, 2, 3}}},
+          [&](In in) { return edge_dot(in[0], in[1], graph); });
+  }
+}
+
+TEST_P(Gradients, Softmax) {
+  for (const Index& index : indices(false)) {
+    check({index.name, {{2, 5}}, index.name == "skip" ? 3 : 2}, [&](In in) {
+      return segment_softmax(in[0], index.arg(), {4, 1, index.range});
+    });
+  }
+}
+
+TEST_P(Gradients, SegmentAddmm) {
+  const Groups unsorted(ints({2, 0, -1, 2, 0}), {3, OutOfRange::skip});
+  for (const Groups& runs : {Groups::from_offsets(ints({0, 2, 2, 3})), unsorted}) {
+    check({"squared", {{3, 2}, {4, 3}, {3, 3, 2}}},
+          [&](In in) { return squared(segment_addmm(in[0], in[1], in[2], runs)); });
   }
 }
 

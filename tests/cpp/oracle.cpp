@@ -163,6 +163,29 @@ Expected reduce_into(const Array& terms, const Places& targets, const Reduction&
   return expected;
 }
 
+Expected shared_upstream(const Array& values, const Places& targets, const Array& upstream,
+                         Reduce reduce) {
+  Places receivers = targets;
+  if (reduce == Reduce::max || reduce == Reduce::min) {
+    const Array best = reduce_into(values, targets, {reduce, values.dtype, upstream.shape}).array;
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (targets[i] >= 0 && values.values[i] != best.values[targets[i]]) receivers[i] = -1;
+    }
+  }
+  Places sharers(upstream.values.size());
+  for (const int64_t target : receivers) {
+    if (target >= 0) ++sharers[target];
+  }
+  Expected expected{take_places(upstream, receivers, values.shape),
+                    std::vector<double>(targets.size())};
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (receivers[i] < 0 || reduce == Reduce::sum) continue;
+    const Value share = expected.array.values[i] /= sharers[receivers[i]];
+    expected.slack[i] = 2 * epsilon_of(values.dtype) * std::abs(static_cast<double>(share));
+  }
+  return expected;
+}
+
 Places take_axis_places(const Shape& before, int64_t size, const Shape& after, const Places& ids) {
   const int64_t outer = count_of(before);
   const int64_t width = count_of(after);

@@ -45,6 +45,11 @@ struct Reduction {
 /// grouped reduction is this, with its own targets.
 Expected reduce_into(const Array& terms, const Places& targets, const Reduction& reduction);
 
+/// The gradient of `reduce_into`. Each result's upstream goes to all its terms (sum), or is shared
+/// among them (mean) or among its winners (max and min).
+Expected shared_upstream(const Array& values, const Places& targets, const Array& upstream,
+                         Reduce reduce);
+
 /// The places that `numpy.take` reads from an array of shape `before + [size] + after`.
 Places take_axis_places(const Shape& before, int64_t size, const Shape& after, const Places& ids);
 

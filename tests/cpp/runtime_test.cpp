@@ -205,7 +205,7 @@ TEST(Runtime, AWarmCallWithOutAndAPlanAllocatesNothing) {
   }
   for (const Tensor& weight : {Tensor(), work.weight}) {
     expect_no_allocation([&] {
-      aggregate(work.nodes, graph, {Reduce::mean, weight, 0, per_node, context});
+      aggregate(work.nodes, graph, {Reduce::mean, weight, Combine::mul, 0, per_node, context});
     });
   }
 }
@@ -237,7 +237,8 @@ TEST(Runtime, AggregateMakesNoTensorOfMessages) {
   CountingAllocator allocator;
   const Context context{.allocator = &allocator};
   const Tape tape;
-  const Tensor result = aggregate(work.nodes, graph, {Reduce::mean, work.weight, 0, {}, context});
+  const Tensor result =
+      aggregate(work.nodes, graph, {Reduce::mean, work.weight, Combine::mul, 0, {}, context});
   grad({result}, {work.nodes, work.weight}, {.upstream = {work.nodes}, .context = context});
   EXPECT_LT(allocator.total_bytes.load(), work.messages.numel() * 4);
 }

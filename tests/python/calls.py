@@ -92,6 +92,31 @@ def _reductions():
         )
 
 
+def softmax_by_group(values, ids):
+    ids = torch.tensor(ids)
+    terms = values.exp()
+    return terms / torch.stack([terms[ids == g].sum(0) for g in ids])
+
+
+def _aggregates():
+    for how, combine, shape in [
+        ("max", "mul", (6, 2, 1)),
+        ("sum", "mul", (6, 1, 3)),
+        ("min", "add", (6, 2, 3)),
+    ]:
+        reduce = getattr(torch, TORCH_NAMES.get(how, how))
+        yield Call(
+            f"aggregate {how} {combine}",
+            [(5, 2, 3), shape],
+            lambda i, x, w, how=how, combine=combine: oarlock.aggregate(
+                x, oarlock.Graph(i(SRC), i(IDS), 5), how, w, combine, -1
+            ),
+            lambda x, w, reduce=reduce, combine=combine: by_group(
+                getattr(torch, combine)(x[SRC], w), IDS, reduce, -1
+            ),
+        )
+
+
 CALLS = [
     Call("gather", [(5, 3)], lambda i, x: oarlock.gather(x, i(IDS)), lambda x: x[IDS]),
     Call(
@@ -186,6 +211,31 @@ CALLS = [
         [(5, 3), (6,)],
         lambda i, x, w: oarlock.aggregate(x, oarlock.Graph(i(SRC), i(IDS), 5), "mean", w),
         lambda x, w: by_group(x[SRC] * w[:, None], IDS, torch.mean, 0),
+    ),
+    *_aggregates(),
+    Call(
+        "edge_dot",
+        [(5, 2, 3), (4, 2, 3)],
+        lambda i, x, y: oarlock.edge_dot(x, y, oarlock.Graph(i(SRC), i(IDS), 5, 4)),
+        lambda x, y: (x[SRC] * y[IDS]).sum(-1),
+    ),
+    Call(
+        "segment_softmax",
+        [(6, 3)],
+        lambda i, v: oarlock.segment_softmax(v, i(IDS), 5),
+        lambda v: softmax_by_group(v, IDS),
+    ),
+    Call(
+        "embedding_bag",
+        [(5, 3), (6,)],
+        lambda i, t, w: oarlock.embedding_bag(t, i(SRC), i([0, 3, 3, 6]), "mean", w, 1),
+        lambda t, w: by_group(t[SRC] * w[:, None], [0, 0, 0, 2, -1, 2], torch.mean, 0)[:3],
+    ),
+    Call(
+        "segment_addmm",
+        [(3, 2), (6, 4), (3, 4, 2)],
+        lambda i, b, x, y: oarlock.segment_addmm(b, x, y, i([0, 2, 2, 5])),
+        lambda b, x, y: torch.cat([b[0] + x[:2] @ y[0], b[2] + x[2:5] @ y[2], 0 * b[:1]]),
     ),
 ]
 

@@ -67,6 +67,10 @@ def _operator_samples():
     yield "addmm", (None, x, updates.T, 1.0, 2.0)
     yield "segment_reduce", (updates, ids, None, "mean", 5, 0, None, None, "raise")
     yield "aggregate", (x, torch.tensor(SRC), ids, 5, 5, "mean", updates[:, 0].clone(), None)
+    yield "aggregate", (x, torch.tensor(SRC), ids, 5, 5, "max", updates, 0, "add")
+    yield "edge_dot", (x, x + 1, torch.tensor(SRC), ids, 5, 5)
+    yield "segment_softmax", (updates, ids, None, 5, 0, "raise")
+    yield "segment_addmm", (None, updates, cube, ids, 5)
     for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "all", "any"):
         yield name, (cube, [0, 2], False, None)
     for name in ("argmax", "argmin"):
@@ -74,6 +78,8 @@ def _operator_samples():
     yield "group_ids", (ids, 5, "raise")
     yield "offset_ids", (torch.tensor([0, 2, 3]), 3)
     yield "edge_ids", (torch.tensor(SRC), ids, 5, 5, "raise")
+    yield "bag_ids", (ids, torch.tensor([0, 2, 6]), 5, 1, "raise")
+    yield "run_ids", (torch.tensor([0, 2, 3]), 4)
     yield "group_part", (ids, 5, False, "offsets")
 
 

@@ -50,14 +50,114 @@ void dot_rows_as(double* sums, const Rows x, const Rows y, int64_t count, int64_
   }
 }
 
+/// Goes through the heads of all rows in turn.
+template <class T, class D>
+class HeadReader {
+ public:
+  static constexpr int64_t kLanes = hn::MaxLanes(D());
+  static constexpr int64_t kStep = kLanes * sizeof(T);
+
+  HWY_INLINE HeadReader(const Rows& x, const Rows& y, int64_t count, int64_t heads, int64_t depth)
+      : x_(x),
+        y_(y),
+        count_(count),
+        head_bytes_(depth * sizeof(T)),
+        row_bytes_(heads * head_bytes_),
+        ahead_(x.offsets != nullptr ? rows_ahead(row_bytes_) : count),
+        at_(row_bytes_) {}
+
+  /// The dot products of the next `kHeads`, each in `kLanes / kHeads` adjacent parts.
+  template <int kHeads>
+  HWY_INLINE hn::Vec<D> read() {
+    if constexpr (kHeads == 1) {
+      return read_one();
+    } else {
+#if HWY_TARGET != HWY_SCALAR
+      const auto first = read<kHeads / 2>();
+      const auto second = read<kHeads / 2>();
+      return hn::Add(hn::ConcatEven(D(), second, first), hn::ConcatOdd(D(), second, first));
+#endif
+    }
+  }
+
+ private:
+  /// Past the end, it reads the last row again.
+  HWY_INLINE hn::Vec<D> read_one() {
+    const D d;
+    if (at_ == row_bytes_) {
+      if (row_ + ahead_ < count_) prefetch_bytes(x_.row(row_ + ahead_), row_bytes_);
+      x_row_ = x_.row(row_), y_row_ = y_.row(row_), at_ = 0;
+      row_ += static_cast<int64_t>(row_ + 1 < count_);
+    }
+    const char* x = x_row_ + at_;
+    const char* y = y_row_ + at_;
+    at_ += head_bytes_;
+    auto sum = hn::Mul(load_wide<T>(d, x), load_wide<T>(d, y));
+    int64_t i = kStep;
+    for (; i + kStep <= head_bytes_; i += kStep) {
+      sum = hn::MulAdd(load_wide<T>(d, x + i), load_wide<T>(d, y + i), sum);
+    }
+    if (i == head_bytes_) return sum;
+    const int64_t last = head_bytes_ - kStep;
+    return hn::IfThenElse(hn::FirstN(d, (i - last) / sizeof(T)), sum,
+                          hn::MulAdd(load_wide<T>(d, x + last), load_wide<T>(d, y + last), sum));
+  }
+
+  const Rows x_, y_;
+  const int64_t count_, head_bytes_, row_bytes_, ahead_;
+  int64_t row_ = 0;
+  int64_t at_;
+  const char* x_row_ = nullptr;
+  const char* y_row_ = nullptr;
+};
+
+template <class T, class Acc>
+void multiply_rows(char* out, const Rows x, const Rows y, int64_t count, int64_t width) {
+  const int64_t ahead = x.offsets != nullptr ? rows_ahead(width * sizeof(T)) : count;
+  const auto multiply = [&](auto d, int64_t i, int64_t c) HWY_ATTR {
+    const auto product = hn::Mul(load_wide<T>(d, x.row(i) + c * sizeof(T)),
+                                 load_wide<T>(d, y.row(i) + c * sizeof(T)));
+    store_vector(d, product, out + (i * width + c) * sizeof(Acc));
+  };
+  const SpanTag<Acc> d;
+  const int64_t lanes = hn::Lanes(d);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + ahead < count) prefetch_bytes(x.row(i + ahead), width * sizeof(T));
+    if (width < lanes) {
+      for (int64_t c = 0; c < width; ++c) multiply(hn::CappedTag<Acc, 1>(), i, c);
+    } else {
+      for (int64_t c = 0; c + lanes < width; c += lanes) multiply(d, i, c);
+      multiply(d, i, width - lanes);
+    }
+  }
+}
+
+template <class T, class Acc, int kLanes = hn::MaxLanes(SpanTag<Acc>())>
+void dot_heads_as(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
+                  int64_t depth) {
+  if (depth == 1) return multiply_rows<T, Acc>(out, x, y, count, heads);
+  if constexpr (kLanes > 2) {
+    if (depth < kLanes) return dot_heads_as<T, Acc, kLanes / 2>(out, x, y, count, heads, depth);
+  }
+  const hn::CappedTag<Acc, kLanes> d;
+  HeadReader<T, hn::CappedTag<Acc, kLanes>> reader(x, y, count, heads, depth);
+  for (int64_t i = 0; i < count * heads; i += kLanes) {
+    store_vector(d, reader.template read<kLanes>(), out + i * sizeof(Acc));
+  }
+}
+
 }  // namespace
 
 void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width) {
-  const auto kernel = x.dtype == OARLOCK_FLOAT32   ? dot_rows_as<float, float>
-                      : x.dtype == OARLOCK_FLOAT64 ? dot_rows_as<double, double>
-                      : x.dtype == OARLOCK_FLOAT16 ? dot_rows_as<Float16, float>
-                                                   : dot_rows_as<BFloat16, float>;
-  kernel(sums, x, y, count, width);
+  with_float_type(
+      x.dtype, [&]<class T, class Acc>(T, Acc) { dot_rows_as<T, Acc>(sums, x, y, count, width); });
+}
+
+void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
+               int64_t depth) {
+  with_float_type(x.dtype, [&]<class T, class Acc>(T, Acc) {
+    dot_heads_as<T, Acc>(out, x, y, count, heads, depth);
+  });
 }
 
 }  // namespace oarlock::cpu::simd::HWY_NAMESPACE
@@ -67,9 +167,14 @@ HWY_AFTER_NAMESPACE();
 namespace oarlock::cpu::simd {
 
 HWY_EXPORT(dot_rows);
+HWY_EXPORT(dot_heads);
 
 void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width) {
   OARLOCK_DISPATCH(dot_rows)(sums, x, y, count, width);
+}
+void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
+               int64_t depth) {
+  OARLOCK_DISPATCH(dot_heads)(out, x, y, count, heads, depth);
 }
 
 }  // namespace oarlock::cpu::simd

@@ -59,9 +59,52 @@ struct Rule {
   }
 };
 
-template <Fold kFold, class T>
-constexpr bool kReadsMembers = (kFold == Fold::sum || kFold == Fold::weighted_sum) &&
-                               !std::is_integral_v<T>;
+constexpr bool is_weighted(Fold fold) { return fold > Fold::sum && fold <= Fold::masked_sum; }
+
+template <class T>
+constexpr bool kReadsMembers = !std::is_integral_v<T>;
+
+/// Adds the terms of one vector of columns, each under its head's weight or its bit.
+template <Fold kFold, class D>
+class Selector {
+ public:
+  using Bits = hn::RebindToSigned<D>;
+  using Word = hn::TFromD<Bits>;
+
+  HWY_INLINE void aim(const Runs& runs, int64_t column) {
+    static constexpr auto kPowers = [] {
+      std::array<Word, 24> powers{};
+      for (int i = 0; i < 24; ++i) powers[i] = Word{1} << i;
+      return powers;
+    }();
+    if constexpr (kFold == Fold::masked_sum) {
+      first_ = runs.weights + (runs.first_bit + column) / 8;
+      lanes_ = hn::LoadU(Bits(), kPowers.data() + (runs.first_bit + column) % 8);
+    } else {
+      const char* heads = runs.heads + column * sizeof(Word);
+      first_ = runs.weights + load<Word>(heads) * sizeof(Word);
+      lanes_ = hn::Sub(load_as<Word>(Bits(), heads), hn::Set(Bits(), load<Word>(heads)));
+    }
+  }
+
+  HWY_INLINE hn::Vec<D> add(hn::Vec<D> sum, hn::Vec<D> value, int64_t offset) const {
+    const D d;
+    if constexpr (kFold == Fold::masked_sum) {
+      const auto marked = hn::TestBit(hn::Set(Bits(), load<Word>(first_ + offset)), lanes_);
+      return hn::Add(sum, hn::IfThenElseZero(hn::RebindMask(d, marked), value));
+    } else {
+      auto weights = load_as<hn::TFromD<D>>(d, first_ + offset);
+      if constexpr (hn::MaxLanes(D()) > 1) {
+        weights = hn::TableLookupLanes(weights, hn::IndicesFromVec(d, lanes_));
+      }
+      return hn::MulAdd(weights, value, sum);
+    }
+  }
+
+ private:
+  const char* first_;
+  hn::Vec<Bits> lanes_;
+};
 
 /// Covers each row with tiles of kVectors vectors. The last tile may overlap its neighbour, and the
 /// last vector of a lone tile may too, so there is never a remainder to make another pass for.
@@ -72,14 +115,15 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
   constexpr int64_t kColumns = kVectors * kLanes;
   constexpr int64_t kTileBytes = kColumns * sizeof(T);
+  constexpr bool kSelects = kFold == Fold::head_sum || kFold == Fold::masked_sum;
   const D d;
   const Runs runs = block;
   const int64_t last_tile = std::max<int64_t>(0, runs.width - kColumns);
   const int64_t last_vector = std::min(kColumns, runs.width) - kLanes;
   const auto start = [=](int v) { return v + 1 < kVectors ? v * kLanes : last_vector; };
   const auto offset = [&runs](int64_t e) {
-    return kReadsMembers<kFold, T> && runs.members != nullptr ? runs.members[e] * runs.member_stride
-                                                              : runs.offsets[e];
+    return kReadsMembers<T> && runs.members != nullptr ? runs.members[e] * runs.member_stride
+                                                       : runs.offsets[e];
   };
   for (int64_t r = 0; r < runs.count; ++r) {
     const int64_t begin = runs.bounds[r];
@@ -90,9 +134,11 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
       const char* data = runs.data + column * sizeof(T);
       hn::Vec<D> sums[kVectors];
       hn::Vec<D> references[kVectors];
+      std::conditional_t<kSelects, Selector<kFold, D>, char> selectors[kVectors];
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = hn::Set(d, R::Op::template kIdentity<Acc>);
+        if constexpr (kSelects) selectors[v].aim(runs, column + start(v));
         references[v] =
             R::kHasReference
                 ? R::prepare(load_as<Acc>(d, runs.reference + place + start(v) * sizeof(Acc)))
@@ -116,6 +162,8 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
           const auto value = load_wide<T>(d, row + start(v) * sizeof(T));
           if constexpr (kFold == Fold::weighted_sum) {
             sums[v] = hn::MulAdd(weight, value, sums[v]);
+          } else if constexpr (kSelects) {
+            sums[v] = selectors[v].add(sums[v], value, e * runs.weight_stride);
           } else {
             sums[v] = R::Op::combine(sums[v], R::term(d, value, references[v], position));
           }
@@ -142,7 +190,7 @@ void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
 /// narrower than a vector takes one or two shorter ones.
 template <Fold kFold, class T, class Acc,
           int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32),
-          int kVectors = kReadsMembers<kFold, T> ? 13 : 4>
+          int kVectors = kFold <= Fold::weighted_sum && !std::is_integral_v<T> ? 13 : 4>
 void fold_rows(const Runs& runs) {
   if constexpr (kLanes > 1) {
     if (runs.width < kLanes) {
@@ -245,10 +293,10 @@ void fold_spans(const Runs& block) {
 
 template <Fold kFold, class T, class Acc>
 FoldKernel kernel_of() {
-  if constexpr (kFold == Fold::weighted_sum) {
-    return {fold_rows<kFold, T, Acc>, nullptr, kReadsMembers<kFold, T>};
+  if constexpr (is_weighted(kFold)) {
+    return {fold_rows<kFold, T, Acc>, nullptr, kReadsMembers<T>};
   } else {
-    return {fold_rows<kFold, T, Acc>, fold_spans<kFold, T, Acc>, kReadsMembers<kFold, T>};
+    return {fold_rows<kFold, T, Acc>, fold_spans<kFold, T, Acc>, kReadsMembers<T>};
   }
 }
 
@@ -266,7 +314,7 @@ FoldKernel find_kernel(DType source, DType accumulator) {
   if constexpr (kFold == Fold::sum || kFold == Fold::prod) {
     if (is(OARLOCK_FLOAT32, OARLOCK_FLOAT64)) return kernel_of<kFold, float, double>();
   }
-  if constexpr (kFold != Fold::weighted_sum && kFold != Fold::sum_exp) {
+  if constexpr (!is_weighted(kFold) && kFold != Fold::sum_exp) {
     if (is(OARLOCK_INT64, OARLOCK_INT64)) return kernel_of<kFold, int64_t, int64_t>();
   }
   if constexpr (kFold == Fold::sum || kFold == Fold::first_match || kExtreme) {
@@ -288,9 +336,9 @@ FoldKernel find_kernel(DType source, DType accumulator) {
 
 FoldKernel find_fold(Fold fold, DType source, DType accumulator) {
   constexpr FoldKernel (*kFinders[])(DType, DType) = {
-      find_kernel<Fold::sum>,    find_kernel<Fold::weighted_sum>, find_kernel<Fold::prod>,
-      find_kernel<Fold::max>,    find_kernel<Fold::min>,          find_kernel<Fold::first_match>,
-      find_kernel<Fold::sum_exp>};
+      find_kernel<Fold::sum>,        find_kernel<Fold::weighted_sum>, find_kernel<Fold::head_sum>,
+      find_kernel<Fold::masked_sum>, find_kernel<Fold::prod>,         find_kernel<Fold::max>,
+      find_kernel<Fold::min>,        find_kernel<Fold::first_match>,  find_kernel<Fold::sum_exp>};
   return kFinders[static_cast<int>(fold)](source, accumulator);
 }
 

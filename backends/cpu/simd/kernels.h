@@ -61,7 +61,8 @@ void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, in
 
 // fold.cpp
 
-enum class Fold { sum, weighted_sum, prod, max, min, first_match, sum_exp };
+/// `weighted_sum` has one weight for each term, `head_sum` several, and `masked_sum` a row of bits.
+enum class Fold { sum, weighted_sum, head_sum, masked_sum, prod, max, min, first_match, sum_exp };
 
 /// Runs of terms. Each gives one row of `out`; an empty one gives the identity.
 struct Runs {
@@ -82,6 +83,11 @@ struct Runs {
   /// If not null, term e lies at members[e] * member_stride instead.
   const int32_t* members = nullptr;
   int64_t member_stride = 0;
+  /// The bytes of `weights` that each term has, for `head_sum` and `masked_sum`.
+  int64_t weight_stride = 0;
+  /// For each column, its weight's number, as an integer of the accumulator's size.
+  const char* heads = nullptr;
+  int64_t first_bit = 0;
 };
 
 struct FoldKernel {
@@ -119,6 +125,17 @@ void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& nex
 /// Adds the dot product of row i of `x` and of `y` to sums[i]. Rows are dense, floats of
 /// one type, and at most `kMaxSpan` long.
 void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width);
+
+/// Cuts the rows into `heads` of `depth` columns, at most `kMaxRun`, and writes the dot product of
+/// each, in the computing type. Unless `depth` is 1, it may write up to 32 bytes more.
+void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
+               int64_t depth);
+
+// marks.cpp
+
+/// Sets a bit for each term that is NaN or equals its extreme. Rows are dense floats of one type.
+/// Each row's bits start a byte, and up to 8 bytes more may be written.
+void mark_same(char* bits, const Rows& terms, const Rows& extremes, int64_t count, int64_t width);
 
 // gemm.cpp
 

@@ -84,6 +84,14 @@ HWY_INLINE hn::Vec<D> load_wide(D d, const char* address) {
   }
 }
 
+/// Calls `use(T(), Acc())` with the type that stores a float type, and the one that computes it.
+template <class Use>
+HWY_INLINE void with_float_type(DType dtype, const Use& use) {
+  if (dtype == OARLOCK_FLOAT32) return use(float{}, float{});
+  if (dtype == OARLOCK_FLOAT64) return use(double{}, double{});
+  dtype == OARLOCK_FLOAT16 ? use(Float16{}, float{}) : use(BFloat16{}, float{});
+}
+
 /// Rounds float32 lanes to nearest even, and stores them as T.
 template <class T, class D>
 HWY_INLINE void store_narrow(D d, hn::Vec<D> v, char* address) {

@@ -9,7 +9,8 @@ from torch.autograd import forward_ad
 
 from oarlock import _native
 from oarlock._adapter import DELEGATED, DIRECT, RECORDED, Adapter, dtype_name
-from oarlock._plans import Groups
+from oarlock._plans import Graph, Groups
+from oarlock._programs import without_gradient
 from oarlock._torch import plans, symbols
 from oarlock._torch.steps import Inputs, Step, run_program
 
@@ -61,10 +62,32 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Any:
         saved = ctx.saved_tensors
         is_in_memory = torch._C._has_storage(upstream) and not upstream._is_zerotensor()
-        if is_in_memory and route(upstream, *saved) == DIRECT:
+        way = route(upstream, *saved) if is_in_memory else DELEGATED
+        if way == DIRECT:
             return None, None, None, *ctx.call.backward(False, upstream, *saved)
         kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.input_kinds()]
-        return None, None, None, *run_program(ctx.call.program(), saved, kinds, upstream, ctx.plan)
+        program, plan = ctx.call.program(), _public_plan(ctx.plan)
+        if way == DELEGATED or not (ctx.call.sparse_grad and ctx.needs_input_grad[3]):
+            return None, None, None, *run_program(program, saved, kinds, upstream, plan)
+        others = run_program(without_gradient(program, 0), saved, kinds, upstream, plan)[1:]
+        return None, None, None, _SparseGradient.apply(ctx.call, upstream, *saved), *others
+
+
+class _SparseGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _native.Recorded, *tensors: Any) -> Tensor:
+        return call.backward(False, *tensors)[0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        raise ValueError("grad: a sparse gradient has the first order only")
+
+
+def _public_plan(plan: Any) -> Any:
+    """An operator that built a plan of its own has recorded only the native part."""
+    if isinstance(plan, _native.Graph):
+        return object.__new__(Graph)._hold(plan, TORCH)
+    return Groups._around(plan, TORCH) if isinstance(plan, _native.Groups) else plan
 
 
 def write_out(name: str, out: Tensor, result: Tensor) -> Tensor:
@@ -101,8 +124,18 @@ class _TorchAdapter(Adapter):
         plans.adopt(plan)
 
     def describe(self, x: Tensor) -> tuple[str, list[int]]:
-        """Only the rank matters before the call is delegated; the sizes serve error messages."""
-        return dtype_name(x.dtype), [size if type(size) is int else 1 for size in x.shape]
+        """Before a call is delegated, all that matters of a size is whether it is 1."""
+        return dtype_name(x.dtype), [size if type(size) is int else 2 for size in x.shape]
+
+    def sparse_gradient(self, sparse: tuple[Tensor, Tensor, int]) -> Tensor:
+        rows, values, height = sparse
+        return torch.sparse_coo_tensor(
+            rows[None],
+            values,
+            (height, *values.shape[1:]),
+            is_coalesced=True,
+            check_invariants=False,
+        )
 
     def widen_unsigned(self, index: Tensor) -> Tensor:
         wide = index.to(torch.int64)

@@ -92,8 +92,15 @@ def _at_once(step: Any, batch: _Batch) -> Tensor | None:
         )
     if name == "pad":
         return step.changed(before=[0, *how["before"]], after=[0, *how["after"]])(a)
-    if name == "aggregate" and not batch.has[1]:
-        return step(a.movedim(0, 1), b).movedim(1, 0)
+    if name in ("segment_softmax", "segment_softmax_gradient") and not batch.has[1]:
+        return step.changed(axis=how["axis"] + 1)(batch.full(0), b, batch.full(2))
+    if name == "aggregate" and not batch.has[1] and c is None:
+        weight = b.unsqueeze(1) if b is not None and how["keepdims"] else b
+        wider = step.changed(shared_axes=how["shared_axes"] << 1 | 2)
+        return wider(a.movedim(0, 1), weight).movedim(1, 0)
+    if name == "edge_dot" and c is None:
+        wider = step.changed(shared_axes=how["shared_axes"] << 1)
+        return wider(batch.full(0).movedim(0, 1), batch.full(1).movedim(0, 1)).movedim(1, 0)
     if name == "addmm" and batch.has == [False, True, False] and batch.rank(0) < 2:
         return step(a, b.flatten(0, 1), c).unflatten(0, b.shape[:2])
     return None

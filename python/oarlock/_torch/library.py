@@ -18,6 +18,7 @@ from oarlock._torch.shapes import REDUCTIONS
 from oarlock._torch.steps import LIBRARY
 
 _PUT = "str reduce, bool include_self, str out_of_range"
+_GRAPH = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
 _REGION = "int[] axes, SymInt[] starts, SymInt[] ends, int[] steps"
 
 
@@ -31,13 +32,27 @@ def _run_indexed(name: str, x: Tensor, index: Tensor, groups: Any, *rest: Any) -
     return _run(name, x, plan, *rest)
 
 
-def _aggregate(
-    x: Tensor, src: Tensor, dst: Tensor, num_src: Any, num_dst: Any, *rest: Any
-) -> Tensor:
-    graph = Graph._between(
+def _gather(x: Tensor, index: Tensor, groups: Any, axis: int, out_of_range: str) -> Tensor:
+    return _run_indexed("gather", x, index, groups, axis, False, out_of_range)
+
+
+def _graph(src: Tensor, dst: Tensor, num_src: Any, num_dst: Any) -> Graph:
+    return Graph._between(
         plans.groups_of(src, num_src, False), plans.groups_of(dst, num_dst, False)
     )
-    return _run("aggregate", x, graph, *rest)
+
+
+def _aggregate(x: Tensor, *rest: Any) -> Tensor:
+    reduce, weight, fill, combine = (*rest[4:], "mul")[:4]  # PyTorch leaves a default out
+    return _run("aggregate", x, _graph(*rest[:4]), reduce, weight, combine, fill)
+
+
+def _edge_dot(x: Tensor, y: Tensor, *graph: Any) -> Tensor:
+    return _run("edge_dot", x, y, _graph(*graph))
+
+
+def _segment_addmm(input: Any, x: Tensor, y: Tensor, ids: Tensor, groups: Any) -> Tensor:
+    return _run("segment_addmm", input, x, y, plans.groups_of(ids, groups, True))
 
 
 def _pad(x: Tensor, before: list[Any], after: list[Any], value: float) -> Tensor:
@@ -64,7 +79,6 @@ def _define_operators() -> None:
         _define(name, parameters, functools.partial(_run, name))
 
     indexed = {
-        "gather": "int axis, str out_of_range",
         "take_along_axis": "int axis, str out_of_range",
         "scatter": f"Tensor updates, int axis, {_PUT}",
         "put_along_axis": f"Tensor updates, int axis, {_PUT}",
@@ -73,6 +87,7 @@ def _define_operators() -> None:
         parameters = f"Tensor x, Tensor index, SymInt? groups, {rest}"
         _define(name, parameters, functools.partial(_run_indexed, name))
 
+    _define("gather", "Tensor x, Tensor index, SymInt? groups, int axis, str out_of_range", _gather)
     _define("pad", "Tensor x, SymInt[] before, SymInt[] after, Scalar value", _pad)
     _define(
         "segment_reduce",
@@ -81,10 +96,20 @@ def _define_operators() -> None:
         functools.partial(_run_indexed, "segment_reduce"),
     )
     _define(
+        "segment_softmax",
+        "Tensor values, Tensor ids, SymInt? groups, SymInt? size, int axis, str out_of_range",
+        functools.partial(_run_indexed, "segment_softmax"),
+    )
+    _define(
         "aggregate",
-        "Tensor x, Tensor src, Tensor dst, SymInt num_src, SymInt num_dst, str reduce, "
-        "Tensor? weight, Scalar? fill",
+        f"Tensor x, {_GRAPH}, str reduce, Tensor? weight, Scalar? fill, str combine='mul'",
         _aggregate,
+    )
+    _define("edge_dot", f"Tensor x, Tensor y, {_GRAPH}", _edge_dot)
+    _define(
+        "segment_addmm",
+        "Tensor? input, Tensor x, Tensor y, Tensor ids, SymInt groups",
+        _segment_addmm,
     )
 
 
@@ -116,6 +141,25 @@ def edge_ids(
     )
 
 
+@torch.library.custom_op("oarlock::bag_ids", mutates_args=())
+def bag_ids(
+    ids: Tensor, offsets: Tensor, height: int, padding_index: int | None, out_of_range: str
+) -> tuple[Tensor, Tensor]:
+    built = _native.make_bags(ids, offsets, height, padding_index, out_of_range)
+    return plans.ends_with_plan(built, wide=True)
+
+
+@torch.library.custom_op("oarlock::run_ids", mutates_args=())
+def run_ids(offsets: Tensor, rows: int) -> Tensor:
+    """Rows past the last offset get -1."""
+    built = _native.groups_from_offsets(offsets)
+    if built.num_positions > rows:
+        raise ValueError(
+            f"segment_addmm: offsets end at {built.num_positions}, but x has {rows} rows"
+        )
+    return torch.nn.functional.pad(built.ids(TORCH), (0, rows - built.num_positions), value=-1)
+
+
 @torch.library.custom_op("oarlock::group_part", mutates_args=())
 def group_part(ids: Tensor, size: int, skips: bool, name: str) -> Tensor:
     return getattr(plans.native_groups(ids, size, skips), name)(TORCH)
@@ -127,6 +171,8 @@ def _ids(like: Tensor, count: Any) -> Tensor:
 
 group_ids.register_fake(lambda ids, *_: _ids(ids, ids.shape))
 offset_ids.register_fake(_ids)
+run_ids.register_fake(_ids)
+bag_ids.register_fake(lambda ids, *_: (_ids(ids, ids.shape), _ids(ids, ids.shape)))
 edge_ids.register_fake(lambda src, dst, *_: (_ids(src, src.shape), _ids(dst, src.shape)))
 group_part.register_fake(
     lambda ids, size, _, name: _ids(ids, {"offsets": size + 1, "counts": size}.get(name, ids.shape))

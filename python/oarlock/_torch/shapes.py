@@ -4,6 +4,7 @@ Nothing is checked here: the kernel does that when it runs.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,16 +107,25 @@ def result_like(
     elif name == "last_writers":
         shape, dtype = index.shape, torch.int64
     elif name == "aggregate":
-        shape = (size, *a.shape[1:])
+        shape, dtype = (size, *a.shape[1:]), given
     elif name == "edge_dot":
-        shape, dtype = index.shape, given or dtype
-    elif name == "edge_shares":
-        shape, dtype = index.shape, torch.promote_types(dtype, torch.float32)
+        per_edge = (index.shape[0], *a.shape[1:])
+        shape, dtype = _reduced(per_edge, how | {"axes": how["shared_axes"]}), given
+    elif name == "edge_winners":
+        shape, dtype = (index.shape[0], (math.prod(a.shape[1:]) + 7) // 8), torch.uint8
     elif name == "destination_shares":
-        shape = (size, *[1] * (a.dim() - 1))
+        shape, dtype = (size, *[1] * (a.dim() - 1)), torch.promote_types(dtype, torch.float32)
+    elif name in ("segment_softmax", "segment_softmax_gradient"):
+        shape, dtype = a.shape, given
+    elif name == "segment_addmm":
+        shape = (b.shape[0], c.shape[2])
+    elif name == "segment_outer":
+        shape = (size, b.shape[1], c.shape[1])
+    elif name == "run_sums":
+        shape, dtype = (size, a.shape[1]), given
     elif name == "term_count":
         shape, dtype = (), torch.int64
-    elif name == "sum_like":
+    elif name in ("sum_like", "run_spread"):
         shape, dtype = b.shape, given or b.dtype
     else:
         shape = a.shape

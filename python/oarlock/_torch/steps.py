@@ -41,7 +41,7 @@ def _kernel(text: str, values: list[int], *arguments: Any) -> Tensor:
     if src is not None:
         plan = plans.native_graph(src, ids, num_src, size)
     elif ids is not None:
-        plan = plans.native_groups(ids, size, attributes["skip"])
+        plan = plans.native_groups(ids, size, attributes.get("skip", True))
     return _native.run(name, symbols.restore(attributes, values), plan, False, *inputs)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oarlock import _native
 from oarlock._plans import Graph, Groups
 from oarlock._torch.adapter import write_out
 from oarlock._torch.plans import group_count, groups_of, tensor_of
@@ -62,12 +63,29 @@ def _region(axes: Any, starts: Any, ends: Any, steps: Any) -> tuple[list[Any], .
     return _list(axes), closed(starts, 0, _OPEN_END), closed(ends, _OPEN_END, -_OPEN_END), steps
 
 
-def _gather_with(name: str) -> Any:
-    def run(x: Tensor, index: Any, axis: int, out_of_range: str, out: Any) -> Tensor:
-        ids, groups, mode = _index(index, out_of_range)
-        return _finish(name, getattr(_ops, name)(x, ids, groups, axis, mode), out)
+@torch._disable_dynamo
+def untraced(function: Any, *arguments: Any) -> Any:
+    return function(*arguments)
 
-    return run
+
+def _needs_eager(table: Tensor, sparse_grad: bool) -> bool:
+    """A compiled graph cannot give a sparse gradient. Exports and transforms give a dense one."""
+    wanted = sparse_grad and table.requires_grad and torch.is_grad_enabled()
+    return wanted and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+
+
+def gather(
+    x: Tensor, index: Any, axis: int, sparse_grad: bool, out_of_range: str, out: Any
+) -> Tensor:
+    if _needs_eager(x, sparse_grad):
+        return untraced(_native.gather, x, index, axis, True, out_of_range, out)
+    ids, groups, mode = _index(index, out_of_range)
+    return _finish("gather", _ops.gather(x, ids, groups, axis, mode), out)
+
+
+def take_along_axis(x: Tensor, index: Any, axis: int, out_of_range: str, out: Any) -> Tensor:
+    ids, groups, mode = _index(index, out_of_range)
+    return _finish("take_along_axis", _ops.take_along_axis(x, ids, groups, axis, mode), out)
 
 
 def _scatter_with(name: str) -> Any:
@@ -90,7 +108,6 @@ def _reduction(name: str) -> Any:
     return run
 
 
-gather, take_along_axis = map(_gather_with, ["gather", "take_along_axis"])
 scatter, put_along_axis = map(_scatter_with, ["scatter", "put_along_axis"])
 sum, mean, prod, max, min = map(_reduction, ["sum", "mean", "prod", "max", "min"])
 logsumexp, all, any, argmax, argmin = map(
@@ -138,12 +155,52 @@ def segment_reduce(values: Tensor, index: Any, reduce: str, size: Any, *options:
     return _finish("segment_reduce", result, out)
 
 
-def aggregate(x: Tensor, graph: Graph, reduce: str, weight: Any, fill: Any, out: Any) -> Tensor:
-    src, dst = tensor_of(graph.src), tensor_of(graph.dst)
-    result = _ops.aggregate(
-        x, src, dst, graph.num_src, graph.num_dst, reduce, _like(weight, x), fill
+def segment_softmax(
+    values: Tensor, index: Any, size: Any, axis: int, out_of_range: str, out: Any
+) -> Tensor:
+    ids, groups, mode = _index(index, out_of_range)
+    if size is None and groups is None:
+        size = group_count(ids)
+    return _finish(
+        "segment_softmax", _ops.segment_softmax(values, ids, groups, size, axis, mode), out
     )
+
+
+def _edges(graph: Graph) -> tuple[Any, ...]:
+    return tensor_of(graph.src), tensor_of(graph.dst), graph.num_src, graph.num_dst
+
+
+def aggregate(x: Tensor, graph: Graph, reduce: str, weight: Any, *options: Any) -> Tensor:
+    combine, fill, out = options
+    result = _ops.aggregate(x, *_edges(graph), reduce, _like(weight, x), fill, combine)
     return _finish("aggregate", result, out)
+
+
+def edge_dot(x: Tensor, y: Any, graph: Graph, out: Any) -> Tensor:
+    return _finish("edge_dot", _ops.edge_dot(x, _like(y, x), *_edges(graph)), out)
+
+
+def embedding_bag(table: Tensor, index: Any, offsets: Any, *options: Any) -> Tensor:
+    reduce, weight, padding_index, sparse_grad, out_of_range, out = options
+    if _needs_eager(table, sparse_grad):
+        return untraced(_native.embedding_bag, table, index, offsets, *options)
+    ids, _, mode = _index(index, out_of_range)
+    offsets = offsets.offsets if isinstance(offsets, Groups) else _integers(offsets)
+    height, bags = table.shape[0], offsets.shape[0] - 1
+    src, dst = _ops.bag_ids(ids, offsets, height, padding_index, mode)
+    result = _ops.aggregate(table, src, dst, height, bags, reduce, _like(weight, table), None)
+    return _finish("embedding_bag", result, out)
+
+
+def segment_addmm(input: Any, x: Tensor, y: Any, offsets: Any, out: Any) -> Tensor:
+    if isinstance(offsets, Groups):
+        ids, runs = tensor_of(offsets), offsets.size
+    else:
+        offsets = _integers(offsets)
+        ids, runs = _ops.run_ids(offsets, x.shape[0]), offsets.shape[0] - 1
+    return _finish(
+        "segment_addmm", _ops.segment_addmm(_like(input, x), x, _like(y, x), ids, runs), out
+    )
 
 
 def init_groups(groups: Groups, ids: Any, size: Any, out_of_range: str) -> None:

@@ -52,26 +52,6 @@ def compact(index: Tensor, shape: Sequence[int], axis: int) -> Tensor:
     return index.expand(resized(index.shape, axis, shape[axis]))
 
 
-def can_read_values(tensor: Tensor) -> bool:
-    """Whether Python may branch on the contents, which no recorded graph would repeat."""
-    return not (
-        torch.compiler.is_compiling()
-        or type(tensor) is not Tensor
-        or tensor.is_meta
-        or torch._C._are_functorch_transforms_active()
-        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-    )
-
-
-def without_negatives(index: Tensor, size: int) -> Tensor:
-    """Oarlock's gathers and scatters would count a negative index from the end."""
-    if not can_read_values(index):
-        return index.masked_fill(index < 0, size)  # which the operator rejects
-    if index.numel() > 0 and (least := int(index.min())) < 0:
-        raise IndexError(f"torch_scatter: index must not be negative, but it has {least}")
-    return index
-
-
 def check_out(out: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> None:
     if out.dtype != dtype:
         raise TypeError(f"torch_scatter: out is {out.dtype}, but the result is {dtype}")

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 import oarlock
+from oarlock._torch.checks import can_read_values
 from oarlock.torch_scatter._arguments import (
     axis_of,
-    can_read_values,
     check_out,
     compact,
     may_be_differentiated,

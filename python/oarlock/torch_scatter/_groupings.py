@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import oarlock
+from oarlock._torch.checks import without_negatives
 from oarlock._torch.plans import group_count
-from oarlock.torch_scatter._arguments import compact, resized, without_negatives
+from oarlock.torch_scatter._arguments import compact, resized
 
 #: "sum", "mean", "prod", "max" or "min". TorchScript can only pass it as a plain string.
 Reduce: TypeAlias = Any

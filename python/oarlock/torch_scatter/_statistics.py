@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+import oarlock
 from oarlock.torch_scatter._arguments import as_type, axis_of, may_be_differentiated, output_size
-from oarlock.torch_scatter._groupings import grouping_of
+from oarlock.torch_scatter._groupings import Slices, grouping_of
 
 # torch_scatter adds this to a variance's divisor; it is kept so that results agree.
 _DIVISOR_OFFSET = 1e-6
@@ -24,7 +25,9 @@ def _at_least_float32(src: Tensor) -> Tensor:
 def softmax(src: Tensor, index: Tensor, dim: int, dim_size: int | None, log: bool) -> Tensor:
     _require_float("scatter_log_softmax" if log else "scatter_softmax", src)
     axis = axis_of(src, dim)
-    grouping = grouping_of(src, index, axis, output_size(src, axis, None, dim_size), is_reused=True)
+    grouping = grouping_of(src, index, axis, output_size(src, axis, None, dim_size), is_reused=log)
+    if isinstance(grouping, Slices) and not log:
+        return oarlock.segment_softmax(src, grouping.ids, grouping.size, axis)
     values = _at_least_float32(src)
     top = grouping.reduce(values.detach(), "max")
     # A group that is all -inf is shifted by 0 and divided by 1, which keeps NaN out.

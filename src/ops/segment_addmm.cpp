@@ -1,0 +1,206 @@
+// Products over runs of rows. Of its plan, each of these operators reads only the offsets.
+#include "oarlock/addmm.h"
+#include "ops/checks.h"
+#include "ops/emit.h"
+#include "ops/grouping.h"
+#include "ops/indexing.h"
+
+namespace oarlock::ops {
+namespace {
+
+enum Input { kInput, kX, kY };
+
+const Tensor& offsets_of(const Call& call, const Launch& launch) {
+  return PlanAccess::of(*call.groups).sorted(launch).offsets;
+}
+
+/// Member `g` of a stack.
+Tensor member(const Tensor& stack, int64_t g) {
+  const Tensor one = subrange(stack, g, 1);
+  return restride(one, std::span(one.shape().begin() + 1, one.shape().end()),
+                  std::span(one.strides().begin() + 1, one.strides().end()));
+}
+
+/// Runs the fused kernel, or else `multiply(g, first row, row count)` for each run.
+template <class Multiply>
+void for_each_run(const Call& call, const Launch& launch, const char* kernel, const Tensor& out,
+                  const Tensor& input, const Multiply& multiply) {
+  const OarlockSegmentGemm args{view_of(out), view_of(input), view_of(call[kX]), view_of(call[kY]),
+                                view_of(offsets_of(call, launch))};
+  const bool idle = out.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
+  if (!idle && launch.run_fused(kernel, &args)) return;
+  launch.fill(out, {});
+  const std::vector<int64_t> offsets = launch.download_integers(offsets_of(call, launch));
+  const InterceptorScope unrecorded(nullptr);
+  for (int64_t g = 0; g < call.groups->size(); ++g) {
+    multiply(g, offsets[g], offsets[g + 1] - offsets[g]);
+  }
+}
+
+Signature infer_segment_addmm(const Call& call) {
+  const Dims& x = call[kX].shape();
+  const Dims& y = call[kY].shape();
+  if (x[1] != y[1]) {
+    fail<ValueError>(call.name(), "x has shape ", x, " and y has ", y, ", but the columns of x ",
+                     "must match the rows of each matrix of y");
+  }
+  if (call.groups->size() != y[0]) {
+    fail<ValueError>(call.name(), "offsets has ", call.groups->size() + 1, " entries, but y has ",
+                     y[0], " matrices; it needs one more entry than that");
+  }
+  require_broadcast(call.name(), "input", call[kInput].shape(), {y[0], y[2]});
+  return {{x[0], y[2]}, call[kX].dtype()};
+}
+
+void lower_segment_addmm(const Call& call, const Launch& launch, const Target& target) {
+  const Tensor& out = target.tensor;
+  const int64_t runs = call.groups->size();
+  if (call.groups->num_positions() > out.shape()[0]) {  // some may have been skipped
+    const int64_t end = launch.download_integers(subrange(offsets_of(call, launch), runs, 1))[0];
+    if (end > out.shape()[0]) {
+      fail<ValueError>(call.name(), "offsets end at ", end, ", but x has ", out.shape()[0],
+                       " rows");
+    }
+  }
+  const Tensor input =
+      call[kInput].defined() ? broadcast(call[kInput], {runs, out.shape()[1]}) : kAbsent;
+  for_each_run(call, launch, "segment_gemm", out, input,
+               [&](int64_t g, int64_t first, int64_t rows) {
+                 addmm(input.defined() ? member(input, g) : input, subrange(call[kX], first, rows),
+                       member(call[kY], g),
+                       {.out = subrange(out, first, rows), .context = launch.context()});
+               });
+}
+
+void lower_segment_outer(const Call& call, const Launch& launch, const Target& target) {
+  const Tensor& out = target.tensor;
+  for_each_run(call, launch, "segment_outer", out, kAbsent,
+               [&](int64_t g, int64_t first, int64_t rows) {
+                 const Tensor x = subrange(call[kX], first, rows);
+                 addmm({}, restride(x, {x.shape()[1], rows}, {x.strides()[1], x.strides()[0]}),
+                       subrange(call[kY], first, rows),
+                       {.out = member(out, g), .context = launch.context()});
+               });
+}
+
+void lower_run_sums(const Call& call, const Launch& launch, const Target& target) {
+  const Tensor& out = target.tensor;
+  if (out.numel() == 0 || call[0].numel() == 0) return launch.fill(out, {});
+  const OarlockScatter args{.reduce = OARLOCK_SUM,
+                            .position_axes = 1,
+                            .out = view_of(restride(out, call[0].shape(), {0, out.strides()[1]})),
+                            .out_axis_stride = out.strides()[0],
+                            .updates = view_of(call[0]),
+                            .index = {.extent = out.shape()[0]},
+                            .groups = {view_of(offsets_of(call, launch)), {}}};
+  launch.run(&OarlockBackend::scatter, &args);
+}
+
+void lower_run_spread(const Call& call, const Launch& launch, const Target& target) {
+  const Grouping& plan = PlanAccess::of(*call.groups);
+  const Tensor& order = plan.sorted(launch).order;
+  const Tensor runs =
+      order.defined() ? take_rows(launch, plan.ids(launch), order) : plan.ids(launch);
+  const int64_t rows = target.tensor.shape()[0];
+  const int64_t reached = std::min(rows, plan.count);
+  launch.copy(subrange(target.tensor, 0, reached),
+              take_rows(launch, call[0], subrange(runs, 0, reached)));
+  launch.fill(subrange(target.tensor, reached, rows - reached), {});
+}
+
+void segment_addmm_gradient(Rule& rule);
+void segment_outer_gradient(Rule& rule);
+void run_spread_gradient(Rule& rule);
+
+constexpr Operator kSegmentAddmm{.name = "segment_addmm",
+                                 .arguments = {"input", "x", "y"},
+                                 .infer = infer_segment_addmm,
+                                 .lower = lower_segment_addmm,
+                                 .gradient = segment_addmm_gradient};
+
+/// For each run, the transpose of its rows of x, times its rows of y.
+constexpr Operator kSegmentOuter{
+    .name = "segment_outer",
+    .arguments = {"", "x", "y"},
+    .infer =
+        [](const Call& call) {
+          return Signature{{call.groups->size(), call[kX].shape()[1], call[kY].shape()[1]},
+                           call[kX].dtype()};
+        },
+    .lower = lower_segment_outer,
+    .gradient = segment_outer_gradient};
+
+/// Gives each row of `like` the row of `x` that its run has.
+constexpr Operator kRunSpread{.name = "run_spread",
+                              .arguments = {"x", "like"},
+                              .infer =
+                                  [](const Call& call) {
+                                    return Signature{call[1].shape(), call[1].dtype()};
+                                  },
+                              .lower = lower_run_spread,
+                              .gradient = run_spread_gradient};
+
+constexpr Operator kRunSums{
+    .name = "run_sums",
+    .arguments = {"x"},
+    .infer =
+        [](const Call& call) {
+          return Signature{{call.groups->size(), call[0].shape()[1]},
+                           call.get<Typing>().dtype.value_or(call[0].dtype())};
+        },
+    .lower = lower_run_sums,
+    .gradient =
+        [](Rule& rule) {
+          rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
+        }};
+
+const Registration kRegistration{&kSegmentAddmm, &kSegmentOuter, &kRunSpread, &kRunSums};
+
+Value product(const Operator& op, Value x, Value y) {
+  return x.rule->emit(op, {Value(), x, y}, {}, PlanUse::same);
+}
+
+Value run_sums(Value x, DType dtype) {
+  return x.rule->emit(kRunSums, {x}, Typing{dtype}, PlanUse::same);
+}
+
+void segment_addmm_gradient(Rule& rule) {
+  const Value upstream = rule.upstream();
+  rule.give(kX, product(kSegmentAddmm, upstream, transposed(rule.input(kY), 3)));
+  rule.give(kY, product(kSegmentOuter, rule.input(kX), upstream));
+  rule.give(kInput,
+            sum_for_input(run_sums(upstream, at_least_single(rule.kind(kX).dtype)), kInput));
+}
+
+void segment_outer_gradient(Rule& rule) {
+  rule.give(kX, product(kSegmentAddmm, rule.input(kY), transposed(rule.upstream(), 3)));
+  rule.give(kY, product(kSegmentAddmm, rule.input(kX), rule.upstream()));
+}
+
+void run_spread_gradient(Rule& rule) {
+  rule.give(0, run_sums(rule.upstream(), rule.kind(0).dtype));
+}
+
+}  // namespace
+}  // namespace oarlock::ops
+
+namespace oarlock {
+
+using namespace ops;
+
+Tensor segment_addmm(const Tensor& input, const Tensor& x, const Tensor& y, IndexArg offsets,
+                     const CallOptions& options) {
+  const char* name = kSegmentAddmm.name;
+  require_float(name, "x", x);
+  require_type_of(name, "y", y, "x", x);
+  if (input.defined()) require_type_of(name, "input", input, "x", x);
+  require_rank(name, "x", x, 2);
+  require_rank(name, "y", y, 3);
+  const Groups runs = offsets.groups() != nullptr
+                          ? *offsets.groups()
+                          : groups_of_offsets(name, *offsets.tensor(), options.context);
+  return invoke({kSegmentAddmm, {if_defined(input), &x, &y}, {}, &runs}, options.context,
+                options.out);
+}
+
+}  // namespace oarlock
