@@ -1,4 +1,4 @@
-"""Gathers, scatters and aggregates, in every spelling that the peers have."""
+"""Gathers and scatters, in every spelling that the peers have."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import oarlock
-from workload import Spellings, Workload, csr, edges, indices, values
+from workload import Spellings, Workload, csr, indices, values
 
 _TORCH_REDUCE = {"sum": "sum", "mean": "mean", "max": "amax", "prod": "prod"}
 
@@ -217,84 +217,4 @@ def planned_segments(
         lambda v: oarlock.segment_reduce(v, groups, reduce),
         spellings,
         bytes_read=terms.nbytes + (0 if pattern == "sorted" else 4 * count),
-    )
-
-
-class _TwoMatrices(torch.autograd.Function):
-    """PyTorch's own backward pass transposes a sparse matrix on every call."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, multiply: Any, matrix: Tensor, transposed: Tensor) -> Tensor:
-        ctx.multiply, ctx.transposed = multiply, transposed
-        return multiply(matrix, x)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        return ctx.multiply(ctx.transposed, upstream), None, None, None
-
-
-def _as_bags(matrix: Tensor, x: Tensor) -> Tensor:
-    return F.embedding_bag(
-        matrix.col_indices(),
-        x,
-        matrix.crow_indices(),
-        mode="sum",
-        per_sample_weights=matrix.values(),
-        include_last_offset=True,
-    )
-
-
-def aggregate(
-    count: int,
-    nodes: int,
-    width: int,
-    reduce: str = "sum",
-    dtype: str = "f32",
-    pattern: str = "uniform",
-    weighted: bool = False,
-    planned: bool = False,
-    grad: bool = False,
-) -> Workload:
-    src, dst = edges(count, nodes, pattern)
-    x = values((nodes, width), dtype)
-    weight = values((count,), dtype) if weighted else None
-    degrees = torch.bincount(dst, minlength=nodes).clamp_(min=1)
-
-    def eager(x: Tensor) -> Tensor:
-        rows = x.index_select(0, src)
-        rows = rows if weight is None else rows * weight[:, None]
-        sums = torch.zeros_like(x).scatter_add_(0, _spread(dst, rows.shape, 0), rows)
-        return sums / degrees[:, None] if reduce == "mean" else sums
-
-    def matrices() -> tuple[Tensor, Any]:
-        factors = torch.ones(count, dtype=x.dtype) if weight is None else weight
-        factors = factors / degrees[dst] if reduce == "mean" else factors
-        shape = (nodes, nodes)
-        return csr(dst, src, factors, shape), csr(src, dst, factors, shape) if grad else None
-
-    prebuilt = matrices() if planned else None
-    graph, factors = oarlock.Graph(src, dst, nodes) if planned else None, weight
-    if planned and weighted:  # as in the matrices, the weights are put in order beforehand
-        graph, order = graph.sorted()
-        factors = weight[order]
-
-    def sparse(multiply: Any) -> Any:
-        return lambda x: _TwoMatrices.apply(x, multiply, *(prebuilt or matrices()))
-
-    in_paddle = paddle.from_dlpack(src), paddle.from_dlpack(dst)
-    return Workload(
-        (x,),
-        lambda x: oarlock.aggregate(x, graph or oarlock.Graph(src, dst, nodes), reduce, factors),
-        {
-            "scatter_add": eager,
-            "csr": sparse(lambda matrix, x: torch.sparse.mm(matrix, x, "sum")),
-            "csr @": sparse(torch.matmul),
-            "embedding_bag": sparse(_as_bags),
-        },
-        paddle={}
-        if weighted
-        else {"send_u_recv": lambda x: paddle.geometric.send_u_recv(x, *in_paddle, reduce)},
-        gradients=(0,) if grad else (),
-        bytes_read=x.nbytes + count * (8 if weighted else 4) * (2 if grad else 1),
-        operations=2 * count * width * (2 if grad else 1),
     )

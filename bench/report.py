@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from timing import Result
+from workload import FUSED_FAMILIES
 
 CORE_FAMILIES = ("gather", "scatter", "slice", "reduce")
 LARGE_BYTES = 4 << 20
@@ -47,6 +48,8 @@ def summary(results: Sequence[Result]) -> str:
     families.pop("tiny", None)
     if core := [result for result in results if result.family in CORE_FAMILIES]:
         families["gather, scatter, slice and reduce"] = core
+    if fused := [result for result in results if result.family in FUSED_FAMILIES]:
+        families["all fused operators"] = fused
     lines = [
         "| family | cases | geometric mean | with cheap memory | lowest large case "
         "| large cases at 2x or 80% of the limit |",

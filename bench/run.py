@@ -16,18 +16,22 @@ import numpy as np
 import paddle
 import torch
 
+import model_timing
 import oarlock
 import report
 import suite
 import timing
+from model_cases import model_cases
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, help="also draw new shapes from this seed")
-    parser.add_argument("--drawn", type=int, default=48, help="how many shapes to draw")
+    parser.add_argument("--drawn", type=int, default=68, help="how many shapes to draw")
     parser.add_argument(
-        "--only", default="", help="a pattern for 'family name' or 'drawn family name'"
+        "--only",
+        default="",
+        help="a pattern for 'family name', 'drawn family name' or 'model name'",
     )
     parser.add_argument(
         "--quick", action="store_true", help="no torch.compile and no second reading"
@@ -73,13 +77,22 @@ def main() -> None:
         for case in cases
         if re.search(options.only, f"{label} {case.family} {case.name}")
     ]
-    if not chosen:
+    models = {
+        name: build
+        for name, build in model_cases().items()
+        if re.search(options.only, f"model {name}")
+    }
+    if not chosen and not models:
         raise SystemExit(f"no case matches {options.only!r}")
     timed = []
     for label, case in chosen:
         timed.append(timing.time_case(case, machine, not options.quick and label != "tiny"))
         print(report.row(timed[-1]), flush=True)
-    if not options.quick:
+    steps = [model_timing.HEADER]
+    for name, build in models.items():
+        steps.append(model_timing.row(name, build()))
+        print(*steps[-2 if len(steps) == 2 else -1 :], sep="\n", flush=True)
+    if chosen and not options.quick:
         print("The second reading, with cheap memory", report.HEADER, sep="\n")
         timing.make_memory_cheap()  # it cannot be undone, so it comes last
         for (_, case), result in zip(chosen, timed, strict=True):
@@ -93,6 +106,8 @@ def main() -> None:
         results.setdefault(label, []).append(result)
 
     sections = [f"# Benchmark results\n\n{hardware}. {versions}. Seed: {options.seed}."]
+    if models:
+        sections += ["## Training steps", "\n".join(steps)]
     for label, members in results.items():
         sections.append(f"## {label.capitalize()} cases")
         if label != "tiny":
@@ -106,7 +121,8 @@ def main() -> None:
     (options.output / "results.md").write_text("\n\n".join(sections) + "\n")
     (options.output / "results.json").write_text(json.dumps(results, default=dataclasses.asdict))
     everything = [result for members in results.values() for result in members]
-    report.draw_chart(everything, options.output / "speed.png", hardware)
+    if everything:
+        report.draw_chart(everything, options.output / "speed.png", hardware)
     print(f"\nThe tables and the chart are in {options.output}")
 
 

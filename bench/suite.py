@@ -5,8 +5,17 @@ import random
 from typing import Any
 
 from dense_cases import addmm, pad, reduce, slice_, slice_assign
-from indexing_cases import (
+from fused_cases import (
     aggregate,
+    aggregate_heads,
+    aggregate_max,
+    bags,
+    edge_dot,
+    grouped_logsumexp,
+    segment_addmm,
+    softmax,
+)
+from indexing_cases import (
     gather,
     gather_nd,
     planned_segments,
@@ -15,7 +24,7 @@ from indexing_cases import (
     scatter_nd,
     take_along,
 )
-from workload import DATA, Case, case
+from workload import DATA, FUSED_FAMILIES, Case, case
 
 M, ROWS = 1_000_000, 60_000
 WORDS, GITHUB = (573_076, 17_468), (578_006, 37_700)
@@ -129,6 +138,46 @@ def _aggregates() -> list[Case]:
         case("aggregate", aggregate, M, ROWS, 64, reduce="mean", pattern="zipf", **planned),
         case("aggregate", aggregate, M, ROWS, 128, dtype="bf16", **planned),
         case("aggregate", aggregate, M, ROWS, 64, grad=True),
+        case("aggregate", aggregate_max, M, ROWS, 64),
+        case("aggregate", aggregate_max, M, ROWS, 16, pattern="zipf"),
+        case("aggregate", aggregate_heads, M, ROWS, 8, 8),
+        case("aggregate", aggregate_heads, M, ROWS, 4, 32, dtype="bf16"),
+        case("aggregate", aggregate_heads, M, ROWS, 1, 64),
+        case("aggregate", aggregate_heads, 250_000, 10_000, 128, 1),
+        case("aggregate", aggregate_heads, 250_000, 10_000, 64, 1, combine="add"),
+    ]
+
+
+def _other_fusions() -> list[Case]:
+    table = 8192, 32, 500_000, 64
+    return [
+        case("edge_dot", edge_dot, M, ROWS, 1, 64),
+        case("edge_dot", edge_dot, M, ROWS, 8, 16),
+        case("edge_dot", edge_dot, M, ROWS, 4, 3, pattern="zipf"),
+        case("softmax", softmax, M, ROWS, 8),
+        case("softmax", softmax, M, ROWS, 1),
+        case("softmax", softmax, M, ROWS, 8, pattern="sorted", planned=True),
+        case("softmax", softmax, 200_000, 10_000, 64, dtype="bf16", pattern="zipf"),
+        case("softmax", softmax, M, ROWS, 4, pattern="equal"),
+        case("softmax", grouped_logsumexp, M, ROWS, 8),
+        case("embedding_bag", bags, *table),
+        case("embedding_bag", bags, *table, grad="sparse"),
+        case("embedding_bag", bags, *table, grad="dense"),
+        case("embedding_bag", bags, *table, reduce="mean", padded=True, grad="sparse"),
+        case(
+            "embedding_bag",
+            bags,
+            65_536,
+            4,
+            2 * M,
+            32,
+            pattern="uniform",
+            dtype="bf16",
+            grad="sparse",
+        ),
+        case("segment_addmm", segment_addmm, 8192, 16, 256, 512),
+        case("segment_addmm", segment_addmm, 100_000, 1000, 32, 32, pattern="zipf"),
+        case("segment_addmm", segment_addmm, 4096, 8, 1024, 1024, dtype="bf16"),
     ]
 
 
@@ -174,7 +223,16 @@ def tiny_cases() -> list[Case]:
 
 
 def fixed_cases() -> list[Case]:
-    families = (_gathers, _scatters, _slices, _reductions, _aggregates, _products, _on_real_data)
+    families = (
+        _gathers,
+        _scatters,
+        _slices,
+        _reductions,
+        _aggregates,
+        _other_fusions,
+        _products,
+        _on_real_data,
+    )
     return [each for family in families for each in family()]
 
 
@@ -223,6 +281,30 @@ def drawn_cases(seed: int, count: int) -> list[Case]:
             return case(family, reduce, name, shape, axes[0], **some(dtype=dtypes))
         return case(family, reduce, name, shape, axes, **some(dtype=dtypes, grad=[True]))
 
+    def fused(family: str) -> Case:
+        heads, depth = between(1, 12), between(1, 96)
+        count = min(between(4e6, 6e7) // (heads * depth), 2 * M)
+        sizes = count, max(1, count // between(3, 50))
+        options = some(dtype=dtypes, pattern=["zipf", "sorted"])
+        if family == "softmax":
+            return case(family, softmax, *sizes, heads, **options, **some(planned=[True]))
+        if family == "embedding_bag":
+            length, grad = between(2, 100), draw.choice(["sparse", "dense"])
+            shape = count // length + 1, length, between(1e7, 1e8) // (heads * depth), heads * depth
+            return case(family, bags, *shape, **options, **some(reduce=["mean"]), grad=grad)
+        if family == "segment_addmm":
+            k, n = between(8, 512), between(8, 512)
+            rows = min(between(1e8, 1e9) // (k * n), 200_000)
+            return case(family, segment_addmm, rows, between(4, 200), k, n, **options)
+        return case(
+            family,
+            edge_dot if family == "edge_dot" else aggregate_heads,
+            *sizes,
+            heads,
+            depth,
+            **options,
+        )
+
     def product(family: str) -> Case:
         k, n = between(8, 1500), between(8, 1500)
         m = min(max(8, between(1e8, 2e9) // (k * n)), 200_000)
@@ -233,4 +315,5 @@ def drawn_cases(seed: int, count: int) -> list[Case]:
     dtypes = ["bf16", "f16", "f64"]
     makers = [("gather", indexed), ("scatter", indexed), ("slice", sliced), ("reduce", reduced)]
     makers += [("aggregate", indexed), ("addmm", product)]
+    makers = 2 * makers + [(family, fused) for family in FUSED_FAMILIES]
     return [make(family) for i in range(count) for family, make in [makers[i % len(makers)]]]

@@ -46,7 +46,7 @@ class Machine:
     operations_per_second: float
 
 
-def _seconds(call: Call, repeats: int = 1) -> float:
+def seconds(call: Call, repeats: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
         call()
@@ -58,7 +58,7 @@ def measure_machine() -> Machine:
     square, product = torch.rand(2048, 2048), torch.rand(2048, 2048)
 
     def best(*calls: Call) -> float:
-        return min(statistics.median(_seconds(call) for _ in range(7)) for call in calls)
+        return min(statistics.median(seconds(call) for _ in range(7)) for call in calls)
 
     copy = best(lambda: target.copy_(source), lambda: oarlock.slice(source, (), (), (), out=target))
     gemm = best(
@@ -80,7 +80,10 @@ def _torch_call(function: Any, work: Workload, inputs: Any, upstream: Any) -> Ca
         return lambda: function(*inputs)
     inputs = [x.detach().requires_grad_(i in work.gradients) for i, x in enumerate(inputs)]
     wanted = [inputs[i] for i in work.gradients]
-    return lambda: torch.autograd.grad(function(*inputs), wanted, upstream)
+    return lambda: [
+        x.coalesce() if x.is_sparse else x
+        for x in torch.autograd.grad(function(*inputs), wanted, upstream)
+    ]
 
 
 def _paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
@@ -115,7 +118,7 @@ def _peers(work: Workload, upstream: Any, compiled: bool, torch_only: bool) -> d
 def _tensors(result: Any) -> list[Tensor]:
     parts = result if isinstance(result, list | tuple) else [result]
     return [
-        x
+        x.to_dense()
         if isinstance(x, Tensor)
         else torch.from_dlpack(x.detach())
         if isinstance(x, paddle.Tensor)
@@ -140,14 +143,14 @@ def _is_right(result: Any, reference: list[Tensor], strict: bool) -> bool:
     return True
 
 
-def _alternate(calls: dict[str, Call], estimates: dict[str, float]) -> dict[str, list[float]]:
+def alternate(calls: dict[str, Call], estimates: dict[str, float]) -> dict[str, list[float]]:
     rounds = int(_CASE_SECONDS / sum(max(estimates[name], _SAMPLE_SECONDS) for name in calls))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(min(max(rounds, 5), 21)):
         for name, call in calls.items():
             if estimates[name] < 0.05:
                 call()  # so that no one pays for the threads and cache lines of the one before
-            samples[name].append(_seconds(call, max(1, int(_SAMPLE_SECONDS / estimates[name]))))
+            samples[name].append(seconds(call, max(1, int(_SAMPLE_SECONDS / estimates[name]))))
     return samples
 
 
@@ -179,23 +182,23 @@ def time_case(case: Case, machine: Machine, compiled: bool, only: Collection[str
     calls = {"ours": _torch_call(work.ours, work, work.inputs, upstream)}
     if not _is_right(afresh(calls["ours"]), reference, strict=True):
         raise SystemExit(f"{case.name}: Oarlock's result is wrong")
-    estimates = {"ours": min(_seconds(calls["ours"]) for _ in range(3))}
+    estimates = {"ours": min(seconds(calls["ours"]) for _ in range(3))}
     for name, call in _peers(work, upstream, compiled, case.family == "tiny").items():
         if only and name not in only:
             continue
         # A peer drops out if it has no kernel for these types, or gives another result.
         with contextlib.suppress(RuntimeError, NotImplementedError, ValueError, TypeError):
             if _is_right(afresh(call), reference, strict=False):
-                calls[name], estimates[name] = call, _seconds(call)
+                calls[name], estimates[name] = call, seconds(call)
                 if estimates[name] < 0.05:
-                    estimates[name] = min(_seconds(call) for _ in range(3))
+                    estimates[name] = min(seconds(call) for _ in range(3))
     del wide, in_float64, reference
 
     ranked = sorted(calls.keys() - {"ours"}, key=estimates.__getitem__)
     finalists = [
         name for name in ranked[:_FINALISTS] if estimates[name] < 1.5 * estimates[ranked[0]]
     ]
-    samples = _alternate({name: calls[name] for name in ("ours", *finalists)}, estimates)
+    samples = alternate({name: calls[name] for name in ("ours", *finalists)}, estimates)
     medians = {name: statistics.median(times) for name, times in samples.items()}
     peer = min(finalists, key=medians.__getitem__)
     low, _, high = statistics.quantiles(samples["ours"], n=4)

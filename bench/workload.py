@@ -14,6 +14,8 @@ from torch import Tensor
 DATA = Path(os.environ.get("OARLOCK_DATA", Path(__file__).parents[2] / "shared" / "data"))
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "f64": torch.float64}
 
+FUSED_FAMILIES = ("aggregate", "edge_dot", "softmax", "embedding_bag", "segment_addmm")
+
 Spellings = dict[str, Callable[..., Any]]
 
 
@@ -78,6 +80,37 @@ def edges(count: int, nodes: int, pattern: str) -> tuple[Tensor, Tensor]:
         graph = np.load(DATA / "github_graph.npz")
         return torch.from_numpy(graph["src"]).long(), torch.from_numpy(graph["dst"]).long()
     return indices(count, nodes), indices(count, nodes, pattern)
+
+
+class TwoMatrices(torch.autograd.Function):
+    """PyTorch's own backward pass transposes a sparse matrix on every call."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, multiply: Any, matrix: Tensor, transposed: Tensor) -> Tensor:
+        ctx.multiply, ctx.transposed = multiply, transposed
+        return multiply(matrix, x)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return ctx.multiply(ctx.transposed, upstream), None, None, None
+
+
+def _as_bags(matrix: Tensor, x: Tensor) -> Tensor:
+    return torch.nn.functional.embedding_bag(
+        matrix.col_indices(),
+        x,
+        matrix.crow_indices(),
+        mode="sum",
+        per_sample_weights=matrix.values(),
+        include_last_offset=True,
+    )
+
+
+SPARSE_PRODUCTS: Spellings = {
+    "csr": lambda matrix, x: torch.sparse.mm(matrix, x, "sum"),
+    "csr @": torch.matmul,
+    "embedding_bag": _as_bags,
+}
 
 
 def csr(rows: Tensor, columns: Tensor, weights: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -1,6 +1,5 @@
 """Matrix products."""
 
-from oarlock import _native
 from oarlock._engine import autocast, engine, is_autocasting, tracer_for
 from oarlock._types import Array, ArrayLike
 
@@ -41,4 +40,6 @@ def segment_addmm(
     """
     if out is None and is_autocasting():
         input, x, y = autocast(input, x, y, lower=True)
-    return (tracer_for(input, x, y, offsets) or _native).segment_addmm(input, x, y, offsets, out)
+    if (tracer := tracer_for(input, x, y, offsets)) is not None:
+        offsets = tracer.runs_of(offsets, x)
+    return engine().segment_addmm(input, x, y, offsets, out)

@@ -84,7 +84,7 @@ def _operator_samples():
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments"), _operator_samples(), ids=lambda x: x if isinstance(x, str) else ""
+    ("name", "arguments"), list(_operator_samples()), ids=lambda x: x if isinstance(x, str) else ""
 )
 def test_opcheck(name, arguments):
     oarlock.sum(torch.ones(1))  # meeting a tensor registers the operators

@@ -98,6 +98,8 @@ class Step:
         return (self.plan.dst, self.plan.src) if isinstance(self.plan, Graph) else (self.plan, None)
 
     def _plan_tensors(self) -> list[Tensor | None]:
+        if isinstance(self.plan, Graph) and self.plan.dst._torch_ids is None:
+            plans.adopt(self.plan)  # it was built from another framework's arrays
         return [None if side is None else plans.tensor_of(side) for side in self._sides()]
 
     def with_plan_tensors(self, ids: Any, src: Any) -> "Step":

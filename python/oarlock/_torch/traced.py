@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oarlock import _native
+from oarlock._engine import engine
 from oarlock._plans import Graph, Groups
 from oarlock._torch.adapter import write_out
 from oarlock._torch.plans import group_count, groups_of, tensor_of
@@ -188,19 +189,20 @@ def embedding_bag(table: Tensor, index: Any, offsets: Any, *options: Any) -> Ten
     offsets = offsets.offsets if isinstance(offsets, Groups) else _integers(offsets)
     height, bags = table.shape[0], offsets.shape[0] - 1
     src, dst = _ops.bag_ids(ids, offsets, height, padding_index, mode)
-    result = _ops.aggregate(table, src, dst, height, bags, reduce, _like(weight, table), None)
-    return _finish("embedding_bag", result, out)
+    graph = Graph._between(groups_of(src, height, True), groups_of(dst, bags, True))
+    return engine().aggregate(table, graph, reduce, weight, "mul", None, out)
 
 
-def segment_addmm(input: Any, x: Tensor, y: Any, offsets: Any, out: Any) -> Tensor:
+def runs_of(offsets: Any, x: Tensor) -> Groups:
     if isinstance(offsets, Groups):
-        ids, runs = tensor_of(offsets), offsets.size
-    else:
-        offsets = _integers(offsets)
-        ids, runs = _ops.run_ids(offsets, x.shape[0]), offsets.shape[0] - 1
-    return _finish(
-        "segment_addmm", _ops.segment_addmm(_like(input, x), x, _like(y, x), ids, runs), out
-    )
+        return offsets
+    offsets = _integers(offsets)
+    return groups_of(_ops.run_ids(offsets, x.shape[0]), offsets.shape[0] - 1, True)
+
+
+def segment_addmm(input: Any, x: Tensor, y: Any, runs: Groups, out: Any) -> Tensor:
+    result = _ops.segment_addmm(_like(input, x), x, _like(y, x), tensor_of(runs), runs.size)
+    return _finish("segment_addmm", result, out)
 
 
 def init_groups(groups: Groups, ids: Any, size: Any, out_of_range: str) -> None:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import oarlock
-from oarlock._torch.checks import can_read_values
+from oarlock._torch.checks import can_read_values, without_negatives
 from oarlock.torch_scatter._arguments import (
     axis_of,
     check_out,
@@ -13,7 +13,6 @@ from oarlock.torch_scatter._arguments import (
     output_size,
     resized,
     widened,
-    without_negatives,
 )
 from oarlock.torch_scatter._groupings import Reduce, grouping_of
 from oarlock.torch_scatter._reductions import divided, first_extremes, reduced
