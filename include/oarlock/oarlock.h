@@ -5,6 +5,7 @@
 #include "oarlock/elementwise.h"
 #include "oarlock/error.h"
 #include "oarlock/indexing.h"
+#include "oarlock/paddle_ops.h"
 #include "oarlock/plans.h"
 #include "oarlock/reductions.h"
 #include "oarlock/runtime.h"

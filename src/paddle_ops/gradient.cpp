@@ -1,0 +1,293 @@
+// A `_grad` notes the calls that its forward pass would make, and runs their gradient rules.
+#include "paddle_ops/gradient.h"
+
+#include "oarlock/elementwise.h"
+#include "ops/checks.h"
+#include "ops/evaluate.h"
+
+namespace oarlock::paddle_ops {
+namespace {
+
+using ops::kAbsent;
+using ops::kMaxInputs;
+using ops::kOutput;
+
+/// Stands for the memory of a tensor of which only the shape, type and device are known.
+constexpr char kNoElements = 0;
+
+Tensor placeholder(const Dims& shape, DType dtype, Device device) {
+  return Tensor::wrap(&kNoElements, dtype, shape,
+                      {.strides = Dims::filled(shape.size(), 0), .device = device});
+}
+
+bool is_placeholder(const Tensor& x) {
+  return x.defined() && TensorAccess::storage(x).buffer == &kNoElements;
+}
+
+/// Runs a gradient program for one input. Its last step writes straight into `buffer`, if that is
+/// defined. The result may be a view.
+Tensor evaluate_into(ops::Program program, int input, const std::array<Tensor, kOutput + 1>& saved,
+                     const Tensor& upstream, const ops::Plan& plan, const Context& context,
+                     const Tensor& buffer) {
+  const bool can_write = buffer.defined() && !program.steps.empty() &&
+                         program.steps.back().op->view == nullptr &&
+                         program.steps.back().plan != ops::PlanUse::reversed;
+  if (!can_write) return evaluate(program, saved, upstream, plan, context)[input];
+  const ops::Step last = program.steps.back();
+  program.steps.pop_back();
+  program.gradients = last.inputs;
+  const ops::Gradients operands = evaluate(program, saved, upstream, plan, context);
+  ops::Call call{*last.op, {}, last.attributes};
+  for (int i = 0; i < kMaxInputs; ++i) call.inputs[i] = ops::if_defined(operands[i]);
+  if (last.plan == ops::PlanUse::same) plan.lend_to(call);
+  return invoke(call, context, buffer);
+}
+
+/// The calls that lead from some tensors to a result, noted but not run. The first takes those
+/// tensors, and each of the others the result of the one before.
+class Chain final : public ops::Interceptor {
+ public:
+  /// Sources are told apart by address, since one tensor may fill several slots.
+  using Sources = std::array<const Tensor*, kMaxInputs>;
+
+  template <class Forward>
+  Chain(const Sources& sources, const Forward& forward) : sources_(sources) {
+    const ops::InterceptorScope scope(this);
+    forward();
+  }
+
+  const Tensor& result() const { return links_.back().tensors[kOutput]; }
+  /// Saves running the forward pass for a rule that reads its result.
+  void know_result(const Tensor& result) { links_.back().tensors[kOutput] = result; }
+
+  /// Undefined if it is zero, and otherwise perhaps a view. `refuse` is given a source that a rule
+  /// reads but that is a placeholder.
+  Tensor gradient(const Tensor& source, Tensor upstream, const Context& context,
+                  const Tensor& buffer, const std::function<void(const Tensor*)>& refuse) {
+    for (size_t i = links_.size(); i-- > 0 && upstream.defined();) {
+      Link& link = links_[i];
+      const auto input =
+          i > 0 ? link.chained_input
+                : static_cast<int>(std::ranges::find(link.origins, &source) - link.origins.begin());
+      ops::CallKinds kinds;
+      for (int slot = 0; slot <= kOutput; ++slot) kinds[slot] = ops::kind_of(link.tensors[slot]);
+      ops::Program program = differentiate(*link.op, link.attributes, kinds, 1U << input);
+      for (int slot = 0; slot <= kOutput; ++slot) {
+        if (!is_placeholder(link.tensors[slot]) || !program.reads(slot)) continue;
+        if (i == 0 && slot != kOutput) refuse(link.origins[slot]);
+        link.tensors[slot] = computed_result(slot == kOutput ? i : i - 1, context);
+      }
+      upstream = evaluate_into(std::move(program), input, link.tensors, upstream, link.plan,
+                               context, i == 0 ? buffer : kAbsent);
+    }
+    return upstream;
+  }
+
+ private:
+  struct Link {
+    const ops::Operator* op;
+    ops::Attributes attributes;
+    ops::Plan plan;
+    /// The inputs, then the result.
+    std::array<Tensor, kOutput + 1> tensors;
+    /// Where the inputs were; only to be compared.
+    Sources origins;
+    int chained_input;
+  };
+
+  Tensor intercept(const ops::Call& call, const Context& context, const Tensor& out) override {
+    int chained = -1;
+    for (int i = 0; i < kMaxInputs; ++i) {
+      if (call.inputs[i] == nullptr) continue;
+      if (is_placeholder(call[i]) || std::ranges::count(sources_, call.inputs[i]) > 0) chained = i;
+    }
+    if (chained < 0) return execute(call, context, out);
+    const auto [shape, dtype] = call.op.infer(call);
+    Tensor result = placeholder(shape, dtype, call[chained].device());
+    links_.push_back({&call.op,
+                      call.attributes,
+                      ops::Plan::of(call),
+                      {call[0], call[1], call[2], result},
+                      call.inputs,
+                      chained});
+    return result;
+  }
+
+  Tensor computed_result(size_t i, const Context& context) {
+    Link& link = links_[i];
+    if (!is_placeholder(link.tensors[kOutput])) return link.tensors[kOutput];
+    if (i > 0) link.tensors[link.chained_input] = computed_result(i - 1, context);
+    ops::Call call{*link.op, {}, link.attributes};
+    for (int k = 0; k < kMaxInputs; ++k) call.inputs[k] = ops::if_defined(link.tensors[k]);
+    link.plan.lend_to(call);
+    return link.tensors[kOutput] = invoke(call, context);
+  }
+
+  Sources sources_;
+  std::vector<Link> links_;
+};
+
+void require_like(const Slot& slot, std::string_view model_name, const Tensor& model) {
+  const Tensor& x = slot.tensor;
+  if (x.dtype() != model.dtype()) {
+    fail<TypeError>(kRunOp, slot.name, " is ", x.dtype(), ", but ", model_name, " is ",
+                    model.dtype());
+  }
+  if (x.shape() != model.shape()) {
+    fail<ValueError>(kRunOp, slot.name, " has shape ", x.shape(), ", but ", model_name, " has ",
+                     model.shape());
+  }
+  if (x.device() != model.device()) {
+    fail<ValueError>(kRunOp, slot.name, " is on ", x.device().name(), ", but ", model_name,
+                     " is on ", model.device().name());
+  }
+}
+
+/// Each is spelt as the caller spelt its slot.
+Slots every_gradient(const Request& request) {
+  Slots gradients;
+  for (const SlotRule& rule : request.type().inputs) {
+    if (rule.role != Role::data) continue;
+    const Slot* given = request.find(rule.name);
+    const bool by_alias = !rule.alias.empty() && request.uses_aliases();
+    std::string name(given != nullptr ? given->name : by_alias ? rule.alias : rule.name);
+    gradients.push_back({std::move(name.append(kGradientSuffix))});
+  }
+  return gradients;
+}
+
+/// A data slot, and the output that its gradient goes to if that is wanted.
+struct Source {
+  const SlotRule* rule = nullptr;
+  Slot* output = nullptr;
+  const Slot* input = nullptr;
+  /// The input, if the caller left it out.
+  std::optional<Slot> stand_in{};
+};
+
+class Backward {
+ public:
+  Backward(Request& request, Slots& outputs)
+      : request_(request), upstream_(request[kOutGradient]), context_(request.context()) {
+    for (const SlotRule& rule : request.type().inputs) {
+      if (rule.role == Role::data) storage_[count_++].rule = &rule;
+    }
+    for (Slot& output : outputs) assign(output);
+    for (Source& source : sources()) find_input(source);
+  }
+
+  void run() {
+    Chain::Sources tensors{};
+    for (int i = 0; i < count_; ++i) tensors[i] = &storage_[i].input->tensor;
+    Chain chain(tensors, [&] { request_.type().forward(request_, kAbsent); });
+    require_like(upstream_, kOut, chain.result());
+    if (const Slot* out = request_.find(kOut)) {
+      require_like(*out, kOutGradient, upstream_.tensor);
+      chain.know_result(out->tensor);
+    }
+    for (const Source& source : sources()) check_output(source);
+
+    // The first slot comes last, because its buffer is the one that Paddle shares with Out@GRAD.
+    std::array<Tensor, kMaxInputs> staged;
+    for (int i = count_; i-- > 0;) {
+      Slot* output = storage_[i].output;
+      if (output == nullptr) continue;
+      const bool must_wait = i > 0 && output->tensor.defined() && overlaps_input(output->tensor);
+      Tensor& target = must_wait ? staged[i] : output->tensor;
+      target = gradient(chain, storage_[i].input->tensor, target);
+      output->lod = storage_[i].input->lod;
+    }
+    for (int i = 0; i < count_; ++i) {
+      if (staged[i].defined()) deliver(staged[i], storage_[i].output->tensor);
+    }
+  }
+
+ private:
+  std::span<Source> sources() { return std::span(storage_).first(count_); }
+
+  void assign(Slot& output) {
+    std::string_view slot = output.name;
+    slot.remove_suffix(slot.ends_with(kGradientSuffix) ? kGradientSuffix.size() : slot.size());
+    for (Source& source : sources()) {
+      if (slot.empty() || (slot != source.rule->name && slot != source.rule->alias)) continue;
+      if (source.output != nullptr) fail<ValueError>(kRunOp, output.name, " is wanted twice");
+      source.output = &output;
+      return;
+    }
+    std::vector<std::string> valid;
+    for (const Slot& gradient : every_gradient(request_)) valid.push_back(gradient.name);
+    refuse_name("output slot", output.name, valid);
+  }
+
+  void find_input(Source& source) {
+    const std::string_view name = source.rule->name;
+    const auto absent_shape = request_.type().absent_shape;
+    const Tensor& model = upstream_.tensor;
+    if (request_.find(name) == nullptr && absent_shape != nullptr) {
+      if (const auto shape =
+              absent_shape(request_, name, model.shape(), source.output != nullptr)) {
+        request_.lend(source.stand_in.emplace(
+            Slot{std::string(name), placeholder(*shape, model.dtype(), model.device())}));
+      }
+    }
+    source.input = &request_[name];
+  }
+
+  /// An error must come before any buffer is written.
+  void check_output(const Source& source) const {
+    if (source.output == nullptr) return;
+    ops::require_float(kRunOp, source.input->name.c_str(), source.input->tensor);
+    ops::require_float(kRunOp, upstream_.name.c_str(), upstream_.tensor);
+    const Tensor& buffer = source.output->tensor;
+    if (buffer.defined()) require_like(*source.output, source.input->name, source.input->tensor);
+  }
+
+  bool overlaps_input(const Tensor& buffer) const {
+    const auto overlaps = [&](std::string_view name) {
+      const Slot* slot = request_.find(name);
+      return slot != nullptr && !is_placeholder(slot->tensor) && may_overlap(slot->tensor, buffer);
+    };
+    return overlaps(kOutGradient) || overlaps(kOut) ||
+           std::ranges::any_of(request_.type().inputs, overlaps, &SlotRule::name);
+  }
+
+  Tensor gradient(Chain& chain, const Tensor& x, const Tensor& buffer) {
+    const auto refuse = [this](const Tensor* absent) {
+      for (const Source& source : sources()) {
+        if (&source.input->tensor != absent) continue;
+        fail<ValueError>(kRunOp, "a wanted gradient reads the input slot ", source.input->name,
+                         ", which is missing");
+      }
+    };
+    const Tensor result = chain.gradient(x, upstream_.tensor, context_, buffer, refuse);
+    return deliver(result.defined() ? result : ops::constant_like(x, 0, context_), buffer);
+  }
+
+  /// `result` in `buffer` if that is defined, or else dense and in memory of its own.
+  Tensor deliver(const Tensor& result, const Tensor& buffer) const {
+    if (buffer.defined() && is_same_view(result, buffer)) return buffer;
+    const bool is_own = &TensorAccess::storage(result) != &TensorAccess::storage(upstream_.tensor);
+    if (!buffer.defined() && is_own && result.is_dense()) return result;
+    return cast(result, result.dtype(), {buffer, context_});
+  }
+
+  Request& request_;
+  const Slot& upstream_;
+  const Context& context_;
+  std::array<Source, kMaxInputs> storage_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+Slots run_gradient(Request& request, const std::optional<Slots>& outputs) {
+  Slots results = outputs ? *outputs : every_gradient(request);
+  Backward(request, results).run();
+  return results;
+}
+
+Dims shape_of_result(const Tensor& x, const std::function<Tensor()>& function) {
+  return Chain({&x}, function).result().shape();
+}
+
+}  // namespace oarlock::paddle_ops

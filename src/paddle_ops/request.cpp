@@ -1,0 +1,182 @@
+#include "paddle_ops/request.h"
+
+#include "core/launch.h"
+#include "ops/checks.h"
+
+namespace oarlock::paddle_ops {
+namespace {
+
+void check_lod(const Slot& slot) {
+  if (slot.lod.empty()) return;
+  if (slot.tensor.rank() == 0) {
+    fail<ValueError>(kRunOp, slot.name, " has LoD, but its shape is [], with no rows");
+  }
+  // From the inside out, so that a level is sound before the one around it is judged by it.
+  int64_t entries = slot.tensor.size(0);
+  for (size_t level = slot.lod.size(); level-- > 0;) {
+    const std::vector<int64_t>& offsets = slot.lod[level];
+    const auto refuse = [&](const auto&... rule) {
+      fail<ValueError>(kRunOp, "level ", level, " of the LoD of ", slot.name, " must ", rule...);
+    };
+    if (offsets.empty()) refuse("start at 0, but it is empty");
+    if (offsets[0] != 0) refuse("start at 0, but it starts at ", offsets[0]);
+    if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
+      refuse("never fall, but it has ", fall[0], " after ", fall[-1]);
+    }
+    if (offsets.back() != entries) {
+      refuse("end at the number of ", level + 1 == slot.lod.size() ? "rows" : "inner sequences",
+             ", ", entries, ", but it ends at ", offsets.back());
+    }
+    entries = std::ssize(offsets) - 1;
+  }
+}
+
+[[noreturn]] void refuse_kind(const Attribute& attribute, const char* wanted) {
+  const auto* number = std::get_if<Scalar>(&attribute.value);
+  const auto* text = std::get_if<std::string>(&attribute.value);
+  fail<TypeError>(kRunOp, attribute.name, " must be ", wanted, ", but it is ",
+                  number != nullptr ? concat(number->is_integer() ? "" : "the float ", *number)
+                  : text != nullptr ? concat('"', *text, '"')
+                                    : "a list");
+}
+
+template <class T>
+const T& value_of(const Attribute& attribute, const char* wanted) {
+  const T* value = std::get_if<T>(&attribute.value);
+  if (value == nullptr) refuse_kind(attribute, wanted);
+  return *value;
+}
+
+int64_t integer_of(const Attribute& attribute, const char* wanted) {
+  const Scalar number = value_of<Scalar>(attribute, wanted);
+  if (!number.is_integer()) refuse_kind(attribute, wanted);
+  return number.integer();
+}
+
+}  // namespace
+
+void refuse_name(const char* kind, std::string_view name, const std::vector<std::string>& valid) {
+  std::string list;
+  for (const std::string& entry : valid) list += (list.empty() ? "only " : ", ") + entry;
+  fail<ValueError>(kRunOp, "there is no ", kind, " \"", name, "\", ",
+                   valid.empty() ? "nor any other" : list);
+}
+
+Request::Request(const OpType& type, bool is_gradient, const Slots& inputs,
+                 const Attributes& attributes, const Context& context)
+    : type_(type), attributes_(attributes), context_(context) {
+  given_.reserve(inputs.size());
+  for (const Slot& slot : inputs) admit(slot, is_gradient);
+  check_attribute_names();
+}
+
+void Request::admit(const Slot& slot, bool is_gradient) {
+  const SlotRule results[] = {{kOut}, {type_.side_output}, {kOutGradient}};
+  const std::span<const SlotRule> groups[] = {
+      type_.inputs, std::span(results).first(is_gradient ? std::size(results) : 0)};
+  for (const auto rules : groups) {
+    for (const SlotRule& rule : rules) {
+      if (slot.name.empty() || (slot.name != rule.name && slot.name != rule.alias)) continue;
+      if (!slot.tensor.defined()) return;
+      if (const Slot* first = rule.role != Role::list ? find(rule.name) : nullptr) {
+        fail<ValueError>(kRunOp, "one slot is given twice, as ", first->name, " and ", slot.name);
+      }
+      check_lod(slot);
+      given_.emplace_back(rule.name, &slot);
+      return;
+    }
+  }
+  std::vector<std::string> valid;
+  for (const auto rules : groups) {
+    for (const SlotRule& rule : rules) {
+      if (!rule.name.empty()) valid.emplace_back(rule.name);
+      if (!rule.alias.empty()) valid.back() += concat(" (or ", rule.alias, ')');
+    }
+  }
+  refuse_name("input slot", slot.name, valid);
+}
+
+void Request::check_attribute_names() const {
+  const auto& valid = type_.attributes;
+  for (const Attribute& given : attributes_) {
+    if (std::ranges::find(valid, given.name) == valid.end()) {
+      refuse_name("attribute", given.name, {valid.begin(), valid.end()});
+    }
+    if (attribute(given.name) != &given) fail<ValueError>(kRunOp, given.name, " is given twice");
+  }
+}
+
+const Slot* Request::find(std::string_view name) const {
+  for (const auto& [known_as, slot] : given_) {
+    if (known_as == name) return slot;
+  }
+  return nullptr;
+}
+
+const Slot& Request::operator[](std::string_view name) const {
+  const Slot* slot = find(name);
+  if (slot == nullptr) fail<ValueError>(kRunOp, "the input slot ", name, " is missing");
+  return *slot;
+}
+
+bool Request::uses_aliases() const {
+  for (const auto& [known_as, slot] : given_) {
+    if (known_as != slot->name) return true;
+  }
+  return false;
+}
+
+const Attribute* Request::attribute(std::string_view name) const {
+  for (const Attribute& given : attributes_) {
+    if (given.name == name) return &given;
+  }
+  return nullptr;
+}
+
+int64_t Request::integer(std::string_view name, int64_t fallback) const {
+  const Attribute* given = attribute(name);
+  return given != nullptr ? integer_of(*given, "an integer") : fallback;
+}
+
+Scalar Request::number(std::string_view name, Scalar fallback) const {
+  const Attribute* given = attribute(name);
+  return given != nullptr ? value_of<Scalar>(*given, "a number") : fallback;
+}
+
+std::string_view Request::text(std::string_view name, std::string_view fallback) const {
+  const Attribute* given = attribute(name);
+  return given != nullptr ? value_of<std::string>(*given, "a string") : fallback;
+}
+
+std::vector<int64_t> Request::integers(std::string_view name, std::vector<int64_t> fallback) const {
+  const Attribute* given = attribute(name);
+  if (given == nullptr) return fallback;
+  if (const auto* list = std::get_if<std::vector<int64_t>>(&given->value)) return *list;
+  return {integer_of(*given, "a list of integers")};
+}
+
+std::vector<int64_t> Request::download(const Slot& slot) const {
+  ops::require_integer(kRunOp, slot.name.c_str(), slot.tensor);
+  // Paddle keeps bounds on the CPU, wherever the data is.
+  const Context plain;
+  const Device device = slot.tensor.device();
+  return Launch(kRunOp, device, context_.stream.device() == device ? context_ : plain)
+      .download_integers(slot.tensor);
+}
+
+std::optional<std::vector<int64_t>> Request::integers_in(std::string_view tensor,
+                                                         std::string_view list) const {
+  if (const Slot* slot = find(tensor)) return download(*slot);
+  std::vector<int64_t> values;
+  for (const auto& [known_as, slot] : given_) {
+    if (known_as != list) continue;
+    if (slot->tensor.numel() != 1) {
+      fail<ValueError>(kRunOp, list, '[', values.size(),
+                       "] must have one element, but its shape is ", slot->tensor.shape());
+    }
+    values.push_back(download(*slot)[0]);
+  }
+  return values.empty() ? std::nullopt : std::optional(std::move(values));
+}
+
+}  // namespace oarlock::paddle_ops

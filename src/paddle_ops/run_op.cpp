@@ -1,0 +1,101 @@
+#include "core/layout.h"
+#include "paddle_ops/gradient.h"
+
+namespace oarlock::paddle_ops {
+namespace {
+
+constexpr std::string_view kTypeSuffix = "_grad";
+
+bool has_gradient(const OpType& type) { return type.inputs[0].role == Role::data; }
+
+const OpType& find_type(std::string_view name, bool is_gradient) {
+  const auto forward_name = name.substr(0, name.size() - (is_gradient ? kTypeSuffix.size() : 0));
+  for (const OpType& type : op_types()) {
+    if (type.name == forward_name && (!is_gradient || has_gradient(type))) return type;
+  }
+  std::vector<std::string> valid;
+  for (const OpType& type : op_types()) {
+    valid.emplace_back(type.name);
+    if (has_gradient(type)) valid.push_back(concat(type.name, kTypeSuffix));
+  }
+  refuse_name("type", name, valid);
+}
+
+/// What can be said against any of several buffers is said before the first is written.
+void check_outputs(const Slots& outputs) {
+  for (const Slot& output : outputs) {
+    const Tensor& buffer = output.tensor;
+    if (buffer.defined() && TensorAccess::storage(buffer).read_only) {
+      fail<ValueError>(kRunOp, output.name, " is read-only");
+    }
+    for (const Slot* other = outputs.data(); other != &output; ++other) {
+      if (other->name == output.name) fail<ValueError>(kRunOp, output.name, " is wanted twice");
+      if (buffer.defined() && other->tensor.defined() && may_overlap(buffer, other->tensor)) {
+        fail<ValueError>(kRunOp, "the buffers of ", other->name, " and ", output.name, " overlap");
+      }
+    }
+  }
+}
+
+Slots run_forward(const Request& request, const std::optional<Slots>& outputs) {
+  const OpType& type = request.type();
+  Slots results = outputs ? *outputs : Slots(1, {std::string(kOut)});
+  Slot* out = nullptr;
+  Slot* side = nullptr;
+  for (Slot& slot : results) {
+    if (slot.name != kOut && (slot.name != type.side_output || slot.name.empty())) {
+      std::vector valid = {std::string(kOut)};
+      if (!type.side_output.empty()) valid.emplace_back(type.side_output);
+      refuse_name("output slot", slot.name, valid);
+    }
+    (slot.name == kOut ? out : side) = &slot;
+  }
+  const auto fill = [&](Slot* slot, Result (*compute)(const Request&, const Tensor&)) {
+    if (slot == nullptr) return;
+    Result result = compute(request, slot->tensor);
+    slot->tensor = std::move(result.tensor);
+    slot->lod.assign(result.lod.begin(), result.lod.end());
+  };
+  fill(side, type.compute_side_output);  // first, because Out may overwrite an input
+  fill(out, type.forward);
+  return results;
+}
+
+/// The caller knows the operator by Paddle's name, whichever of ours found the fault.
+template <class E>
+[[noreturn]] void throw_as_from(std::string_view type, const E& error) {
+  const std::string_view message = error.what();
+  const size_t colon = message.find(": ");
+  fail<E>(type, colon != std::string_view::npos ? message.substr(colon + 2) : message);
+}
+
+}  // namespace
+
+const Slot& Slots::named(std::string_view name) const {
+  std::vector<std::string> others;
+  for (const Slot& slot : *this) {
+    if (slot.name == name) return slot;
+    others.push_back(slot.name);
+  }
+  refuse_name("slot", name, others);
+}
+
+Slots run_op(std::string_view type, const Slots& inputs, const Attributes& attrs,
+             const Outputs& outputs, const Context& context) {
+  const bool is_gradient = type.ends_with(kTypeSuffix);
+  const OpType& known = find_type(type, is_gradient);
+  try {
+    Request request(known, is_gradient, inputs, attrs, context);
+    if (outputs.list()) check_outputs(*outputs.list());
+    return is_gradient ? run_gradient(request, outputs.list())
+                       : run_forward(request, outputs.list());
+  } catch (const IndexError& error) {
+    throw_as_from(type, error);
+  } catch (const ValueError& error) {
+    throw_as_from(type, error);
+  } catch (const TypeError& error) {
+    throw_as_from(type, error);
+  }
+}
+
+}  // namespace oarlock::paddle_ops

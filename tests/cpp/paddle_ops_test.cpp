@@ -1,0 +1,81 @@
+// What only C++ can show of `run_op`: devices, contexts and the tape. Python tests its values.
+
+#include <cstdlib>
+
+#include "support.h"
+
+namespace oarlock::test {
+namespace {
+
+using paddle_ops::Attributes;
+using paddle_ops::run_op;
+using paddle_ops::Slots;
+
+OARLOCK_SUITE_ON_EVERY_DEVICE(PaddleOps);
+
+TEST_P(PaddleOps, BoundsMayBeOnTheDeviceOrOnTheHost) {
+  Slots inputs{{"Input", counting({2, 3})},
+               {"StartsTensor", ints({1, 0})},
+               {"EndsTensorList", Tensor::from<int32_t>({3})},
+               {"EndsTensorList", ints({1})}};
+  const Attributes attrs{{"axes", {1, 0}}, {"decrease_axis", {0}}};
+  expect_vector(run_op("slice", inputs, attrs).named("Out").tensor, {1, 2});
+  inputs.push_back({"Out@GRAD", floats({4, 8})});
+  expect_tensor(run_op("slice_grad", inputs, attrs)[0].tensor, {2, 3}, {0, 4, 8, 0, 0, 0});
+}
+
+TEST_P(PaddleOps, PoolsAndDifferentiates) {
+  const auto expect_pool = [&](const char* kind, const Values& out, const Values& gradient) {
+    Slots inputs{{"X", floats({1, 4, 4, 3, 7}), {{0, 4, 4, 5}}}};
+    const Attributes attrs{{"pooltype", kind}, {"pad_value", 9}};
+    expect_vector(run_op("sequence_pool", inputs, attrs)[0].tensor, out);
+    inputs.push_back({"Out@GRAD", floats({4, 16, 8})});
+    expect_vector(run_op("sequence_pool_grad", inputs, attrs)[0].tensor, gradient);
+  };
+  expect_pool("AVERAGE", {3, 9, 7}, {1, 1, 1, 1, 8});
+  expect_pool("SQRT", {6, 9, 7}, {2, 2, 2, 2, 8});
+  expect_pool("MAX", {4, 9, 7}, {0, 2, 2, 0, 8});
+  expect_pool("LAST", {3, 9, 7}, {0, 0, 0, 4, 8});
+}
+
+TEST_P(PaddleOps, ATapeRecordsBothDirections) {
+  const Tensor x = floats({2, 3, 5});
+  const Tape tape;
+  const Tensor product = run_op("reduce_prod", {{"X", x}})[0].tensor;
+  expect_vector(grad({product}, {x})[0], {15, 10, 6});
+  const Tensor slope =
+      run_op("reduce_prod_grad", {{"X", x}, {"Out@GRAD", filled({}, 1)}})[0].tensor;
+  expect_vector(grad({sum(slope)}, {x})[0], {8, 7, 5});
+}
+
+struct MeasuringAllocator final : Allocator {
+  void* allocate(size_t bytes, Device, const Stream&) override {
+    total += bytes;
+    return std::malloc(bytes);
+  }
+  void deallocate(void* buffer, size_t, Device) noexcept override { std::free(buffer); }
+
+  size_t total = 0;
+};
+
+TEST(PaddleOpsMemory, AGradientMakesNothingButWhatIsWanted) {
+  const Tensor table = Tensor::zeros({4096, 4}, DType::float32);
+  const Tensor square = Tensor::zeros({4, 4}, DType::float32);
+  const Tensor ids = Tensor::from<int64_t>({0, 1, 1, 9});
+  const auto bytes_for = [](const char* type, const Slots& inputs, const paddle_ops::Slot& output) {
+    MeasuringAllocator allocator;
+    run_op(type, inputs, {}, {output}, {.allocator = &allocator});
+    return allocator.total;
+  };
+  const size_t whole = table.numel() * sizeof(float);
+  const Slots gathered{{"X", table}, {"Index", ids}, {"Out@GRAD", square}};
+  const Slots scattered{{"X", table}, {"Ids", ids}, {"Updates", square}, {"Out@GRAD", table}};
+  const Slots multiplied{{"Input", table}, {"X", table}, {"Y", square}, {"Out@GRAD", table}};
+  expect_true(bytes_for("gather_grad", gathered, {"X@GRAD"}) / whole == 1, "one table");
+  expect_true(bytes_for("gather_grad", gathered, {"X@GRAD", table}) < 1024, "no staging");
+  expect_true(bytes_for("scatter_grad", scattered, {"X@GRAD", table}) < 1024, "in place");
+  expect_true(bytes_for("addmm_grad", multiplied, {"Y@GRAD"}) < 1024, "no Out, no other gradient");
+}
+
+}  // namespace
+}  // namespace oarlock::test
