@@ -1,0 +1,229 @@
+#include <cstring>
+
+#include "core/layout.h"
+#include "oarlock/paddle_ops_c.h"
+#include "oarlock/runtime.h"
+#include "paddle_ops/request.h"
+
+namespace oarlock::paddle_ops {
+namespace {
+
+// The layout of DLPack's DLTensor and DLManagedTensor, which no version has changed. Stating it
+// here lets the library build with no dlpack.h.
+
+struct Exchanged {
+  void* data;
+  int32_t device_type;
+  int32_t device_id;
+  int32_t rank;
+  uint8_t type_code;
+  uint8_t bits;
+  uint16_t lanes;
+  const int64_t* shape;
+  const int64_t* strides;
+  uint64_t byte_offset;
+};
+
+struct Managed {
+  Exchanged tensor;
+  void* owner;
+  void (*deleter)(DLManagedTensor*);
+};
+
+enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kExtension = 12 };
+enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
+
+/// In the order of `DType`.
+constexpr TypeCode kTypeCodes[] = {kBool, kInt,   kUInt,   kInt,   kInt,
+                                   kInt,  kFloat, kBFloat, kFloat, kFloat};
+
+/// Of fixed size, so that reporting an error cannot fail.
+thread_local char last_error[1024];
+
+template <class T>
+T* present(T* pointer, std::string_view what) {
+  if (pointer == nullptr) fail<ValueError>(kRunOp, what, " is null");
+  return pointer;
+}
+
+template <class T>
+std::span<T> span_of(T* first, size_t count, std::string_view what) {
+  return {count > 0 ? present(first, what) : first, count};
+}
+
+std::vector<int64_t> vector_of(const OarlockOpIntegers& integers, std::string_view what) {
+  const auto values = span_of(integers.values, integers.count, what);
+  return {values.begin(), values.end()};
+}
+
+Device device_of(const char* name, const Exchanged& x) {
+  if (x.device_type == kCpu || x.device_type == kCudaHost) return {};
+  if (x.device_type == kCuda) return Device(concat("cuda:", x.device_id));
+  const std::vector<Device> known = devices();
+  if (x.device_type != kExtension || x.device_id < 0 || x.device_id >= std::ssize(known)) {
+    fail<ValueError>(kRunOp, name, " is on a device that no loaded back end has (DLPack type ",
+                     x.device_type, ", id ", x.device_id, ')');
+  }
+  return known[x.device_id];
+}
+
+DType type_of(const char* name, const Exchanged& x) {
+  for (size_t i = 0; i < std::size(kTypeCodes); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (x.type_code == kTypeCodes[i] && x.bits == 8 * size_of(dtype) && x.lanes == 1) return dtype;
+  }
+  fail<TypeError>(kRunOp, name, " has an unsupported type (DLPack code ", int{x.type_code}, ", ",
+                  int{x.bits}, " bits, ", x.lanes, " lanes)");
+}
+
+Exchanged read_exchanged(const void* dl_tensor) {
+  Exchanged x;
+  std::memcpy(&x, dl_tensor, sizeof x);
+  return x;
+}
+
+Tensor borrow(const char* name, const void* dl_tensor) {
+  if (dl_tensor == nullptr) return {};
+  const Exchanged x = read_exchanged(dl_tensor);
+  if (x.rank < 0 || x.rank > kMaxRank) {
+    fail<ValueError>(kRunOp, name, " has ", x.rank, " axes, but the most is ", kMaxRank);
+  }
+  const DType dtype = type_of(name, x);
+  const Dims shape = span_of(x.shape, x.rank, "the shape of a tensor");
+  WrapOptions options{.device = device_of(name, x)};
+  if (x.strides != nullptr) options.strides = std::span(x.strides, x.rank);
+  // Only a host address may be moved; a device's handle is opaque.
+  if (options.device.is_cpu() && x.data != nullptr) {
+    return Tensor::wrap(static_cast<char*>(x.data) + x.byte_offset, dtype, shape, options);
+  }
+  const auto offset = static_cast<int64_t>(x.byte_offset);
+  if (offset % size_of(dtype) != 0) {
+    fail<ValueError>(kRunOp, name, " starts at byte ", offset, ", in the middle of an element");
+  }
+  const Tensor whole = Tensor::wrap(x.data, dtype, shape, options);
+  return restride(whole, shape, whole.strides(), offset / size_of(dtype));
+}
+
+Slot slot_of(const OarlockOpInput& input) {
+  Slot slot{present(input.name, "the name of an input"), borrow(input.name, input.tensor)};
+  for (const OarlockOpIntegers& level : span_of(input.lod.levels, input.lod.count, "a LoD")) {
+    slot.lod.push_back(vector_of(level, "a level of a LoD"));
+  }
+  return slot;
+}
+
+Attribute attribute_of(const OarlockOpAttribute& given) {
+  const char* name = present(given.name, "the name of an attribute");
+  switch (given.kind) {
+    case OARLOCK_OP_INTEGER:
+      return {name, given.integer};
+    case OARLOCK_OP_REAL:
+      return {name, given.real};
+    case OARLOCK_OP_INTEGERS:
+      return {name, vector_of(given.integers, name)};
+    case OARLOCK_OP_TEXT:
+      return {name, present(given.text, name)};
+    default:
+      fail<ValueError>(kRunOp, name, " is of the unknown kind ", given.kind);
+  }
+}
+
+/// A result that belongs to the caller until it calls the deleter.
+struct Gift {
+  /// `model` says how the caller names the device.
+  Gift(Slot given, const Exchanged& model) : slot(std::move(given)) {
+    const Tensor& x = slot.tensor;
+    const bool is_cpu = x.device().is_cpu();
+    managed = {{.data = is_cpu ? x.data() : TensorAccess::storage(x).buffer,
+                .device_type = is_cpu ? kCpu : model.device_type,
+                .device_id = is_cpu ? 0 : model.device_id,
+                .rank = x.rank(),
+                .type_code = kTypeCodes[static_cast<int>(x.dtype())],
+                .bits = static_cast<uint8_t>(8 * size_of(x.dtype())),
+                .lanes = 1,
+                .shape = x.shape().begin(),
+                .strides = x.strides().begin(),
+                .byte_offset = static_cast<uint64_t>(is_cpu ? 0 : TensorAccess::byte_offset(x))},
+               this,
+               [](DLManagedTensor* self) {
+                 delete static_cast<Gift*>(reinterpret_cast<Managed*>(self)->owner);
+               }};
+    for (const auto& offsets : slot.lod) levels.push_back({offsets.data(), offsets.size()});
+  }
+
+  Slot slot;
+  std::vector<OarlockOpIntegers> levels;
+  Managed managed;
+};
+
+void run(const char* type, std::span<const OarlockOpInput> inputs,
+         std::span<const OarlockOpAttribute> attrs, std::span<OarlockOpOutput> outputs,
+         void* stream) {
+  Slots given;
+  Device device;
+  Exchanged model{};
+  for (const OarlockOpInput& input : inputs) {
+    const Tensor& x = given.emplace_back(slot_of(input)).tensor;
+    if (x.device().is_cpu()) continue;  // bounds may be there, wherever the data is
+    device = x.device();
+    model = read_exchanged(input.tensor);
+  }
+  Attributes attributes;
+  for (const OarlockOpAttribute& attribute : attrs) attributes.push_back(attribute_of(attribute));
+  Slots wanted;
+  for (const OarlockOpOutput& output : outputs) {
+    wanted.push_back(
+        {present(output.name, "the name of an output"), borrow(output.name, output.buffer)});
+  }
+  const Context context{.stream = stream != nullptr ? Stream::borrow(device, stream) : Stream()};
+
+  std::vector<std::unique_ptr<Gift>> gifts;
+  for (Slot& result : run_op(type, given, attributes, std::move(wanted), context)) {
+    gifts.push_back(std::make_unique<Gift>(std::move(result), model));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Gift* gift = gifts[i].release();
+    outputs[i].result = reinterpret_cast<DLManagedTensor*>(&gift->managed);
+    outputs[i].lod = {gift->levels.data(), gift->levels.size()};
+  }
+}
+
+OarlockOpStatus report(OarlockOpStatus status, std::string_view message) noexcept {
+  last_error[message.copy(last_error, sizeof last_error - 1)] = '\0';
+  return status;
+}
+
+}  // namespace
+}  // namespace oarlock::paddle_ops
+
+OarlockOpStatus oarlock_run_op(const char* type, const OarlockOpInput* inputs, size_t input_count,
+                               const OarlockOpAttribute* attrs, size_t attr_count,
+                               OarlockOpOutput* outputs, size_t output_count, void* stream) {
+  using namespace oarlock;
+  using namespace oarlock::paddle_ops;
+  try {
+    const auto wanted = span_of(outputs, output_count, "outputs");
+    for (OarlockOpOutput& output : wanted) output = {output.name, output.buffer, nullptr, {}};
+    run(present(type, "type"), span_of(inputs, input_count, "inputs"),
+        span_of(attrs, attr_count, "attrs"), wanted, stream);
+    return report(OARLOCK_OP_OK, "");
+  } catch (const IndexError& error) {
+    return report(OARLOCK_OP_INDEX_ERROR, error.what());
+  } catch (const ValueError& error) {
+    return report(OARLOCK_OP_VALUE_ERROR, error.what());
+  } catch (const TypeError& error) {
+    return report(OARLOCK_OP_TYPE_ERROR, error.what());
+  } catch (const MemoryError& error) {
+    return report(OARLOCK_OP_MEMORY_ERROR, error.what());
+  } catch (const DeviceError& error) {
+    return report(OARLOCK_OP_DEVICE_ERROR, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(OARLOCK_OP_MEMORY_ERROR, "run_op: the host is out of memory");
+  } catch (const std::exception& error) {
+    return report(OARLOCK_OP_OTHER_ERROR, error.what());
+  } catch (...) {
+    return report(OARLOCK_OP_OTHER_ERROR, "run_op: an unknown exception was thrown");
+  }
+}
+
+const char* oarlock_op_error(void) { return oarlock::paddle_ops::last_error; }
