@@ -9,7 +9,7 @@ target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder}/include ${Pyt
 target_compile_definitions(_native PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2>)
 # The adapters need the operator records, which the shared library does not export.
-target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_ops)
+target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_ops oarlock_paddle_ops)
 target_link_options(_native PRIVATE LINKER:-Bsymbolic-functions)
 
 # The build folder gets an importable package, for the tests and the benchmark.

@@ -10,6 +10,7 @@ void bind_functions(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_primitives(nb::module_& module);
+void bind_paddle_ops(nb::module_& module);
 
 /// Defines a function whose parameters are all positional and may all be `None`.
 template <class Function>

@@ -32,6 +32,7 @@ NB_MODULE(_native, module) {
   bind_plans(module);
   bind_primitives(module);
   bind_functions(module);
+  bind_paddle_ops(module);
 }
 
 }  // namespace oarlock::python
