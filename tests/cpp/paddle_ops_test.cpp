@@ -1,5 +1,7 @@
 // What only C++ can show of `run_op`: devices, contexts and the tape. Python tests its values.
 
+#include "oarlock/paddle_ops.h"
+
 #include <cstdlib>
 
 #include "support.h"
@@ -36,6 +38,38 @@ TEST_P(PaddleOps, PoolsAndDifferentiates) {
   expect_pool("SQRT", {6, 9, 7}, {2, 2, 2, 2, 8});
   expect_pool("MAX", {4, 9, 7}, {0, 2, 2, 0, 8});
   expect_pool("LAST", {3, 9, 7}, {0, 0, 0, 4, 8});
+}
+
+TEST_P(PaddleOps, EachGradientInABufferIsTheTapes) {
+  const auto expect_same = [&](const std::string& type, Slots inputs, const Attributes& attrs) {
+    SCOPED_TRACE(type);
+    const paddle_ops::Slot last = inputs.back();  // the slot whose gradient is wanted
+    Tensor expected;
+    {
+      const Tape tape;
+      const Tensor out = run_op(type, inputs, attrs)[0].tensor;
+      inputs.push_back({"Out@GRAD", reshape(counting({out.numel()}) + 1, out.shape())});
+      expected = grad({out}, {last.tensor}, {{inputs.back().tensor}})[0];
+    }
+    const Tensor buffer = Tensor::full(expected.shape(), -1, DType::float32, {device()});
+    run_op(type + "_grad", inputs, attrs, {{last.name + "@GRAD", buffer}});
+    expect_true(buffer.to_vector<float>() == expected.to_vector<float>(), "equal gradients");
+  };
+  const Tensor x = counting({3, 2});
+  const Tensor rows = counting({2, 2});
+  const Tensor index = ints({2, 1}, {2, 2});
+  expect_same("gather", {{"Index", index}, {"X", x}}, {});
+  expect_same("gather_nd", {{"Index", index}, {"X", x}}, {});
+  expect_same("scatter", {{"Ids", index}, {"X", x}, {"Updates", rows}}, {});
+  expect_same("scatter_nd_add", {{"Index", index}, {"Updates", rows}, {"X", x}}, {});
+  expect_same("strided_slice", {{"Input", x}},
+              {{"axes", {0}}, {"starts", {2}}, {"ends", {-9}}, {"strides", {-2}}});
+  expect_same("pad", {{"X", x}}, {{"paddings", {1, 0, 0, 2}}});
+  expect_same("addmm", {{"Input", x}, {"X", x}, {"Y", rows}}, {{"Alpha", 0.5}});
+  for (const char* type :
+       {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reduce_prod"}) {
+    expect_same(type, {{"X", x}}, {});
+  }
 }
 
 TEST_P(PaddleOps, ATapeRecordsBothDirections) {
