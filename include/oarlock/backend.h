@@ -1,8 +1,9 @@
-/* The table that a device back end fills in. It is plain C, size-prefixed and append-only.
+/* The table that a device back end fills in, in plain C. docs/backends.md is the guide to it.
  *
  * The core has checked every shape and type before a slot is called, and no view has an extent of
  * zero unless the slot says so. An output never overlaps itself, nor an input unless the slot says
- * so. Inputs may have any strides and alignment. Results must not depend on timing or addresses. */
+ * so. Views may have any strides; off the CPU, they are aligned to their elements. Results must not
+ * depend on timing or addresses. Slots are called from many threads at once. */
 #ifndef OARLOCK_BACKEND_H_
 #define OARLOCK_BACKEND_H_
 
@@ -13,6 +14,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* A minor version only appends optional slots. A plug-in loads if its major version is the core's.
+ */
+#define OARLOCK_BACKEND_MAJOR 1
+#define OARLOCK_BACKEND_MINOR 0
 
 #define OARLOCK_MAX_RANK 8
 
@@ -59,7 +65,7 @@ typedef enum {
 
 typedef enum {
   OARLOCK_OK,
-  OARLOCK_UNSUPPORTED,
+  OARLOCK_UNSUPPORTED, /* nothing was written; the core tries a simpler form of the call */
   OARLOCK_OUT_OF_MEMORY,
   OARLOCK_BAD_INDEX, /* no stray memory was touched; the core finds the position */
   OARLOCK_VENDOR_ERROR
@@ -67,7 +73,7 @@ typedef enum {
 
 typedef struct {
   int32_t device;
-  int32_t max_threads; /* 0 for the default */
+  int32_t max_threads; /* for the CPU, as is `team`; 0 for the default */
   void* stream;        /* null for the default */
   void (*team)(void (*work)(void*), void* data, int threads);
   /* Set by the back end with OARLOCK_VENDOR_ERROR. The text lives until this thread's next call. */
@@ -190,47 +196,69 @@ typedef struct {
 /* `args` points to the structure that backend_fused.h gives for the kernel's name. */
 typedef OarlockStatus (*OarlockFused)(OarlockCall*, const void* args);
 
+/* A slot may return once its work is queued on the call's stream. Those marked optional may be
+ * null, and the core then composes them or does without. */
 typedef struct {
-  size_t size; /* sizeof(OarlockBackend) as the back end was compiled */
+  /* These three keep their places in every version. OARLOCK_BACKEND_HEADER sets them. */
+  int32_t major_version;
+  int32_t minor_version;
+  size_t size;
+  /* Lower-case letters, digits and '_'. The devices are "name:0", "name:1" and so on. */
   const char* name;
+  /* The same at every call; 0 if there is no hardware or no driver. */
   int32_t (*device_count)(void);
 
+  /* `bytes` is not 0, and the buffer is not null. */
   OarlockStatus (*allocate)(OarlockCall*, size_t bytes, void** buffer);
+  /* On the stream that allocated the buffer. Queued work may still be using it. */
   void (*release)(OarlockCall*, void* buffer, size_t bytes);
-  OarlockStatus (*empty_cache)(OarlockCall*);
-  /* Between host memory and a dense view. The host memory is free for use on return. */
+  OarlockStatus (*empty_cache)(OarlockCall*); /* optional */
+  /* Between host memory and a dense view. The host memory is free for use on return. `upload` may
+   * refuse a type other than UINT8, to keep tensors of that type off the device. */
   OarlockStatus (*upload)(OarlockCall*, const OarlockView* out, const void* host);
   OarlockStatus (*download)(OarlockCall*, void* host, const OarlockView* in);
 
-  OarlockStatus (*create_stream)(OarlockCall*, void** stream);
+  OarlockStatus (*create_stream)(OarlockCall*, void** stream); /* optional, with the next */
   void (*destroy_stream)(OarlockCall*);
+  /* Waits for the stream, and reports an error of the work that was queued on it. */
   OarlockStatus (*synchronize)(OarlockCall*);
 
-  OarlockStatus (*fill)(OarlockCall*, const OarlockView* out, OarlockElement value);
-  /* 0, 1, 2 and so on, into a dense int32 or int64 view. */
+  OarlockStatus (*fill)(OarlockCall*, const OarlockView* out, OarlockElement value); /* optional */
+  /* Optional. 0, 1, 2 and so on, into a dense int32 or int64 view. */
   OarlockStatus (*iota)(OarlockCall*, const OarlockView* out);
-  /* Between views of one shape and any two types. */
+  /* Between views of one shape and any two types. Within one type it must take any strides, since
+   * that is how the core makes operands dense. Floats round once, to nearest even. Into integers,
+   * floats truncate and saturate, NaN gives 0, and integers wrap. */
   OarlockStatus (*copy)(OarlockCall*, const OarlockView* out, const OarlockView* in);
-  OarlockStatus (*overlay)(OarlockCall*, const OarlockOverlay*);
+  OarlockStatus (*overlay)(OarlockCall*, const OarlockOverlay*); /* optional */
   OarlockStatus (*map)(OarlockCall*, const OarlockMapArgs*);
-  /* Over the axes on which `out` has extent 1. MAX and MIN into bool are "any" and "all". */
+  /* Over the axes on which `out` has extent 1. MAX and MIN into bool are "any" and "all". ARGMAX
+   * and ARGMIN give the first winner's place among those axes, in row-major order. */
   OarlockStatus (*reduce)(OarlockCall*, OarlockReduce, const OarlockView* out,
                           const OarlockView* in);
-  OarlockStatus (*scan)(OarlockCall*, const OarlockScan*);
-  OarlockStatus (*resolve)(OarlockCall*, const OarlockResolve*);
+  OarlockStatus (*scan)(OarlockCall*, const OarlockScan*);       /* optional */
+  OarlockStatus (*resolve)(OarlockCall*, const OarlockResolve*); /* optional */
   OarlockStatus (*gather)(OarlockCall*, const OarlockGather*);
   OarlockStatus (*scatter)(OarlockCall*, const OarlockScatter*);
-  /* A stable sort of 1-d ids, with skipped ones last. If they are in order already it may leave
-   * `order` unwritten and set `in_order`. */
+  /* Optional. A stable sort of 1-d ids that have been checked, with skipped ones last. If they are
+   * in order already it may leave `order` unwritten and set `in_order`. */
   OarlockStatus (*group_by)(OarlockCall*, const OarlockGroups* out, int32_t* in_order,
                             const OarlockIndex* ids);
-  /* The group of each slot. */
+  /* Optional. The group of each slot. */
   OarlockStatus (*expand_offsets)(OarlockCall*, const OarlockView* ids, const OarlockView* offsets);
   OarlockStatus (*gemm)(OarlockCall*, const OarlockGemm*);
 
-  /* May be null, and returns null for a kernel that the back end does not have. */
+  /* Optional. Returns null for a kernel that the back end does not have. */
   OarlockFused (*find_fused)(const char* name);
 } OarlockBackend;
+
+/* The first initialisers of a table. */
+#define OARLOCK_BACKEND_HEADER                                                    \
+  .major_version = OARLOCK_BACKEND_MAJOR, .minor_version = OARLOCK_BACKEND_MINOR, \
+  .size = sizeof(OarlockBackend)
+
+/* The one function that a plug-in defines. A plug-in that has loaded is never unloaded. */
+__attribute__((visibility("default"))) const OarlockBackend* oarlock_backend(void);
 
 #ifdef __cplusplus
 }

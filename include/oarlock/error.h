@@ -35,4 +35,9 @@ struct OARLOCK_API DeviceError : Error {
   using Error::Error;
 };
 
+/// A device cannot run this call, in any of the forms that were offered to it.
+struct OARLOCK_API UnsupportedError : DeviceError {
+  using DeviceError::DeviceError;
+};
+
 }  // namespace oarlock

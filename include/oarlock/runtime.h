@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +13,19 @@ namespace oarlock {
 OARLOCK_API void set_num_threads(int count);
 OARLOCK_API int num_threads();
 
+/// The CPU, then those of plug-ins. The first call loads the plug-ins that ship with the library.
 OARLOCK_API std::vector<Device> devices();
 
-/// Waits for `stream`, and throws any error that `OutOfRange::defer` has put off.
+/// Loads a plug-in for the life of the process, and returns its devices. `path` must name a folder,
+/// as "./libnpu.so" does: nothing is searched. Loading a file again changes nothing. Throws
+/// `ValueError` for a file that is missing, is not a back end, or has another major version.
+OARLOCK_API std::vector<Device> load_backend(const std::string& path);
+
+/// How many primitives this thread has run on the CPU because their device refused them.
+OARLOCK_API int64_t host_fallbacks();
+
+/// Waits for `stream`, or else for the default stream of every device, and throws any error that
+/// the work there, or `OutOfRange::defer`, has put off.
 OARLOCK_API void check_errors(const Stream& stream = {});
 
 /// Returns cached free memory to the system.

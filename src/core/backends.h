@@ -1,18 +1,26 @@
 #pragma once
 
-#include <span>
+#include <string>
+#include <vector>
 
 #include "oarlock/backend.h"
 #include "oarlock/device.h"
 
 namespace oarlock {
 
-/// The loaded back ends. The first is the CPU's.
-std::span<const OarlockBackend* const> loaded_backends();
+/// Back ends are numbered as they load, from the CPU's 0, and stay. Reading takes no lock.
+int backend_count();
+const OarlockBackend& backend_at(int number);
 
-inline const OarlockBackend& backend_of(Device device) {
-  return *loaded_backends()[device.backend()];
-}
+inline const OarlockBackend& backend_of(Device device) { return backend_at(device.backend()); }
+
+/// Returns the number of the plug-in's back end.
+int load_plugin(const std::string& path);
+/// Loads, once, the plug-ins that ship beside this library. Returns why any did not load.
+const std::string& load_shipped_plugins();
+
+/// Those of the back ends that have loaded so far.
+std::vector<Device> loaded_devices();
 
 inline OarlockCall call_on(Device device, const Context& context) {
   return {device.ordinal(), context.max_threads, context.stream.handle(), context.team, 0, nullptr};

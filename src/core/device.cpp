@@ -3,49 +3,65 @@
 #include "core/backends.h"
 #include "core/fail.h"
 #include "core/launch.h"
-#include "cpu/cpu_backend.h"
 #include "oarlock/runtime.h"
 
 namespace oarlock {
 namespace {
 
 std::string device_name(int backend, int ordinal) {
-  const char* name = loaded_backends()[backend]->name;
+  const char* name = backend_at(backend).name;
   return backend == 0 ? name : concat(name, ':', ordinal);
 }
 
-template <class Visit>
-void for_each_device(const Visit& visit) {
-  const auto backends = loaded_backends();
-  for (int backend = 0; backend < std::ssize(backends); ++backend) {
-    for (int ordinal = 0; ordinal < backends[backend]->device_count(); ++ordinal) {
-      visit(backend, ordinal);
-    }
+void add_devices(std::vector<Device>& list, int backend) {
+  const int count = backend_at(backend).device_count();
+  for (int ordinal = 0; ordinal < count; ++ordinal)
+    list.emplace_back(device_name(backend, ordinal));
+}
+
+/// -1 if none has loaded.
+int backend_named(std::string_view name) {
+  for (int backend = 0; backend < backend_count(); ++backend) {
+    if (backend_at(backend).name == name) return backend;
   }
+  return -1;
 }
 
 }  // namespace
 
-std::span<const OarlockBackend* const> loaded_backends() {
-  static const OarlockBackend* const kBackends[] = {&cpu::backend()};
-  return kBackends;
-}
-
-Device::Device(std::string_view name) : backend_(-1) {
+Device::Device(std::string_view name) {
+  // Only the back end that is named is asked for its devices, since that starts its driver.
+  const std::string_view family = name.substr(0, name.find(':'));
+  if (backend_named(family) < 0) load_shipped_plugins();
+  backend_ = backend_named(family);
+  const int count = backend_ < 0 ? 0 : backend_at(backend_).device_count();
+  for (; ordinal_ < count; ++ordinal_) {
+    if (name == device_name(backend_, ordinal_)) return;
+  }
   std::string known;
-  for_each_device([&](int backend, int ordinal) {
-    if (device_name(backend, ordinal) == name) backend_ = backend, ordinal_ = ordinal;
-    known += (known.empty() ? "" : ", ") + device_name(backend, ordinal);
-  });
-  if (backend_ < 0) fail<ValueError>("Device", "there is no device \"", name, "\", only ", known);
+  for (const Device device : devices()) known += (known.empty() ? "" : ", ") + device.name();
+  fail<ValueError>("Device", "there is no device \"", name, "\", only ", known,
+                   backend_ < 0 ? load_shipped_plugins()
+                   : count == 0 ? concat("; the ", family, " back end found no driver or no device")
+                                : "");
 }
 
 std::string Device::name() const { return device_name(backend_, ordinal_); }
 
-std::vector<Device> devices() {
+std::vector<Device> loaded_devices() {
   std::vector<Device> list;
-  for_each_device(
-      [&](int backend, int ordinal) { list.emplace_back(device_name(backend, ordinal)); });
+  for (int backend = 0; backend < backend_count(); ++backend) add_devices(list, backend);
+  return list;
+}
+
+std::vector<Device> devices() {
+  load_shipped_plugins();
+  return loaded_devices();
+}
+
+std::vector<Device> load_backend(const std::string& path) {
+  std::vector<Device> list;
+  add_devices(list, load_plugin(path));
   return list;
 }
 

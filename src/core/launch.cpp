@@ -55,7 +55,7 @@ void Launch::refuse(OarlockStatus status, const OarlockCall& call) const {
   }
   if (status == OARLOCK_BAD_INDEX) fail<IndexError>(name_, "an index changed during the call");
   if (status == OARLOCK_UNSUPPORTED) {
-    fail<DeviceError>(name_, device_.name(), " does not support this call");
+    fail<UnsupportedError>(name_, device_.name(), " does not support this call");
   }
   fail<DeviceError>(name_, device_.name(), " failed with code ", call.vendor_code, ": ",
                     call.vendor_text != nullptr ? call.vendor_text : "no text");
@@ -74,7 +74,7 @@ bool Launch::run_fused(const char* kernel, const void* args) const {
 Tensor Launch::empty(const Dims& shape, DType dtype) const {
   const int64_t count = checked_count(name_, shape, dtype);
   const int64_t bytes = count * size_of(dtype);
-  std::shared_ptr<Storage> storage = allocate_storage(bytes, device_, context_);
+  std::shared_ptr<Storage> storage = allocate_storage(bytes, *this);
   if (storage == nullptr) {
     fail<MemoryError>(name_, device_.name(), " has no room for ", bytes, " bytes (", dtype, ' ',
                       shape, ')');
@@ -148,6 +148,14 @@ void Launch::upload(const Tensor& dense_out, const void* host) const {
 
 void Launch::download(void* host, DType dtype, const Tensor& in) const {
   if (in.numel() == 0) return;
+  if (!device_.is_cpu() && in.dtype() != dtype) {
+    // The device may not have the type that is wanted.
+    const Context context;
+    const Launch cpu(name_, Device(), context);
+    const Tensor unconverted = cpu.empty(in.shape(), in.dtype());
+    download(unconverted.data(), in.dtype(), in);
+    return cpu.copy(Tensor::wrap(host, dtype, in.shape()), unconverted);
+  }
   const Tensor source = dense(in, dtype);
   const OarlockView view = view_of(source);
   run(&OarlockBackend::download, host, &view);

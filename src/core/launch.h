@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/backends.h"
+#include "core/fallbacks.h"
 #include "core/layout.h"
 
 namespace oarlock {
@@ -22,12 +23,28 @@ class Launch {
   Device device() const { return device_; }
   const Context& context() const { return context_; }
 
-  /// Returns false if the slot met a bad index.
+  /// Calls the slot and nothing else. One that is null is unsupported. Throws if the device fails.
+  template <class Slot, class... Args>
+  [[nodiscard]] OarlockStatus offer(Slot OarlockBackend::*slot, Args... args) const {
+    const Slot function = backend_of(device_).*slot;
+    if (function == nullptr) return OARLOCK_UNSUPPORTED;
+    OarlockCall call = call_on(device_, context_);
+    const OarlockStatus status = function(&call, args...);
+    if (status != OARLOCK_OK && status != OARLOCK_BAD_INDEX && status != OARLOCK_UNSUPPORTED) {
+      refuse(status, call);
+    }
+    return status;
+  }
+
+  /// Calls the slot, or else its fallback. Returns false if it met a bad index.
   template <class Slot, class... Args>
   [[nodiscard]] bool run_indexed(Slot OarlockBackend::*slot, Args... args) const {
-    OarlockCall call = call_on(device_, context_);
-    const OarlockStatus status = (backend_of(device_).*slot)(&call, args...);
-    if (status != OARLOCK_OK && status != OARLOCK_BAD_INDEX) refuse(status, call);
+    OarlockStatus status = offer(slot, args...);
+    if (status == OARLOCK_UNSUPPORTED) [[unlikely]] {
+      FallbackCall call{{}, this};
+      if (kFallbacks.*slot != nullptr) status = (kFallbacks.*slot)(&call, args...);
+      if (status == OARLOCK_UNSUPPORTED) refuse(status, call);
+    }
     return status == OARLOCK_OK;
   }
 
@@ -61,9 +78,11 @@ class Launch {
   void download(void* host, DType dtype, const Tensor& in) const;
   std::vector<int64_t> download_integers(const Tensor& in) const;
 
+  /// Throws the exception for a status.
+  [[noreturn]] void refuse(OarlockStatus status, const OarlockCall& call) const;
+
  private:
   void check_context() const;
-  [[noreturn]] void refuse(OarlockStatus status, const OarlockCall& call) const;
 
   const char* name_;
   Device device_;

@@ -27,6 +27,11 @@ std::optional<int64_t> buffer_distance(const Tensor& a, const Tensor& b) {
   return distance;
 }
 
+/// 0 for an axis that goes before those in the mask `axes`, 1 for one of them, 2 for one after.
+int side_of(int axis, uint32_t axes) {
+  return (axes >> axis & 1U) != 0 ? 1 : (axes >> axis) != 0 ? 0 : 2;
+}
+
 }  // namespace
 
 Tensor TensorAccess::make(std::shared_ptr<Storage>&& storage, Device device, DType dtype,
@@ -126,6 +131,25 @@ Tensor subrange(const Tensor& x, int64_t first, int64_t count) {
   Dims shape = x.shape();
   shape[0] = count;
   return restride(x, shape, x.strides(), first * x.strides()[0]);
+}
+
+Tensor with_axes_together(const Tensor& x, uint32_t axes) {
+  Dims shape;
+  Dims strides;
+  for (const int side : {0, 1, 2}) {
+    for (int i = 0; i < x.rank(); ++i) {
+      if (side_of(i, axes) != side) continue;
+      shape.push_back(x.shape()[i]);
+      strides.push_back(x.strides()[i]);
+    }
+  }
+  return restride(x, shape, strides);
+}
+
+Dims outer_length_inner(const Dims& shape, uint32_t axes) {
+  Dims sizes{1, 1, 1};
+  for (int i = 0; i < shape.size(); ++i) sizes[side_of(i, axes)] *= shape[i];
+  return sizes;
 }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {

@@ -43,6 +43,10 @@ Tensor try_reshape(const Tensor& x, const Dims& shape);
 Tensor insert_axes(const Tensor& x, uint32_t axes);
 /// `count` places of the first axis, from `first` on.
 Tensor subrange(const Tensor& x, int64_t first, int64_t count);
+/// With the axes in the mask `axes` side by side, where the last of them was.
+Tensor with_axes_together(const Tensor& x, uint32_t axes);
+/// The number of places before those axes, along them and after them.
+Dims outer_length_inner(const Dims& shape, uint32_t axes);
 
 bool is_same_view(const Tensor& a, const Tensor& b);
 /// These two may say yes for views that only interleave.

@@ -18,11 +18,17 @@ void set_num_threads(int count) {
 
 int num_threads() { return cpu::thread_count(); }
 
-void check_errors(const Stream& stream) { stream.synchronize(); }
+void check_errors(const Stream& stream) {
+  if (!stream.is_default()) return stream.synchronize();
+  const Context context;
+  for (const Device device : loaded_devices()) {
+    Launch("check_errors", device, context).run(&OarlockBackend::synchronize);
+  }
+}
 
 void empty_cache() {
   const Context context;
-  for (const Device device : devices()) {
+  for (const Device device : loaded_devices()) {
     Launch("empty_cache", device, context).run(&OarlockBackend::empty_cache);
   }
 }

@@ -1,6 +1,6 @@
 #include "core/storage.h"
 
-#include "core/backends.h"
+#include "core/launch.h"
 
 namespace oarlock {
 namespace {
@@ -13,14 +13,20 @@ struct InlineStorage : Storage {
 
 class DeviceStorage : public Storage {
  public:
-  DeviceStorage(size_t bytes, Device device, const Context& context)
-      : bytes_(bytes), device_(device), stream_(context.stream), allocator_(context.allocator) {
-    OarlockCall call = call_on(device, context);
+  DeviceStorage(size_t bytes, const Launch& launch)
+      : bytes_(bytes),
+        device_(launch.device()),
+        stream_(launch.context().stream),
+        allocator_(launch.context().allocator) {
     if (allocator_ != nullptr) {
-      buffer = allocator_->allocate(bytes, device, stream_);
-    } else if (backend_of(device).allocate(&call, bytes, &buffer) != OARLOCK_OK) {
-      buffer = nullptr;
+      buffer = allocator_->allocate(bytes, device_, stream_);
+      return;
     }
+    OarlockCall call = call_on(device_, launch.context());
+    const OarlockStatus status = backend_of(device_).allocate(&call, bytes, &buffer);
+    if (status == OARLOCK_OK) return;
+    if (status != OARLOCK_OUT_OF_MEMORY) launch.refuse(status, call);
+    buffer = nullptr;
   }
 
   ~DeviceStorage() {
@@ -49,12 +55,12 @@ struct AdoptedStorage : Storage {
 
 }  // namespace
 
-std::shared_ptr<Storage> allocate_storage(size_t bytes, Device device, const Context& context) {
-  const bool ours = device.is_cpu() && context.allocator == nullptr;
+std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch) {
+  const bool ours = launch.device().is_cpu() && launch.context().allocator == nullptr;
   if (bytes == 0 || (ours && bytes <= sizeof(InlineStorage::bytes))) {
     return std::make_shared<InlineStorage>();
   }
-  auto storage = std::make_shared<DeviceStorage>(bytes, device, context);
+  auto storage = std::make_shared<DeviceStorage>(bytes, launch);
   if (storage->buffer == nullptr) return nullptr;
   return storage;
 }

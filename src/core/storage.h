@@ -25,8 +25,10 @@ class Storage {
   ~Storage() = default;
 };
 
-/// Returns null when there is no memory.
-std::shared_ptr<Storage> allocate_storage(size_t bytes, Device device, const Context& context);
+class Launch;
+
+/// Returns null when there is no memory, and throws if the device fails in another way.
+std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch);
 std::shared_ptr<Storage> adopt_storage(void* buffer, std::function<void(void*)>&& deleter);
 
 }  // namespace oarlock

@@ -1,0 +1,102 @@
+#include "core/attempt.h"
+
+#include "core/fail.h"
+#include "oarlock/runtime.h"
+
+namespace oarlock {
+namespace {
+
+const Context kHostContext;
+thread_local int64_t host_fallback_count = 0;
+
+}  // namespace
+
+int64_t host_fallbacks() { return host_fallback_count; }
+
+Attempt::Attempt(const Launch& launch, Way way)
+    : launch_(launch),
+      way_(way),
+      worker_(way == Way::host ? Launch(launch.name(), Device(), kHostContext) : launch) {}
+
+DType Attempt::staged_type(const Tensor& x, std::optional<DType> wide) const {
+  if (way_ != Way::widened) return x.dtype();
+  return wide.value_or(is_float(x.dtype()) ? std::max(x.dtype(), DType::float32) : x.dtype());
+}
+
+OarlockView Attempt::in(const Tensor& x, std::optional<DType> wide) {
+  if (!x.defined()) return {};
+  if (way_ == Way::host) {
+    inputs_.push_back(worker_.empty(x.shape(), x.dtype()));
+    launch_.download(inputs_.back().data(), x.dtype(), x);
+  } else {
+    inputs_.push_back(launch_.dense(x, staged_type(x, wide)));
+  }
+  return reshaped(view_of(inputs_.back()), x.shape());
+}
+
+OarlockView Attempt::out(const Tensor& x, std::optional<DType> wide) {
+  if (!x.defined()) return {};
+  const DType dtype = staged_type(x, wide);
+  const bool serves = way_ != Way::host && x.is_dense() && x.dtype() == dtype;
+  outputs_.emplace_back(x, serves ? x : worker_.empty(x.shape(), dtype));
+  return reshaped(view_of(outputs_.back().second), x.shape());
+}
+
+OarlockView Attempt::in_and_out(const Tensor& x) {
+  const OarlockView view = in(x);
+  outputs_.emplace_back(x, inputs_.back());
+  return view;
+}
+
+void Attempt::write_back() const {
+  for (auto [target, result] : outputs_) {
+    if (way_ == Way::host) {
+      const Tensor dense =
+          target.is_dense() ? target : launch_.empty(target.shape(), target.dtype());
+      upload_bytes(launch_, dense, result.data());
+      result = dense;
+    }
+    if (!is_same_view(target, result)) launch_.copy(target, result);
+  }
+}
+
+OarlockStatus retry(const Launch& launch, Way last, const std::string& what,
+                    const std::function<OarlockStatus(Attempt&)>& call) {
+  for (const Way way : {Way::dense, last}) {
+    Attempt attempt(launch, way);
+    if (way == Way::host) ++host_fallback_count;
+    const OarlockStatus status = call(attempt);
+    if (status != OARLOCK_UNSUPPORTED) return status;
+  }
+  fail<UnsupportedError>(launch.name(), launch.device().name(), " does not support ", what);
+}
+
+Tensor tensor_of(const Launch& launch, const OarlockView& view) {
+  if (view.buffer == nullptr) return {};
+  const auto dtype = static_cast<DType>(view.dtype);
+  const Tensor whole = Tensor::wrap(view.buffer, dtype, {}, {.device = launch.device()});
+  return restride(whole, std::span(view.shape, view.rank), std::span(view.strides, view.rank),
+                  view.offset / size_of(dtype));
+}
+
+OarlockView reshaped(OarlockView dense, const Dims& shape) {
+  dense.rank = shape.size();
+  std::ranges::copy(shape, dense.shape);
+  std::ranges::copy(dense_strides(shape), dense.strides);
+  return dense;
+}
+
+void upload_bytes(const Launch& launch, const Tensor& dense_out, const void* host) {
+  OarlockView bytes =
+      reshaped(view_of(dense_out), {dense_out.numel() * size_of(dense_out.dtype())});
+  bytes.dtype = OARLOCK_UINT8;
+  launch.run(&OarlockBackend::upload, &bytes, host);
+}
+
+std::string describe(const char* slot, OarlockReduce kind, OarlockDType dtype) {
+  constexpr const char* kNames[] = {"assign", "sum",       "mean",   "prod",  "max",
+                                    "min",    "logsumexp", "argmax", "argmin"};
+  return concat(slot, " (", kNames[kind], ") of ", static_cast<DType>(dtype));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,220 @@
+#include "core/fallbacks_indexed.h"
+
+#include "core/attempt.h"
+#include "core/fail.h"
+
+namespace oarlock::fallbacks {
+namespace {
+
+/// Brings any gather or scatter to one form: a table [batches, extent, width], an index
+/// [batches, count], and values [batches, count, width].
+class Rows {
+ public:
+  Rows(const Launch& launch, const OarlockIndex& index, uint32_t position_axes)
+      : launch_(launch), index_(index) {
+    const OarlockView& view = index.view;
+    for (int i = 0; i < view.rank; ++i) {
+      const bool is_position = (position_axes >> i & 1U) != 0;
+      roles_[i] = is_position ? kCount : view.strides[i] != 0 ? kBatches : kWidth;
+      shape_[roles_[i]] *= view.shape[i];
+    }
+  }
+
+  Tensor values(const OarlockView& view) const { return ordered(view, {kBatches, kCount, kWidth}); }
+  Tensor table(const OarlockView& view, int64_t axis_stride) const {
+    return ordered(view, {kBatches, kExtent, kWidth}, axis_stride);
+  }
+
+  OarlockView as_values(const OarlockView& dense) const { return reshaped(dense, shape_); }
+  OarlockView as_table(const OarlockView& dense) const {
+    return with_strides(dense, {index_.extent * axis_stride(), 0, 1});
+  }
+  int64_t axis_stride() const { return shape_[kWidth]; }
+
+  OarlockIndex index(Attempt& attempt) const {
+    OarlockIndex staged = index_;
+    staged.view =
+        with_strides(attempt.in(ordered(index_.view, {kBatches, kCount})), {shape_[kCount], 1, 0});
+    return staged;
+  }
+
+ private:
+  enum Role { kBatches, kCount, kWidth, kExtent };
+
+  Tensor ordered(const OarlockView& view, std::initializer_list<Role> roles,
+                 int64_t axis_stride = 0) const {
+    Dims shape;
+    Dims strides;
+    const auto add = [&](int64_t extent, int64_t stride) {
+      if (extent != 1) shape.push_back(extent), strides.push_back(stride);
+    };
+    for (const Role role : roles) {
+      if (role == kExtent) add(index_.extent, axis_stride);
+      for (int i = 0; i < view.rank; ++i) {
+        if (roles_[i] == role) add(view.shape[i], view.strides[i]);
+      }
+    }
+    return restride(tensor_of(launch_, view), shape, strides);
+  }
+
+  OarlockView with_strides(const OarlockView& dense, const Dims& strides) const {
+    OarlockView view = as_values(dense);
+    std::ranges::copy(strides, view.strides);
+    return view;
+  }
+
+  const Launch& launch_;
+  const OarlockIndex index_;
+  Role roles_[kMaxRank];
+  Dims shape_{1, 1, 1};
+};
+
+/// All the memory that a table reaches, as a vector. When tuples address a strided table, its other
+/// axes may lie between the places of the line, and then it has no dense form. The CPU takes those.
+struct Span {
+  explicit Span(const Tensor& table) {
+    int64_t length = 1;
+    for (int i = 0; i < table.rank(); ++i) {
+      const int64_t reach = (table.shape()[i] - 1) * table.strides()[i];
+      origin -= std::min<int64_t>(reach, 0);
+      length += std::abs(reach);
+    }
+    memory = restride(table, {length}, {1}, -origin);
+  }
+
+  /// The table's view, in a copy of the memory.
+  OarlockView moved(OarlockView view, const OarlockView& copy) const {
+    view.buffer = copy.buffer;
+    view.offset = copy.offset + origin * size_of(memory.dtype());
+    return view;
+  }
+
+  Tensor memory;
+  int64_t origin = 0;
+};
+
+/// `ids`, repeated along all but the position axis.
+OarlockView along_positions(const Tensor& ids, const OarlockScatter& args) {
+  OarlockView view = view_of(ids);
+  view.rank = args.out.rank;
+  for (int i = 0; i < view.rank; ++i) {
+    view.shape[i] = args.out.shape[i];
+    view.strides[i] = args.position_axes >> i & 1U;
+  }
+  return view;
+}
+
+Tensor ids_of_groups(const Launch& launch, const OarlockScatter& args) {
+  int64_t count = 1;
+  for (int i = 0; i < args.out.rank; ++i)
+    count *= (args.position_axes >> i & 1U) != 0 ? args.out.shape[i] : 1;
+  Tensor ids = launch.empty({count}, static_cast<DType>(args.groups.offsets.dtype));
+  const OarlockView view = view_of(ids);
+  launch.run(&OarlockBackend::expand_offsets, &view, &args.groups.offsets);
+  return ids;
+}
+
+}  // namespace
+
+OarlockStatus resolve(OarlockCall* call, const OarlockResolve* args) {
+  const Launch& launch = launch_of(call);
+  const Tensor index = tensor_of(launch, args->index.view);
+  Dims shape = index.shape();
+  Dims strides = index.strides();
+  if (args->components > 1) {
+    shape.push_back(args->components);
+    strides.push_back(args->component_stride);
+  }
+  Attempt attempt(launch, Way::host);
+  OarlockResolve staged = *args;
+  staged.out = attempt.out(tensor_of(launch, args->out));
+  staged.index.view = attempt.in(restride(index, shape, strides));
+  staged.index.view.rank = index.rank();
+  staged.component_stride = 1;
+  return attempt.run(&OarlockBackend::resolve, &staged);
+}
+
+OarlockStatus gather(OarlockCall* call, const OarlockGather* args) {
+  const Launch& launch = launch_of(call);
+  uint32_t position_axes = 0;
+  for (int i = 0; i < args->table.rank; ++i)
+    position_axes |= args->table.strides[i] == 0 ? 1U << i : 0;
+  const Rows rows(launch, args->index, position_axes);
+  const Tensor table = rows.table(args->table, args->axis_stride);
+  if (may_overlap_itself(without_repeats(table))) {
+    const Span span(table);
+    Attempt attempt(launch, Way::host);
+    OarlockGather staged = *args;
+    staged.out = attempt.out(tensor_of(launch, args->out));
+    staged.table = span.moved(args->table, attempt.in(span.memory));
+    staged.index.view = attempt.in(tensor_of(launch, args->index.view));
+    return attempt.run(&OarlockBackend::gather, &staged);
+  }
+  const Way last = last_resort(is_single_or_less(args->out.dtype));
+  return retry(launch, last, concat("gather of ", table.dtype()), [&](Attempt& attempt) {
+    const OarlockGather staged{rows.as_values(attempt.out(rows.values(args->out))),
+                               rows.as_table(attempt.in(table)), rows.axis_stride(),
+                               rows.index(attempt)};
+    return attempt.run(&OarlockBackend::gather, &staged);
+  });
+}
+
+OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args) {
+  const Launch& launch = launch_of(call);
+  // The simple form has ids rather than groups, and works in place.
+  OarlockScatter staged = *args;
+  const Tensor ids = args->index.view.buffer == nullptr ? ids_of_groups(launch, *args) : Tensor();
+  if (ids.defined()) staged.index.view = along_positions(ids, *args);
+  staged.groups = {};
+  staged.in_place = 1;
+  const Rows rows(launch, staged.index, args->position_axes);
+  const Tensor table = rows.table(args->out, args->out_axis_stride);
+  if (args->in_place == 0 && args->base.view.buffer != nullptr) {
+    launch.copy(table, rows.table(args->base.view, args->base_axis_stride));
+  } else if (args->in_place == 0) {
+    launch.fill(table, args->base.fill);
+  }
+
+  if (may_overlap_itself(table)) {
+    const Span span(table);
+    Attempt attempt(launch, Way::host);
+    staged.out = staged.base.view = span.moved(args->out, attempt.in_and_out(span.memory));
+    staged.base_axis_stride = staged.out_axis_stride;
+    staged.updates = attempt.in(tensor_of(launch, args->updates));
+    staged.index.view = attempt.in(tensor_of(launch, staged.index.view));
+    return attempt.run(&OarlockBackend::scatter, &staged);
+  }
+  const Way last =
+      last_resort(is_single_or_less(args->updates.dtype) && args->out.dtype != OARLOCK_FLOAT64);
+  const std::string what = describe("scatter", args->reduce, args->updates.dtype);
+  return retry(launch, last, what, [&](Attempt& attempt) {
+    staged.position_axes = 1U << 1;
+    staged.out = staged.base.view = rows.as_table(attempt.in_and_out(table));
+    staged.out_axis_stride = staged.base_axis_stride = rows.axis_stride();
+    staged.updates = rows.as_values(attempt.in(rows.values(args->updates)));
+    staged.index = rows.index(attempt);
+    return attempt.run(&OarlockBackend::scatter, &staged);
+  });
+}
+
+OarlockStatus group_by(OarlockCall* call, const OarlockGroups* out, int32_t* in_order,
+                       const OarlockIndex* ids) {
+  const Launch& launch = launch_of(call);
+  Attempt attempt(launch, Way::host);
+  const OarlockGroups groups{attempt.out(tensor_of(launch, out->offsets)),
+                             attempt.out(tensor_of(launch, out->order))};
+  OarlockIndex staged = *ids;
+  staged.view = attempt.in(tensor_of(launch, ids->view));
+  return attempt.run(&OarlockBackend::group_by, &groups, in_order, &staged);
+}
+
+OarlockStatus expand_offsets(OarlockCall* call, const OarlockView* ids,
+                             const OarlockView* offsets) {
+  const Launch& launch = launch_of(call);
+  Attempt attempt(launch, Way::host);
+  const OarlockView out = attempt.out(tensor_of(launch, *ids));
+  const OarlockView in = attempt.in(tensor_of(launch, *offsets));
+  return attempt.run(&OarlockBackend::expand_offsets, &out, &in);
+}
+
+}  // namespace oarlock::fallbacks
