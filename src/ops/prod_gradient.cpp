@@ -12,32 +12,15 @@ namespace {
 
 enum Input { kFactors, kTerms };
 
-/// `x` with the scanned axes side by side, where the last of them was.
-Tensor gathered_axes(const Tensor& x, uint32_t axes) {
-  Dims shape;
-  Dims strides;
-  for (const int part : {0, 1, 2}) {
-    for (int i = 0; i < x.rank(); ++i) {
-      if (part != (has_axis(axes, i) ? 1 : (axes >> i) != 0 ? 0 : 2)) continue;
-      shape.push_back(x.shape()[i]);
-      strides.push_back(x.strides()[i]);
-    }
-  }
-  return restride(x, shape, strides);
-}
-
 void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   if (target.tensor.numel() == 0) return;
   const auto& scan = call.get<Scanning>();
   const uint32_t axes = scan.axes;
-  const Tensor out = gathered_axes(target.tensor, axes);
-  Dims shape{1, 1, 1};
-  for (int i = 0; i < out.rank(); ++i) {
-    shape[has_axis(axes, i) ? 1 : (axes >> i) != 0 ? 0 : 2] *= target.tensor.shape()[i];
-  }
+  const Tensor out = with_axes_together(target.tensor, axes);
+  const Dims shape = outer_length_inner(target.tensor.shape(), axes);
   const auto packed = [&](const Tensor& x) {
     if (!x.defined()) return x;
-    return try_reshape(launch.dense(gathered_axes(x, axes), out.dtype()), shape);
+    return try_reshape(launch.dense(with_axes_together(x, axes), out.dtype()), shape);
   };
   const Tensor factors = packed(call[kFactors]);
   const Tensor terms = packed(call[kTerms]);
