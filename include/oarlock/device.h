@@ -13,7 +13,7 @@ namespace oarlock {
 class OARLOCK_API Device {
  public:
   constexpr Device() = default;
-  /// From a name such as "cpu". Throws `ValueError` if `devices()` has no such device.
+  /// From "cpu", "opencl:1", or "opencl" for "opencl:0". Throws `ValueError` if there is none.
   explicit Device(std::string_view name);
 
   constexpr bool is_cpu() const { return backend_ == 0; }

@@ -36,7 +36,7 @@ Device::Device(std::string_view name) {
   backend_ = backend_named(family);
   const int count = backend_ < 0 ? 0 : backend_at(backend_).device_count();
   for (; ordinal_ < count; ++ordinal_) {
-    if (name == device_name(backend_, ordinal_)) return;
+    if (name == family || name == device_name(backend_, ordinal_)) return;
   }
   std::string known;
   for (const Device device : devices()) known += (known.empty() ? "" : ", ") + device.name();

@@ -1,0 +1,116 @@
+// Dense reductions and scatters. A scatter sorts its updates by destination, so it needs no
+// atomics.
+#include <bit>
+
+#include "opencl/primitives.h"
+
+namespace oarlock::opencl {
+namespace {
+
+constexpr int64_t kShortestBlock = 128;
+
+/// Members are the terms of a result, and lanes are the results that share their keys.
+struct Fold {
+  Operands out_and_terms;
+  Nest<4> members{};
+  Nest<4> lanes{};
+  Folding how{};
+};
+
+Program program_for(const Queue& queue, const Operands& out_and_terms) {
+  return queue.program_for(std::max(out_and_terms[0]->dtype, out_and_terms[1]->dtype));
+}
+
+void run(const Queue& queue, Fold fold, const Sorted& sorted) {
+  fold.lanes.sort_by(1);
+  Loops members = fold.out_and_terms.loops(fold.members);
+  const Loops lanes = fold.out_and_terms.loops(fold.lanes);
+  std::ranges::fill(members.offset, 0);
+  Folding& how = fold.how;
+  how.slots = members.count;
+  // Near the square root, which keeps both passes short.
+  how.block = std::max(kShortestBlock, int64_t{1} << std::bit_width<uint64_t>(how.slots) / 2);
+  const auto launch = [&](Program program, const char* kernel, int64_t rows, auto... rest) {
+    queue.run(program, kernel, rows * lanes.count, members, lanes, fold.out_and_terms[0]->buffer,
+              fold.out_and_terms[1]->buffer, sorted.keys.get(), sorted.order.get(), how, rest...);
+  };
+  if (how.kind == OARLOCK_ASSIGN) return launch(Program::move, "assign", how.slots);
+
+  const Program program = program_for(queue, fold.out_and_terms);
+  Buffer blocks;
+  if (const int64_t count = how.slots / how.block; count > 1) {
+    blocks = queue.device.allocate(count * lanes.count * kFoldStateBytes);
+    launch(program, "fold", count, blocks.get(), int64_t{0});
+  }
+  launch(program, "fold", sorted.keys != nullptr ? how.slots : 1, blocks.get(), int64_t{1});
+}
+
+/// The whole of a scatter's table, without the axes that the positions run along.
+OarlockView table_of(const OarlockScatter& args, const OarlockView& view, int64_t axis_stride) {
+  OarlockView table = view;
+  table.rank = 0;
+  const auto add = [&](int64_t extent, int64_t stride) {
+    if (extent == 1) return;
+    table.shape[table.rank] = extent;
+    table.strides[table.rank++] = stride;
+  };
+  add(args.index.extent, axis_stride);
+  for (int i = 0; i < view.rank; ++i) {
+    if ((args.position_axes >> i & 1U) == 0) add(view.shape[i], view.strides[i]);
+  }
+  return table;
+}
+
+void write_base(const Queue& queue, const OarlockScatter& args) {
+  const OarlockView out = table_of(args, args.out, args.out_axis_stride);
+  if (args.base.view.buffer == nullptr) return fill(queue, &out, args.base.fill);
+  const OarlockView base = table_of(args, args.base.view, args.base_axis_stride);
+  copy(queue, &out, &base);
+}
+
+}  // namespace
+
+void reduce(const Queue& queue, OarlockReduce kind, const OarlockView* out, const OarlockView* in) {
+  Fold fold{{*out, *in}};
+  for (int i = 0; i < in->rank; ++i) {
+    Axis<4> axis = fold.out_and_terms.axis(in->shape[i], i);
+    if (out->shape[i] == 1) axis.stride[0] = 0;
+    (out->shape[i] == 1 ? fold.members : fold.lanes).push(axis);
+  }
+  if (kind < OARLOCK_ARGMAX) fold.members.sort_by(1);
+  fold.how = {.extent = 1, .batch_length = fold.members.count(), .kind = kind};
+  run(queue, fold, {});
+}
+
+void scatter(const Queue& queue, const OarlockScatter* args) {
+  const OarlockIndex& index = args->index;
+  Fold fold{{args->out, args->updates}};
+  if (args->reduce != OARLOCK_ASSIGN) program_for(queue, fold.out_and_terms);  // may refuse
+
+  // Axes that have both their own rows and their own index come first, as batches.
+  const Operands indexed(kAbsent, index.view);
+  Nest<4> positions;
+  int64_t batch_length = 1;
+  for (const bool wants_positions : {false, true}) {
+    for (int i = 0; i < args->out.rank; ++i) {
+      if (((args->position_axes >> i & 1U) != 0) != wants_positions) continue;
+      const int64_t extent = args->out.shape[i];
+      const bool is_lane = !wants_positions && byte_stride(index.view, i) == 0;
+      (is_lane ? fold.lanes : fold.members).push(fold.out_and_terms.axis(extent, i));
+      if (!is_lane) positions.push(indexed.axis(extent, i));
+      if (wants_positions) batch_length *= extent;
+    }
+  }
+  const Sorted sorted = args->groups.offsets.buffer != nullptr && args->reduce != OARLOCK_ASSIGN
+                            ? sort_groups(queue, args->groups, batch_length)
+                            : sort_index(queue, index, positions, batch_length);
+  if (args->in_place == 0) write_base(queue, *args);
+  fold.how = {.extent = index.extent,
+              .row_stride = args->out_axis_stride * size_of(args->out.dtype),
+              .batch_length = batch_length,
+              .kind = args->reduce,
+              .include_self = args->include_self};
+  run(queue, fold, sorted);
+}
+
+}  // namespace oarlock::opencl

@@ -1,0 +1,201 @@
+// Compiled once for each NUMBER: long, float and double, with LOAD and STORE to match.
+
+typedef NUMBER Number;
+
+#if IS_REAL
+typedef Number Wrapping;
+#define IS_NAN(x) isnan(x)
+#else
+typedef ulong Wrapping;  // signed overflow is undefined
+#define IS_NAN(x) false
+#endif
+
+static Number apply(int op, Number a, Number b, bool condition) {
+  switch (op) {
+    case OARLOCK_ADD:
+      return (Wrapping)a + (Wrapping)b;
+    case OARLOCK_SUB:
+      return (Wrapping)a - (Wrapping)b;
+    case OARLOCK_MUL:
+      return (Wrapping)a * (Wrapping)b;
+    case OARLOCK_MAXIMUM:
+      return a > b || IS_NAN(a) ? a : b;
+    case OARLOCK_MINIMUM:
+      return a < b || IS_NAN(a) ? a : b;
+#if IS_REAL
+    case OARLOCK_DIV:
+      return a / b;
+    case OARLOCK_EXP:
+      return exp(a);
+    case OARLOCK_LOG:
+      return log(a);
+    case OARLOCK_SQRT:
+      return sqrt(a);
+#endif
+    case OARLOCK_EQUAL:
+      return a == b;
+    case OARLOCK_SAME:
+      return a == b || (IS_NAN(a) && IS_NAN(b));
+    case OARLOCK_GREATER:
+      return a > b;
+    default:
+      return condition ? a : b;
+  }
+}
+
+__kernel void map(long count, Loops loops, Bytes out, Bytes a, Bytes b, Bytes condition, long op) {
+  FOR_EACH(i, count) {
+    const long4 at = locate(&loops, i);
+    const Number first = LOAD(a + at.y, loops.dtype[1]);
+    const Number second = b ? LOAD(b + at.z, loops.dtype[2]) : 0;
+    STORE(out + at.x, loops.dtype[0], apply(op, first, second, condition && condition[at.w]));
+  }
+}
+
+// A partial result. Many devices have no float64, so float32 is made to reach as far.
+typedef struct {
+  Number value;  // the sum, the product's mantissa, the winner, or the peak of a logsumexp
+  Number total;  // the sum of exponentials below that peak
+  Number error;  // what rounding has taken from either sum
+  long extra;    // the product's exponent, or the winner's position
+} State;
+
+#if IS_REAL
+// Knuth's two-sum.
+static Number add_exactly(Number a, Number b, Number* error) {
+  const Number sum = a + b;
+  const Number from_b = sum - a;
+  *error += (a - (sum - from_b)) + (b - from_b);
+  return sum;
+}
+
+static State normalised(State product) {
+  int exponent = 0;
+  if (isfinite(product.value)) product.value = frexp(product.value, &exponent);
+  product.extra += exponent;
+  return product;
+}
+
+static State join_exponentials(State a, State b) {
+  const bool a_leads = a.value >= b.value || isnan(a.value);
+  State high = a_leads ? a : b;
+  const State low = a_leads ? b : a;
+  const Number scale = low.value == high.value ? 1 : exp(low.value - high.value);
+  high.error += low.error * scale;
+  high.total = add_exactly(high.total, low.total * scale, &high.error);
+  return high;
+}
+#endif
+
+static State term(int kind, Number value, long position) {
+  const State state = {value, 1, 0, kind == OARLOCK_PROD ? 0 : position};
+#if IS_REAL
+  if (kind == OARLOCK_PROD) return normalised(state);
+#endif
+  return state;
+}
+
+// `a` holds the earlier terms.
+static State join(int kind, State a, State b) {
+#if IS_REAL
+  if (kind <= OARLOCK_MEAN) {
+    a.error += b.error;
+    a.value = add_exactly(a.value, b.value, &a.error);
+    return a;
+  }
+  if (kind == OARLOCK_PROD) {
+    a.value *= b.value;
+    a.extra += b.extra;
+    return normalised(a);
+  }
+  if (kind == OARLOCK_LOGSUMEXP) return join_exponentials(a, b);
+#else
+  if (kind <= OARLOCK_PROD) {
+    a.value = apply(kind == OARLOCK_PROD ? OARLOCK_MUL : OARLOCK_ADD, a.value, b.value, false);
+    return a;
+  }
+#endif
+  const bool seeks_most = kind == OARLOCK_MAX || kind == OARLOCK_ARGMAX;
+  const bool a_stays = IS_NAN(a.value) || (seeks_most ? a.value >= b.value : a.value <= b.value);
+  return a_stays ? a : b;
+}
+
+static Number finished(int kind, State state, long terms) {
+#if IS_REAL
+  if (!isfinite(state.value)) return state.value;
+  if (kind == OARLOCK_SUM) return state.value + state.error;
+  if (kind == OARLOCK_MEAN) return (state.value + state.error) / (Number)terms;
+  if (kind == OARLOCK_PROD) return ldexp(state.value, (int)clamp(state.extra, -4096L, 4096L));
+  if (kind == OARLOCK_LOGSUMEXP) return state.value + log(state.total + state.error);
+#endif
+  return state.value;
+}
+
+// Reduces each run of equal keys, for each lane; with no keys, all the members. The first pass
+// folds whole blocks into `blocks`. In the second, the item at the head of a run folds its terms
+// and blocks in order, so each result has one owner and one order.
+__kernel void fold(long count, Loops members, Loops lanes, Bytes out, Bytes terms,
+                   __global const long* keys, __global const long* order, struct Folding how,
+                   __global State* blocks, long is_second_pass) {
+#define KEY(slot) (keys ? keys[slot] : 0)
+#define IS_WHOLE_BLOCK(slot) (slot + how.block <= how.slots && KEY(slot + how.block - 1) == key)
+  const int kind = how.kind;
+  const int out_type = lanes.dtype[0];
+  FOR_EACH(i, count) {
+    const long lane = i % lanes.count;
+    const long first = i / lanes.count * (is_second_pass ? 1 : how.block);
+    const long key = KEY(first);
+    const bool has_work =
+        is_second_pass ? first == 0 || KEY(first - 1) != key : IS_WHOLE_BLOCK(first);
+    if (key == ABSENT || !has_work) {
+      i += lanes.count - 1 - lane;
+      continue;
+    }
+    const long4 lane_at = locate(&lanes, lane);
+    const long end = is_second_pass ? how.slots : first + how.block;
+    State state;
+    long slot = first;
+    while (slot < end && KEY(slot) == key) {
+      const bool is_first = slot == first;
+      State next;
+      if (is_second_pass && blocks && (slot & (how.block - 1)) == 0 && IS_WHOLE_BLOCK(slot)) {
+        next = blocks[slot / how.block * lanes.count + lane];
+        slot += how.block;
+      } else {
+        const long member = order ? order[slot] : slot;
+        const Number value = LOAD(terms + lane_at.y + locate(&members, member).y, lanes.dtype[1]);
+        next = term(kind, out_type == OARLOCK_BOOL ? value != 0 : value, member);
+        ++slot;
+      }
+      state = is_first ? next : join(kind, state, next);
+    }
+    if (!is_second_pass) {
+      blocks[i] = state;
+      continue;
+    }
+    Bytes result = out + lane_at.x + locate(&members, order ? order[first] : first).x +
+                   key % how.extent * how.row_stride;
+    if (how.include_self) state = join(kind, term(kind, LOAD(result, out_type), 0), state);
+    if (kind >= OARLOCK_ARGMAX) {
+      store_bits(result, out_type, state.extra % how.batch_length);
+    } else {
+      STORE(result, out_type, finished(kind, state, slot - first + how.include_self));
+    }
+  }
+}
+
+#if IS_REAL
+// A work item takes a whole sequence. `step` moves along it, in all three operands.
+__kernel void scan(long count, Loops sequences, Bytes out, Bytes factors, Bytes terms, long length,
+                   long step, Number first) {
+  FOR_EACH(i, count) {
+    long4 at = locate(&sequences, i);
+    Number state = first;
+    for (long left = length; left > 0; --left, at += step) {
+      AS(Number, out + at.x) = state;
+      state *= AS(Number, factors + at.y);
+      if (terms) state += AS(Number, terms + at.z);
+    }
+  }
+}
+#endif
