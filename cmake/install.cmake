@@ -16,7 +16,13 @@ set_target_properties(oarlock PROPERTIES
   INSTALL_RPATH $ORIGIN/oarlock
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-install(TARGETS oarlock EXPORT oarlock)
+install(TARGETS oarlock oarlock_backend EXPORT oarlock)
+if(TARGET oarlock-conformance)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(oarlock-conformance PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  # `make library` alone does not build it.
+  install(TARGETS oarlock-conformance OPTIONAL)
+endif()
 install(IMPORTED_RUNTIME_ARTIFACTS scipy_openblas LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/oarlock)
 install(FILES ${openblas_licence} DESTINATION ${CMAKE_INSTALL_LIBDIR}/oarlock RENAME OpenBLAS-LICENSE.txt)
 install(DIRECTORY include/oarlock TYPE INCLUDE)

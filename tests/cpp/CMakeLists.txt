@@ -1,5 +1,26 @@
-find_package(GTest REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(oarlock_tests ${sources})
-target_link_libraries(oarlock_tests PRIVATE oarlock GTest::gtest Threads::Threads)
-target_compile_options(oarlock_tests PRIVATE -O1)
+# The case list needs no test framework, so that it can be installed as a program.
+file(GLOB case_sources CONFIGURE_DEPENDS array.cpp cases*.cpp draw*.cpp oracle*.cpp placement.cpp)
+add_library(oarlock_cases OBJECT EXCLUDE_FROM_ALL ${case_sources})
+target_include_directories(oarlock_cases INTERFACE .)
+target_link_libraries(oarlock_cases PUBLIC oarlock)
+target_compile_options(oarlock_cases PUBLIC -O1)
+
+add_executable(oarlock-conformance conformance/main.cpp)
+target_link_libraries(oarlock-conformance PRIVATE oarlock_cases)
+
+if(OARLOCK_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  list(REMOVE_ITEM sources ${case_sources})
+  add_executable(oarlock_tests ${sources})
+  target_link_libraries(oarlock_tests PRIVATE oarlock_cases GTest::gtest Threads::Threads)
+
+  set(example ${PROJECT_SOURCE_DIR}/examples/plugin)
+  add_subdirectory(${example} ${PROJECT_BINARY_DIR}/examples/plugin)
+  add_library(faulty MODULE plugins/faulty.c ${example}/kernels.c ${example}/npu.c)
+  target_include_directories(faulty PRIVATE ${example})
+  target_link_libraries(faulty PRIVATE oarlock::backend m)
+  add_dependencies(oarlock_tests npu faulty)
+  set_source_files_properties(plugins_test.cpp PROPERTIES COMPILE_DEFINITIONS
+    "BUILD_FOLDER=\"${PROJECT_BINARY_DIR}\"")
+endif()

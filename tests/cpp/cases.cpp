@@ -5,7 +5,9 @@
 #include <optional>
 #include <stdexcept>
 
+#include "oarlock/error.h"
 #include "oarlock/runtime.h"
+#include "verdict.h"
 
 namespace oarlock::test {
 namespace {
@@ -149,6 +151,8 @@ void Checker::check_target(const std::string& target) {
   const Bytes first = run(inputs_, 1);
   require_right(first);
   for (const int threads : {2, kMostThreads}) {
+    if (threads > 2 && !device_.is_cpu())
+      break;  // a device ignores the count, so one repeat will do
     step_ = std::to_string(threads) + " threads against 1";
     require_same_bits(run(inputs_, threads), first);
   }
@@ -192,12 +196,20 @@ Case draw_case(const Family& family, uint64_t seed, int number) {
   return family.draw(random, is_large ? Size::large : Size::small);
 }
 
+int case_count(const Family& family, double scale) {
+  return static_cast<int>(std::ceil(scale * (family.small_cases + family.large_cases)));
+}
+
 std::string check_case(const Case& test_case, Device device) {
+  return judge_case(test_case, device).text;
+}
+
+Verdict judge_case(const Case& test_case, Device device) {
   const int threads_before = num_threads();
   const std::vector<std::string> targets = simd_targets();
   set_num_threads(kMostThreads);
   std::optional<Checker> checker;
-  std::string failure;
+  Verdict verdict;
   try {
     checker.emplace(test_case, device);
     if (device.is_cpu()) {
@@ -209,12 +221,14 @@ std::string check_case(const Case& test_case, Device device) {
       checker->check_target("default");
     }
   } catch (const std::exception& error) {
-    failure = describe(test_case) + "\n  on " + device.name() + ", " +
-              (checker ? checker->step() : "setting up") + "\n  " + error.what();
+    const bool was_refused = dynamic_cast<const UnsupportedError*>(&error) != nullptr;
+    verdict.kind = was_refused ? Verdict::unsupported : Verdict::failed;
+    verdict.text = describe(test_case) + "\n  on " + device.name() + ", " +
+                   (checker ? checker->step() : "setting up") + "\n  " + error.what();
   }
   set_simd_target(targets.front());
   set_num_threads(threads_before);
-  return failure;
+  return verdict;
 }
 
 }  // namespace oarlock::test

@@ -6,17 +6,18 @@
 
 #include <gtest/gtest.h>
 
-#include <cmath>
 #include <cstdlib>
 #include <utility>
 
-#include "cases.h"
 #include "oarlock/runtime.h"
+#include "verdict.h"
 
 namespace oarlock::test {
 namespace {
 
 constexpr int kMostFailuresShown = 3;
+/// Keeps the suite short. oarlock-conformance runs them all.
+constexpr double kShareOffTheCpu = 0.25;
 
 const char* setting(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
@@ -31,10 +32,10 @@ class FamilyTest : public testing::Test {
     const uint64_t seed = std::stoull(setting("OARLOCK_TEST_SEED", "1"));
     const double scale = std::stod(setting("OARLOCK_TEST_SCALE", "1"));
     const int only = std::stoi(setting("OARLOCK_TEST_CASE", "-1"));
-    const double count = std::ceil(scale * (family_.small_cases + family_.large_cases));
+    const int count = case_count(family_, device_.is_cpu() ? scale : scale * kShareOffTheCpu);
     ASSERT_GE(count, 1) << "OARLOCK_TEST_SCALE must be positive";
 
-    const int end = only >= 0 ? only + 1 : static_cast<int>(count);
+    const int end = only >= 0 ? only + 1 : count;
     int failures = 0;
     for (int number = std::max(only, 0); number < end && failures < kMostFailuresShown; ++number) {
       const std::string failure = check_case(draw_case(family_, seed, number), device_);
