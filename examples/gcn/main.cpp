@@ -15,6 +15,7 @@ constexpr int kEpochs = 200;
 
 struct Settings {
   std::string data;
+  std::string plugin;
   std::string device = "cpu";
   int seed = 0;
   int threads = oarlock::num_threads();
@@ -35,6 +36,8 @@ Settings parse_settings(int argc, char** argv) {
     const std::string option = i + 1 < argc ? argv[i] : "";
     if (option == "--data") {
       settings.data = argv[i + 1];
+    } else if (option == "--plugin") {
+      settings.plugin = argv[i + 1];
     } else if (option == "--device") {
       settings.device = argv[i + 1];
     } else if (option == "--seed") {
@@ -43,7 +46,7 @@ Settings parse_settings(int argc, char** argv) {
       settings.threads = parse_integer(option, argv[i + 1]);
     } else {
       throw std::runtime_error(
-          "the options are --data FOLDER, --device NAME, --seed N and --threads N");
+          "the options are --data FOLDER, --plugin FILE, --device NAME, --seed N and --threads N");
     }
   }
   return settings;
@@ -51,12 +54,14 @@ Settings parse_settings(int argc, char** argv) {
 
 void train(const Settings& settings) {
   oarlock::set_num_threads(settings.threads);
+  if (!settings.plugin.empty()) oarlock::load_backend(settings.plugin);
+  const oarlock::Device device(settings.device);
   const Dataset data = settings.data.empty() ? generate_dataset() : read_dataset(settings.data);
   std::printf("%s: %" PRId64 " nodes, %zu edges; on %s with %d threads\n",
               settings.data.empty() ? "a generated graph (not real data)" : settings.data.c_str(),
-              data.num_nodes(), data.edge_src.size(), settings.device.c_str(), settings.threads);
+              data.num_nodes(), data.edge_src.size(), device.name().c_str(), settings.threads);
 
-  Gcn model(data, settings.seed, oarlock::Device(settings.device));
+  Gcn model(data, settings.seed, device);
   std::chrono::duration<double, std::milli> elapsed{};
   for (int epoch = 1; epoch <= kEpochs; ++epoch) {
     const auto start = std::chrono::steady_clock::now();
