@@ -1,5 +1,7 @@
 """Threads, devices and memory."""
 
+import os
+
 from oarlock import _native
 
 
@@ -17,7 +19,7 @@ def num_threads() -> int:
 
 
 def devices() -> list[str]:
-    """The names of the devices that the loaded back ends have.
+    """The names of the devices that the shipped and the loaded back ends have.
 
     >>> oarlock.devices()[0]
     'cpu'
@@ -25,8 +27,19 @@ def devices() -> list[str]:
     return _native.devices()
 
 
+def load_backend(path: str | os.PathLike[str]) -> list[str]:
+    """Loads a plug-in for the life of the process, and returns the names of its devices.
+
+    A string must name a folder, as "./libnpu.so" does: nothing is searched. Raises `ValueError`
+    for a file that is missing, is not a back end, or has another major version.
+    """
+    # pathlib drops a leading "./", so a path object cannot be asked to spell it.
+    folder = b"." if isinstance(path, os.PathLike) else b""
+    return _native.load_backend(os.path.join(folder, os.fsencode(path)))
+
+
 def check_errors() -> None:
-    """Raises any error that `out_of_range="defer"` has put off. The CPU puts none off."""
+    """Waits for every device, and raises any error that was put off. The CPU puts none off."""
     _native.check_errors()
 
 

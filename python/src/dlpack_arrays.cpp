@@ -1,4 +1,7 @@
 #include <dlpack/dlpack.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "arrays.h"
 #include "core/fail.h"
@@ -92,6 +95,7 @@ nb::object to_capsule(const Tensor& x) {
   }));
 }
 
+/// Also what a `DeviceArray` holds. DLPack cannot name the context that a device's buffer is of.
 struct DLPackSource {
   Tensor tensor;
 };
@@ -122,6 +126,7 @@ Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table)
     }
     return borrow(place, object, source, false, {});
   }
+  if (nb::isinstance<DLPackSource>(object)) return {nb::inst_ptr<DLPackSource>(object)->tensor, {}};
   // Left unconsumed, the capsule frees its tensor when the keeper dies.
   const nb::object capsule = request_capsule(object);
   if (PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0) {
@@ -155,6 +160,14 @@ nb::object to_dlpack_source(const Tensor& x) { return nb::cast(DLPackSource{x});
 
 void bind_dlpack_source(nb::module_& module) {
   nb::class_<DLPackSource>(module, "DLPackSource")
+      .def_prop_ro("device",
+                   [](const DLPackSource& source) { return source.tensor.device().name(); })
+      .def_prop_ro("dtype",
+                   [](const DLPackSource& source) { return name_of(source.tensor.dtype()); })
+      .def_prop_ro("shape",
+                   [](const DLPackSource& source) {
+                     return std::vector(source.tensor.shape().begin(), source.tensor.shape().end());
+                   })
       .def("__dlpack_device__", [](const DLPackSource&) { return nb::make_tuple(int{kDLCPU}, 0); })
       .def("__dlpack__", [](const DLPackSource& source, const nb::kwargs& options) {
         const bool versioned = options.contains("max_version") && !options["max_version"].is_none();

@@ -4,25 +4,51 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arguments.h"
 #include "bindings.h"
-#include "framework.h"
+#include "core/fail.h"
+#include "oarlock/elementwise.h"
 #include "options.h"
 
 namespace oarlock::python {
+namespace {
+
+std::vector<std::string> names_of(const std::vector<Device>& list) {
+  std::vector<std::string> names;
+  names.reserve(list.size());
+  for (const Device device : list) names.push_back(device.name());
+  return names;
+}
+
+/// A NumPy array on the CPU, and elsewhere what a `DeviceArray` holds.
+nb::object copy_to_device(nb::handle array, const std::string& name) {
+  Arguments args("to_device", {array}, nb::none());
+  if (args.route() != Route::direct) {
+    fail<ValueError>(args.name(), "x is being differentiated or traced, which a copy would lose");
+  }
+  const Tensor& x = args.array(array, "x");
+  const Tensor copy = Arguments::without_lock([&] { return to_device(x, Device(name)); });
+  return copy.device().is_cpu() ? to_numpy(copy) : to_dlpack_source(copy);
+}
+
+}  // namespace
 
 void bind_runtime(nb::module_& module) {
   bind(module, "set_num_threads", [](nb::handle count) {
     use_own_thread_count(axis_from({"set_num_threads", "the count"}, count));
   });
   module.def("num_threads", &num_threads);
-  module.def("devices", [] {
-    std::vector<std::string> names;
-    for (const Device device : devices()) names.push_back(device.name());
-    return names;
-  });
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
   module.def(
-      "check_errors", [] { check_errors(); }, nb::call_guard<nb::gil_scoped_release>());
-  module.def("empty_cache", &empty_cache, nb::call_guard<nb::gil_scoped_release>());
+      "devices", [] { return names_of(devices()); }, unlocked);
+  module.def("load_backend", [](const nb::bytes& path) {
+    const std::string text(path.c_str(), path.size());
+    return Arguments::without_lock([&] { return names_of(load_backend(text)); });
+  });
+  bind(module, "to_device", copy_to_device);
+  module.def(
+      "check_errors", [] { check_errors(); }, unlocked);
+  module.def("empty_cache", &empty_cache, unlocked);
   module.def("simd_targets", &simd_targets);
   module.def("set_simd_target", &set_simd_target);
 }
