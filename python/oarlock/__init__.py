@@ -6,6 +6,7 @@ nothing, and returns the same kind. With `out=`, the result is written there and
 
 from oarlock._addmm import addmm, segment_addmm
 from oarlock._bags import SparseRows, embedding_bag, embedding_bag_grad
+from oarlock._device_array import DeviceArray, to_device
 from oarlock._grouped import aggregate, edge_dot, segment_reduce, segment_softmax
 from oarlock._indexing import (
     gather,
@@ -22,6 +23,7 @@ from oarlock._runtime import (
     check_errors,
     devices,
     empty_cache,
+    load_backend,
     num_threads,
     set_num_threads,
     set_simd_target,
@@ -30,6 +32,7 @@ from oarlock._runtime import (
 from oarlock._slicing import pad, slice, slice_assign
 
 __all__ = [
+    "DeviceArray",
     "Graph",
     "Groups",
     "SparseRows",
@@ -48,6 +51,7 @@ __all__ = [
     "empty_cache",
     "gather",
     "gather_nd",
+    "load_backend",
     "logsumexp",
     "max",
     "mean",
@@ -68,4 +72,5 @@ __all__ = [
     "slice_assign",
     "sum",
     "take_along_axis",
+    "to_device",
 ]

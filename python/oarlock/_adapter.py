@@ -64,6 +64,8 @@ def adapter_for(value: Any) -> Adapter | None:
         from oarlock._paddle import PADDLE
 
         return PADDLE
+    if isinstance(own := getattr(type(value), "_oarlock_adapter", None), Adapter):
+        return own
     if not hasattr(type(value), "__dlpack__"):
         return None
     if hasattr(value, "__array_namespace__"):

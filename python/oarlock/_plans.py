@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._adapter import NUMPY, Adapter
+from oarlock._device_array import adapter_on
 from oarlock._engine import is_tracing, tracer_for
 from oarlock._types import ArrayLike, OutOfRange
 
@@ -129,7 +130,7 @@ class Groups:
     def to(self, device: Any) -> "Groups":
         if str(device) == self.device:
             return self
-        return self._around(self._plan.to(str(device)), self._adapter)
+        return self._around(self._plan.to(str(device)), adapter_on(device, self._adapter))
 
     def prepare_backward(self) -> None:
         """Builds now what a backward pass would build on first need."""
@@ -249,7 +250,8 @@ class Graph:
     def to(self, device: Any) -> "Graph":
         if str(device) == self.device:
             return self
-        return object.__new__(Graph)._hold(self._plan.to(str(device)), self._dst._adapter)
+        adapter = adapter_on(device, self._dst._adapter)
+        return object.__new__(Graph)._hold(self._plan.to(str(device)), adapter)
 
     def prepare_backward(self) -> None:
         """Builds now what a backward pass would build on first need."""
