@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <system_error>
 
@@ -89,6 +91,25 @@ std::string whole_path(const char* path) {
   return realpath(path, whole) != nullptr ? whole : "";
 }
 
+/// The dynamic linker maps a library without looking at its length, and dies on what is missing.
+bool is_cut_short(const std::string& path, uint64_t length) {
+  std::ifstream file(path, std::ios::binary);
+  const auto read = [&](auto& part) {
+    return file.read(reinterpret_cast<char*>(&part), sizeof part).good();
+  };
+  ElfW(Ehdr) header;
+  ElfW(Phdr) segment;
+  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+      header.e_phentsize != sizeof segment) {
+    return false;  // the linker itself refuses these
+  }
+  file.seekg(header.e_phoff);
+  for (int i = 0; i < header.e_phnum && read(segment); ++i) {
+    if (segment.p_offset + segment.p_filesz > length) return true;
+  }
+  return false;
+}
+
 void* open_library(const std::string& path) {
   if (path.find('\0') != std::string::npos) refuse(path.c_str(), "is followed by a null byte");
   // Given a bare name, the dynamic linker would search folders that the caller did not choose.
@@ -101,6 +122,8 @@ void* open_library(const std::string& path) {
     refuse(path, "cannot be opened: ", std::generic_category().message(errno));
   }
   if (!S_ISREG(status.st_mode)) refuse(path, "is not a file");
+  if (is_cut_short(path, status.st_size))
+    refuse(path, "is cut short, at ", status.st_size, " bytes");
   // The linker knows a library by the name that it was given, and "./a.so" may be another by now.
   void* library = dlopen(whole_path(path.c_str()).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) refuse(path, "cannot be loaded: ", dlerror());

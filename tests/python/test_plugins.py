@@ -105,6 +105,12 @@ def test_python_loads_a_plug_in_and_hears_its_errors(monkeypatch):
         oarlock.addmm(None, x, x)
 
 
+def test_half_a_plug_in_is_an_error_and_not_a_crash(tmp_path):
+    (tmp_path / "half.so").write_bytes(EXAMPLE.read_bytes()[:5000])
+    with pytest.raises(ValueError, match="is cut short, at 5000 bytes"):
+        oarlock.load_backend(tmp_path / "half.so")
+
+
 def test_a_shipped_plug_in_that_cannot_load_costs_only_its_device(tmp_path):
     package = shutil.copytree(Path(oarlock.__file__).parent, tmp_path / "oarlock")
     plugin = package / "oarlock-backends/opencl.so"
