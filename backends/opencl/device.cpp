@@ -43,7 +43,7 @@ std::vector<cl_device_id> find_devices() {
       return property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != CL_FALSE;
     });
   }
-  std::ranges::stable_partition(found, [](cl_device_id id) {
+  std::stable_partition(found.begin(), found.end(), [](cl_device_id id) {
     return (property<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0;
   });
   return found;

@@ -49,6 +49,9 @@ class Device {
   Buffer allocate(size_t bytes, const void* contents = nullptr) const;
 
   struct Argument {
+    template <class T>
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer's argument is its handle
+    Argument(const T& value) : size(sizeof value), value(&value) {}
     size_t size;
     const void* value;
   };

@@ -52,9 +52,7 @@ class Queue {
   /// Every kernel takes `count` first. Integers must be 64 bits wide.
   template <class... Args>
   void run(Program program, const char* kernel, int64_t count, const Args&... args) const {
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer's argument is its handle
-    device.enqueue(handle, program, kernel, count,
-                   {{sizeof count, &count}, {sizeof args, &args}...});
+    device.enqueue(handle, program, kernel, count, {count, args...});
   }
 
   /// Waits for the work that is queued.
