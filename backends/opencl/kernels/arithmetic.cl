@@ -10,7 +10,7 @@ typedef ulong Wrapping;  // signed overflow is undefined
 #define IS_NAN(x) false
 #endif
 
-static Number apply(int op, Number a, Number b, bool condition) {
+INLINE Number apply(int op, Number a, Number b, bool condition) {
   switch (op) {
     case OARLOCK_ADD:
       return (Wrapping)a + (Wrapping)b;
@@ -62,21 +62,21 @@ typedef struct {
 
 #if IS_REAL
 // Knuth's two-sum.
-static Number add_exactly(Number a, Number b, Number* error) {
+INLINE Number add_exactly(Number a, Number b, Number* error) {
   const Number sum = a + b;
   const Number from_b = sum - a;
   *error += (a - (sum - from_b)) + (b - from_b);
   return sum;
 }
 
-static State normalised(State product) {
+INLINE State normalised(State product) {
   int exponent = 0;
   if (isfinite(product.value)) product.value = frexp(product.value, &exponent);
   product.extra += exponent;
   return product;
 }
 
-static State join_exponentials(State a, State b) {
+INLINE State join_exponentials(State a, State b) {
   const bool a_leads = a.value >= b.value || isnan(a.value);
   State high = a_leads ? a : b;
   const State low = a_leads ? b : a;
@@ -87,7 +87,7 @@ static State join_exponentials(State a, State b) {
 }
 #endif
 
-static State term(int kind, Number value, long position) {
+INLINE State term(int kind, Number value, long position) {
   const State state = {value, 1, 0, kind == OARLOCK_PROD ? 0 : position};
 #if IS_REAL
   if (kind == OARLOCK_PROD) return normalised(state);
@@ -96,7 +96,7 @@ static State term(int kind, Number value, long position) {
 }
 
 // `a` holds the earlier terms.
-static State join(int kind, State a, State b) {
+INLINE State join(int kind, State a, State b) {
 #if IS_REAL
   if (kind <= OARLOCK_MEAN) {
     a.error += b.error;
@@ -120,7 +120,7 @@ static State join(int kind, State a, State b) {
   return a_stays ? a : b;
 }
 
-static Number finished(int kind, State state, long terms) {
+INLINE Number finished(int kind, State state, long terms) {
 #if IS_REAL
   if (!isfinite(state.value)) return state.value;
   if (kind == OARLOCK_SUM) return state.value + state.error;

@@ -10,6 +10,8 @@ typedef __global uchar* Bytes;
 
 #define AS(type, bytes) (*(__global type*)(bytes))
 #define ABSENT (-1L)
+// Left as calls, these would pass their structures through memory.
+#define INLINE static inline __attribute__((always_inline))
 
 // The work items share `count` steps equally. No result depends on how many of them there are.
 #define FOR_EACH(i, count)                                                                      \
@@ -18,7 +20,7 @@ typedef __global uchar* Bytes;
        i < end_; ++i)
 
 // The byte offsets of the four operands at step `i`.
-static long4 locate(const Loops* loops, long i) {
+INLINE long4 locate(const Loops* loops, long i) {
   long4 at = vload4(0, loops->offset);
   for (int axis = loops->rank - 1; axis > 0; --axis) {
     const long outer = i / loops->extent[axis];
@@ -28,13 +30,13 @@ static long4 locate(const Loops* loops, long i) {
   return at + i * vload4(0, loops->stride[0]);
 }
 
-static ulong load_bits(Bytes from, int dtype) {
+INLINE ulong load_bits(Bytes from, int dtype) {
   if (dtype == OARLOCK_FLOAT32 || dtype == OARLOCK_INT32) return AS(uint, from);
   if (dtype == OARLOCK_FLOAT64 || dtype == OARLOCK_INT64) return AS(ulong, from);
   return dtype <= OARLOCK_UINT8 ? *from : AS(ushort, from);
 }
 
-static void store_bits(Bytes to, int dtype, ulong bits) {
+INLINE void store_bits(Bytes to, int dtype, ulong bits) {
   if (dtype == OARLOCK_FLOAT32 || dtype == OARLOCK_INT32) {
     AS(uint, to) = bits;
   } else if (dtype == OARLOCK_FLOAT64 || dtype == OARLOCK_INT64) {
@@ -48,7 +50,7 @@ static void store_bits(Bytes to, int dtype, ulong bits) {
 
 // Each load takes its own kind of type and all that come before it.
 
-static long load_long(Bytes from, int dtype) {
+INLINE long load_long(Bytes from, int dtype) {
   if (dtype == OARLOCK_INT64) return AS(long, from);
   if (dtype == OARLOCK_INT32) return AS(int, from);
   if (dtype == OARLOCK_INT16) return AS(short, from);
@@ -56,7 +58,7 @@ static long load_long(Bytes from, int dtype) {
   return dtype == OARLOCK_BOOL ? *from != 0 : *from;
 }
 
-static float load_float(Bytes from, int dtype) {
+INLINE float load_float(Bytes from, int dtype) {
   if (dtype == OARLOCK_FLOAT32) return AS(float, from);
   if (dtype == OARLOCK_FLOAT16) return vload_half(0, (__global half*)from);
   if (dtype == OARLOCK_BFLOAT16) return as_float((uint)AS(ushort, from) << 16);
@@ -65,7 +67,7 @@ static float load_float(Bytes from, int dtype) {
 
 // Each store takes any type.
 
-static void store_float(Bytes to, int dtype, float value) {
+INLINE void store_float(Bytes to, int dtype, float value) {
   if (dtype == OARLOCK_FLOAT32) {
     AS(float, to) = value;
   } else if (dtype == OARLOCK_FLOAT16) {
@@ -88,11 +90,11 @@ static void store_float(Bytes to, int dtype, float value) {
 
 // Rounds to odd, given the nearest float and which way that erred. A second rounding, to 16 bits,
 // then gives what a single one would.
-static float to_odd(float nearest, bool is_inexact, bool is_too_far) {
+INLINE float to_odd(float nearest, bool is_inexact, bool is_too_far) {
   return is_inexact ? as_float((as_uint(nearest) - is_too_far) | 1) : nearest;
 }
 
-static void store_long(Bytes to, int dtype, long value) {
+INLINE void store_long(Bytes to, int dtype, long value) {
   if (dtype <= OARLOCK_INT64) {
     store_bits(to, dtype, dtype == OARLOCK_BOOL ? value != 0 : value);
 #if HAS_FLOAT64
@@ -108,12 +110,12 @@ static void store_long(Bytes to, int dtype, long value) {
 }
 
 #if HAS_FLOAT64
-static double load_double(Bytes from, int dtype) {
+INLINE double load_double(Bytes from, int dtype) {
   if (dtype == OARLOCK_FLOAT64) return AS(double, from);
   return dtype <= OARLOCK_INT64 ? (double)load_long(from, dtype) : (double)load_float(from, dtype);
 }
 
-static void store_double(Bytes to, int dtype, double value) {
+INLINE void store_double(Bytes to, int dtype, double value) {
   if (dtype == OARLOCK_FLOAT64) {
     AS(double, to) = value;
   } else if (dtype <= OARLOCK_INT64) {
@@ -130,7 +132,7 @@ static void store_double(Bytes to, int dtype, double value) {
 #endif
 
 // ABSENT if it is out of range.
-static long checked(long position, long extent, bool wrap) {
+INLINE long checked(long position, long extent, bool wrap) {
   if (wrap && position < 0) position += extent;
   return (ulong)position < (ulong)extent ? position : ABSENT;
 }
