@@ -104,13 +104,16 @@ OarlockView along_positions(const Tensor& ids, const OarlockScatter& args) {
   return view;
 }
 
+/// -1 for the positions past the last group.
 Tensor ids_of_groups(const Launch& launch, const OarlockScatter& args) {
   int64_t count = 1;
   for (int i = 0; i < args.out.rank; ++i)
     count *= (args.position_axes >> i & 1U) != 0 ? args.out.shape[i] : 1;
-  Tensor ids = launch.empty({count}, static_cast<DType>(args.groups.offsets.dtype));
-  const OarlockView view = view_of(ids);
-  launch.run(&OarlockBackend::expand_offsets, &view, &args.groups.offsets);
+  const Tensor offsets = tensor_of(launch, args.groups.offsets);
+  const int64_t end = launch.download_integers(restride(offsets, {}, {}, offsets.numel() - 1))[0];
+  Tensor ids = launch.full({count}, -1, offsets.dtype());
+  const OarlockView reached = view_of(restride(ids, {end}, {1}));
+  if (end > 0) launch.run(&OarlockBackend::expand_offsets, &reached, &args.groups.offsets);
   return ids;
 }
 
@@ -164,7 +167,7 @@ OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args) {
   // The simple form has ids rather than groups, and works in place.
   OarlockScatter staged = *args;
   const Tensor ids = args->index.view.buffer == nullptr ? ids_of_groups(launch, *args) : Tensor();
-  if (ids.defined()) staged.index.view = along_positions(ids, *args);
+  if (ids.defined()) staged.index = {along_positions(ids, *args), args->index.extent, 0, 1};
   staged.groups = {};
   staged.in_place = 1;
   const Rows rows(launch, staged.index, args->position_axes);
