@@ -128,7 +128,9 @@ OarlockView Addressing::lined_up(const Tensor& x, const int* axes, int64_t offse
 
 OarlockIndex Addressing::positions(const Launch& launch, const Tensor& index, const Line& line,
                                    Tensor& keys) const {
-  const auto skip = static_cast<int32_t>(how_.skip);
+  // A plan's ids are in range, so a device need not wait to hear of a bad one.
+  const bool is_trusted = !launch.device().is_cpu() && fitting_plan() != nullptr;
+  const auto skip = static_cast<int32_t>(how_.skip || is_trusted);
   if (addressed_ == 1) {
     return {lined_up(index, index_axes_), line.extent, static_cast<int32_t>(how_.wrap), skip};
   }
