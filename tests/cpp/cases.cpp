@@ -42,7 +42,7 @@ Tensors tensors_of(const std::vector<Placed>& inputs) {
 // Runs one case on one device, and throws at the first fault.
 class Checker {
  public:
-  Checker(const Case& test_case, Device device);
+  Checker(const Case& test_case, Expected expected, Device device);
   void check_target(const std::string& target);
   /// The run in progress.
   std::string step() const { return target_ + ", " + step_; }
@@ -72,8 +72,8 @@ class Checker {
   std::string step_;
 };
 
-Checker::Checker(const Case& test_case, Device device)
-    : case_(test_case), device_(device), expected_(test_case.oracle(test_case.inputs)) {
+Checker::Checker(const Case& test_case, Expected expected, Device device)
+    : case_(test_case), device_(device), expected_(std::move(expected)) {
   Random random(hash_of(describe(test_case)));
   moved_by_ = random.pick({8, 24, 40, 3});
   for (const Input& input : case_.inputs) {
@@ -211,7 +211,9 @@ Verdict judge_case(const Case& test_case, Device device) {
   std::optional<Checker> checker;
   Verdict verdict;
   try {
-    checker.emplace(test_case, device);
+    Expected expected = test_case.oracle(test_case.inputs);
+    verdict.dtype = expected.array.dtype;
+    checker.emplace(test_case, std::move(expected), device);
     if (device.is_cpu()) {
       for (const std::string& target : targets) {
         set_simd_target(target);

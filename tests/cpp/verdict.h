@@ -9,6 +9,8 @@ struct Verdict {
   Kind kind = passed;
   /// The case and what went wrong, unless it passed.
   std::string text;
+  /// The type that the result should have.
+  DType dtype{};
 };
 
 /// As `check_case`, but tells a device's refusal from a wrong answer.

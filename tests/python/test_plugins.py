@@ -27,7 +27,7 @@ def run(*command, status=0, **variables):
 
 
 def verdicts_in(result):
-    rows = re.findall(r"^(.+?) +(\w+) +(passed|failed|unsupported) ", result.stdout, re.MULTILINE)
+    rows = re.findall(r"^(.+?) +(\S+) +(passed|failed|unsupported) ", result.stdout, re.MULTILINE)
     return {(operator, dtype): verdict for operator, dtype, verdict in rows}
 
 
@@ -59,7 +59,7 @@ def test_conformance_catches_a_wrong_kernel_and_says_how_to_repeat_it():
 
 def test_refused_float32_work_is_unsupported_and_slots_past_the_size_are_not_read():
     result = run(CONFORMANCE, FAULTY, "--scale", 0.05, OARLOCK_TEST_FAULT="short table, no gemm")
-    assert re.search(r"^addmm +float32 +unsupported", result.stdout, re.MULTILINE)
+    assert verdicts_in(result)["addmm", "float32"] == "unsupported"
     assert verdicts_in(result)["aggregate", "float32"] == "passed"
 
 

@@ -86,10 +86,17 @@ std::string operator_of(const Case& test_case) {
   return name.substr(0, name.rfind(' ', option));
 }
 
+/// That of the first input, and that of the result if it is another float type.
+std::string types_of(const Case& test_case, DType result) {
+  const DType first = test_case.inputs.front().array.dtype;
+  return text_of(first) + (is_float(result) && result != first ? "->" + text_of(result) : "");
+}
+
 class Table {
  public:
-  void add(const Case& test_case, Verdict::Kind kind, bool used_host) {
-    Row& row = rows_[{operator_of(test_case), test_case.inputs.front().array.dtype}];
+  void add(const Case& test_case, const Verdict& verdict, bool used_host) {
+    const Verdict::Kind kind = verdict.kind;
+    Row& row = rows_[{operator_of(test_case), types_of(test_case, verdict.dtype)}];
     ++row.counts[kind];
     ++totals_[kind];
     row.used_host += static_cast<int>(used_host && kind == Verdict::passed);
@@ -98,13 +105,13 @@ class Table {
   int total(Verdict::Kind kind) const { return totals_[kind]; }
 
   void print() const {
-    std::printf("%-32s %-9s %-12s %6s %6s %11s %9s\n", "operator", "type", "verdict", "passed",
+    std::printf("%-36s %-18s %-12s %6s %6s %11s %9s\n", "operator", "type", "verdict", "passed",
                 "failed", "unsupported", "used host");
     for (const auto& [key, row] : rows_) {
       const auto [passed, failed, unsupported] = row.counts;
-      const char* verdict = failed > 0 ? "failed" : passed > 0 ? "passed" : "unsupported";
-      std::printf("%-32s %-9s %-12s %6d %6d %11d %9d\n", key.first.c_str(),
-                  text_of(key.second).c_str(), verdict, passed, failed, unsupported, row.used_host);
+      const char* verdict = failed > 0 ? "failed" : unsupported > 0 ? "unsupported" : "passed";
+      std::printf("%-36s %-18s %-12s %6d %6d %11d %9d\n", key.first.c_str(), key.second.c_str(),
+                  verdict, passed, failed, unsupported, row.used_host);
     }
     std::printf("%d passed, %d failed, %d unsupported\n", totals_[0], totals_[1], totals_[2]);
   }
@@ -114,7 +121,7 @@ class Table {
     int counts[3] = {};
     int used_host = 0;
   };
-  std::map<std::pair<std::string, DType>, Row> rows_;
+  std::map<std::pair<std::string, std::string>, Row> rows_;
   int totals_[3] = {};
 };
 
@@ -131,7 +138,7 @@ bool run(const Settings& settings) {
       const Case test_case = draw_case(family, settings.seed, static_cast<int>(number));
       const int64_t fallbacks_before = host_fallbacks();
       const Verdict verdict = judge_case(test_case, device);
-      table.add(test_case, verdict.kind, host_fallbacks() != fallbacks_before);
+      table.add(test_case, verdict, host_fallbacks() != fallbacks_before);
       const bool is_shown = verdict.kind == Verdict::failed
                                 ? table.total(Verdict::failed) <= kMostFailuresShown
                                 : is_one && verdict.kind == Verdict::unsupported;
