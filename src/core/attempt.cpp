@@ -60,11 +60,15 @@ void Attempt::write_back() const {
   }
 }
 
+Attempt leave_device(const Launch& launch) {
+  ++host_fallback_count;
+  return {launch, Way::host};
+}
+
 OarlockStatus retry(const Launch& launch, Way last, const std::string& what,
                     const std::function<OarlockStatus(Attempt&)>& call) {
   for (const Way way : {Way::dense, last}) {
-    Attempt attempt(launch, way);
-    if (way == Way::host) ++host_fallback_count;
+    Attempt attempt = way == Way::host ? leave_device(launch) : Attempt(launch, way);
     const OarlockStatus status = call(attempt);
     if (status != OARLOCK_UNSUPPORTED) return status;
   }

@@ -48,6 +48,9 @@ constexpr bool is_single_or_less(OarlockDType dtype) {
   return dtype >= OARLOCK_FLOAT16 && dtype <= OARLOCK_FLOAT32;
 }
 
+/// An attempt on the CPU at a call that the device has refused. `host_fallbacks` counts these.
+Attempt leave_device(const Launch& launch);
+
 /// Tries dense operands, then `last`. If that fails too, throws an error about `what`.
 OarlockStatus retry(const Launch& launch, Way last, const std::string& what,
                     const std::function<OarlockStatus(Attempt&)>& call);

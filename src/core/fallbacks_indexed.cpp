@@ -146,7 +146,7 @@ OarlockStatus gather(OarlockCall* call, const OarlockGather* args) {
   const Tensor table = rows.table(args->table, args->axis_stride);
   if (may_overlap_itself(without_repeats(table))) {
     const Span span(table);
-    Attempt attempt(launch, Way::host);
+    Attempt attempt = leave_device(launch);
     OarlockGather staged = *args;
     staged.out = attempt.out(tensor_of(launch, args->out));
     staged.table = span.moved(args->table, attempt.in(span.memory));
@@ -180,7 +180,7 @@ OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args) {
 
   if (may_overlap_itself(table)) {
     const Span span(table);
-    Attempt attempt(launch, Way::host);
+    Attempt attempt = leave_device(launch);
     staged.out = staged.base.view = span.moved(args->out, attempt.in_and_out(span.memory));
     staged.base_axis_stride = staged.out_axis_stride;
     staged.updates = attempt.in(tensor_of(launch, args->updates));
