@@ -57,13 +57,16 @@ const std::vector<cl_device_id>& device_ids() {
   return *kIds;
 }
 
-/// A driver that is still compiling or running while the process ends may crash it.
-void finish_queues() {
-  if (is_forked_child) return;
-  for (const Device* device : started) {
-    if (device != nullptr) clFinish(device->default_queue());
+/// A driver that is still compiling while static objects are destroyed crashes the process. Only a
+/// thread's own objects are sure to be destroyed before those, so each thread waits as it ends.
+struct FinishAtThreadExit {
+  ~FinishAtThreadExit() {
+    if (is_forked_child) return;
+    for (const Device* device : started) {
+      if (device != nullptr) clFinish(device->default_queue());
+    }
   }
-}
+};
 
 const char* name_of(cl_int code) {
 #define OARLOCK_NAME(constant) \
@@ -106,6 +109,7 @@ Device& Device::at(int ordinal) {
     throw Failure{OARLOCK_VENDOR_ERROR, CL_DEVICE_NOT_AVAILABLE,
                   "OpenCL does not survive a fork; spawn the process instead"};
   }
+  thread_local const FinishAtThreadExit kFinisher;
   if (Device* device = started[ordinal]) return *device;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -183,8 +187,6 @@ void Device::enqueue(cl_command_queue queue, Program program, const char* name, 
                      std::initializer_list<Argument> arguments) {
   const std::lock_guard lock(mutex_);
   const auto [kernel, group_size] = find_kernel(program, name);
-  // Registered after the compiler has run, so that it comes before the compiler's destructors.
-  [[maybe_unused]] static const int kRegistered = std::atexit(finish_queues);
   cl_uint place = 0;
   for (const auto [size, value] : arguments) {
     check(clSetKernelArg(kernel, place++, size, value), "clSetKernelArg");

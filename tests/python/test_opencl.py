@@ -90,6 +90,16 @@ print(oarlock.sum(x).numpy())
     assert "OpenCL does not survive a fork" in result.stderr
 
 
+def test_a_process_may_end_while_the_driver_is_compiling(tmp_path):
+    script = """
+import numpy, oarlock
+x = oarlock.to_device(numpy.ones((50, 50), "float32"), "opencl:0")
+oarlock.logsumexp(x)
+oarlock.pad(x, [(1, 1), (1, 1)])
+"""
+    assert python_says(script, POCL_CACHE_DIR=str(tmp_path)).returncode == 0
+
+
 def test_with_no_driver_there_is_only_the_cpu(tmp_path):
     script = "import oarlock; print(oarlock.devices()); oarlock.to_device([1], 'opencl:0')"
     result = python_says(script, OCL_ICD_VENDORS=str(tmp_path))
