@@ -4,7 +4,7 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake NO_DEFAULT_
 find_python_package(dlpack_folder tvm_ffi apache-tvm-ffi)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder}/include ${Python_NumPy_INCLUDE_DIRS})
 target_compile_definitions(_native PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2>)

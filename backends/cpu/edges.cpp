@@ -77,6 +77,39 @@ int64_t edges_per_block(int64_t panel_width) {
   return std::clamp<int64_t>(kPanelElements / panel_width, 16, kBlockEdges);
 }
 
+/// Rows that are read many times are quicker to fetch from the last-level cache, so a table too
+/// large for it is copied there a strip of columns at a time. In place, a strip would use only
+/// some of the cache's sets.
+void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
+  constexpr int64_t kStripBytes = int64_t{16} << 20;
+  constexpr int64_t kLeastReads = 8;
+  const Axis<1> rows = job.member_axes.inner();
+  const int64_t size = size_of(job.source.dtype);
+  const int64_t lines = kStripBytes / rows.extent / 64;
+  const int64_t strips = ceil_div(job.width * size, 64 * std::max<int64_t>(1, lines));
+  const bool pays = lines > 0 && rows.stride[0] != 0 && job.weights.depth == Weights::kWholeRow &&
+                    rows.extent * job.width * size > 2 * kStripBytes &&
+                    job.first_slot(job.groups) >= kLeastReads * rows.extent;
+  if (!pays) return fold_groups(call, job);
+  const int64_t row_bytes = ceil_div(job.width * size, 64 * strips) * 64;
+  const ScratchBytes strip(rows.extent * row_bytes);
+  for (int64_t column = 0; column < job.width; column += row_bytes / size) {
+    FoldJob part = job;
+    part.width = std::min(row_bytes / size, job.width - column);
+    part.out = job.out.from(0, column);
+    part.source.data = strip.get();
+    part.member_axes = {};
+    part.member_axes.push({rows.extent, {row_bytes}});
+    if (job.mask) part.mask.rows = job.mask.rows.from(0, column / 8);
+    Nest<2> loops;
+    loops.push({rows.extent, {row_bytes, rows.stride[0]}});
+    loops.push({part.width, {size, size}});
+    copy_nest(call, loops, strip.get(), job.source.dtype, job.source.from(0, column).data,
+              job.source.dtype, Stores::cached);
+    fold_groups(call, part);
+  }
+}
+
 }  // namespace
 
 void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
@@ -111,7 +144,7 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
     job.weights.rows = Rows::dense(by_slot.get(), weight.dtype, 1);
     job.weights.order = {};
   }
-  fold_groups(call, job);
+  fold_in_strips(call, job);
 }
 
 void edge_winners(const OarlockCall& call, const OarlockEdgeWinners* args) {

@@ -101,7 +101,7 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     // The hardware foresees adjacent rows and long ones better on its own.
     if (!is_near &&
         (job.members || (row_bytes >= 64 && row_bytes < 1024 && member_stride_ != row_bytes))) {
-      lookahead_ = std::clamp<int64_t>(4096 / row_bytes, 8, kMaxLookahead);
+      lookahead_ = std::clamp<int64_t>((job.members ? 8192 : 4096) / row_bytes, 8, kMaxLookahead);
     }
     interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
                    row_bytes >= 128 && row_bytes < 4096 && !job.reduction.has_extra();

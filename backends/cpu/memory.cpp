@@ -22,7 +22,9 @@ constexpr size_t kStackBytes = kHugePage - kCacheFrom;
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 /// Eight sizes for each doubling, so that similar shapes share blocks.
-size_t size_class(size_t bytes) { return round_up(bytes, std::bit_floor(bytes) / 8); }
+size_t size_class(size_t bytes) {
+  return round_up(bytes, std::min(std::bit_floor(bytes) / 8, kHugePage));
+}
 
 void* map_block(size_t bytes) {
   const size_t slack = bytes >= kHugePage ? kHugePage : 0;
@@ -30,16 +32,18 @@ void* map_block(size_t bytes) {
       mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   if (slack == 0) return mapped;
-  const size_t head = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  // Mappings grow downwards, so the highest aligned place is the one that may touch the last block.
+  const size_t head = kHugePage - reinterpret_cast<uintptr_t>(mapped) % kHugePage;
   char* block = static_cast<char*>(mapped) + head;
-  if (head > 0) munmap(mapped, head);
-  munmap(block + bytes, slack - head);
+  munmap(mapped, head);
+  if (head < slack) munmap(block + bytes, slack - head);
   madvise(block, bytes, MADV_HUGEPAGE);
   return block;
 }
 
 /// Freed blocks, oldest first. They hold at most an eighth of the machine's memory, and at most
-/// twice as much as the program has had in use at once.
+/// twice as much as the program has had in use at once. Large ones are split and joined, so that a
+/// program with many sizes does not keep a set of blocks for each.
 class BlockCache {
  public:
   static BlockCache& instance() {
@@ -70,9 +74,19 @@ class BlockCache {
       return;
     }
     shrink_to(limit - bytes);
+    Block freed{static_cast<char*>(block), bytes};
+    for (int i = count_ - 1; i >= 0 && bytes >= kHugePage; --i) {
+      const Block other = idle_[i];
+      const bool touches =
+          other.data + other.bytes == freed.data || other.data == freed.data + freed.bytes;
+      if (touches && other.is_large) {
+        freed = {std::min(freed.data, remove(i).data), freed.bytes + other.bytes};
+      }
+    }
+    freed.is_large = bytes >= kHugePage;
     if (count_ == kMaxBlocks) shrink_to(idle_bytes_ - 1);
-    idle_[count_++] = {block, bytes};
-    idle_bytes_ += bytes;
+    idle_[count_++] = freed;
+    idle_bytes_ += freed.bytes;
   }
 
   void clear() {
@@ -83,8 +97,10 @@ class BlockCache {
 
  private:
   struct Block {
-    void* data;
+    char* data;
     size_t bytes;
+    /// Whether it is made of large blocks, which lie on huge pages.
+    bool is_large = false;
   };
   static constexpr int kMaxBlocks = 256;
 
@@ -93,11 +109,18 @@ class BlockCache {
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
+  /// The closest fit, and among equals the latest.
   void* reuse(size_t bytes) {
+    int best = -1;
     for (int i = count_ - 1; i >= 0; --i) {
       if (idle_[i].bytes == bytes) return remove(i).data;
+      const bool splits = bytes >= kHugePage && idle_[i].bytes > bytes;
+      if (splits && (best < 0 || idle_[i].bytes < idle_[best].bytes)) best = i;
     }
-    return nullptr;
+    if (best < 0) return nullptr;
+    idle_bytes_ -= bytes;
+    idle_[best].bytes -= bytes;
+    return idle_[best].data + idle_[best].bytes;
   }
 
   Block remove(int i) {

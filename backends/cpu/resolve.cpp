@@ -17,21 +17,24 @@ void resolve(const OarlockCall& call, const OarlockResolve* args) {
     alignas(64) char packed[8 * kTileElements];
     bool absent[kTileElements];
     bool all_present = true;
-    std::fill_n(keys, writes ? count : 0, args->origin);
+
     for (int c = 0; c < args->components; ++c) {
       char* component = data_of(index) + c * args->component_stride * size_of(index.dtype);
       const char* dense = as_dense(tiles.rows_of(tile, 0, component, index.dtype), index.dtype,
                                    tile.rows, tile.columns, packed);
-      if (!simd::decode(terms, Rows::dense(dense, index.dtype, count), 1, count,
+      int64_t* decoded = c == 0 ? keys : terms;
+      if (!simd::decode(decoded, Rows::dense(dense, index.dtype, count), 1, count,
                         {args->extents[c], args->index.wrap != 0, args->multipliers[c]})) {
         if (args->index.skip == 0) throw BadIndex();
         if (all_present) std::fill_n(absent, count, false);
         all_present = false;
-        for (int64_t i = 0; i < count; ++i) absent[i] |= terms[i] == simd::kAbsent;
+        for (int64_t i = 0; i < count; ++i) absent[i] |= decoded[i] == simd::kAbsent;
       }
-      for (int64_t i = 0; writes && i < count; ++i) keys[i] += terms[i];
+      for (int64_t i = 0; writes && c > 0 && i < count; ++i) keys[i] += terms[i];
     }
     if (!writes) return;
+    if (args->components == 0) std::fill_n(keys, count, 0);
+    for (int64_t i = 0; args->origin != 0 && i < count; ++i) keys[i] += args->origin;
     for (int64_t i = 0; !all_present && i < count; ++i) keys[i] = absent[i] ? -1 : keys[i];
     copy_rows(tiles.rows_of(tile, 1, data_of(args->out), args->out.dtype),
               Rows::dense(keys, OARLOCK_INT64, tile.columns), tile.rows, tile.columns);

@@ -26,7 +26,7 @@ bool is_placeholder(const Tensor& x) {
 
 /// Runs a gradient program for one input. Its last step writes straight into `buffer`, if that is
 /// defined. The result may be a view.
-Tensor evaluate_into(ops::Program program, int input, const std::array<Tensor, kOutput + 1>& saved,
+Tensor evaluate_into(ops::Program program, int input, const ops::CallTensors& saved,
                      const Tensor& upstream, const ops::Plan& plan, const Context& context,
                      const Tensor& buffer) {
   const bool can_write = buffer.defined() && !program.steps.empty() &&
@@ -69,9 +69,7 @@ class Chain final : public ops::Interceptor {
       const auto input =
           i > 0 ? link.chained_input
                 : static_cast<int>(std::ranges::find(link.origins, &source) - link.origins.begin());
-      ops::CallKinds kinds;
-      for (int slot = 0; slot <= kOutput; ++slot) kinds[slot] = ops::kind_of(link.tensors[slot]);
-      ops::Program program = differentiate(*link.op, link.attributes, kinds, 1U << input);
+      ops::Program program = link.program(1U << input);
       for (int slot = 0; slot <= kOutput; ++slot) {
         if (!is_placeholder(link.tensors[slot]) || !program.reads(slot)) continue;
         if (i == 0 && slot != kOutput) refuse(link.origins[slot]);
@@ -84,12 +82,7 @@ class Chain final : public ops::Interceptor {
   }
 
  private:
-  struct Link {
-    const ops::Operator* op;
-    ops::Attributes attributes;
-    ops::Plan plan;
-    /// The inputs, then the result.
-    std::array<Tensor, kOutput + 1> tensors;
+  struct Link : ops::SavedCall {
     /// Where the inputs were; only to be compared.
     Sources origins;
     int chained_input;
@@ -104,12 +97,7 @@ class Chain final : public ops::Interceptor {
     if (chained < 0) return execute(call, context, out);
     const auto [shape, dtype] = call.op.infer(call);
     Tensor result = placeholder(shape, dtype, call[chained].device());
-    links_.push_back({&call.op,
-                      call.attributes,
-                      ops::Plan::of(call),
-                      {call[0], call[1], call[2], result},
-                      call.inputs,
-                      chained});
+    links_.push_back({{call, result}, call.inputs, chained});
     return result;
   }
 

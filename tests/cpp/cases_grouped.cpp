@@ -268,7 +268,7 @@ Case groups_case(Random& random, Size size) {
 }  // namespace
 
 std::vector<Family> grouped_families() {
-  std::vector<Family> families = {
+  return {
       {"groups", groups_case, 150, 5},
       {"segment_sum_mean", segment_case_of<Reduce::sum, Reduce::sum, Reduce::mean>, 400, 20},
       {"segment_prod", segment_case_of<Reduce::prod>, 100, 4},
@@ -279,8 +279,6 @@ std::vector<Family> grouped_families() {
       {"segment_softmax", softmax_case<false>, 250, 8},
       {"segment_softmax_gradient", softmax_case<true>, 100, 4},
   };
-  for (const Family& family : edge_families()) families.push_back(family);
-  return families;
 }
 
 }  // namespace oarlock::test

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from oarlock import _native
 from oarlock._engine import engine
@@ -64,7 +65,7 @@ def _region(axes: Any, starts: Any, ends: Any, steps: Any) -> tuple[list[Any], .
     return _list(axes), closed(starts, 0, _OPEN_END), closed(ends, _OPEN_END, -_OPEN_END), steps
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def untraced(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 
