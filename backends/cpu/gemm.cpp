@@ -40,7 +40,8 @@ class Multiplier {
   explicit Multiplier(const Product& product)
       : dtype_(product.compute()),
         size_(size_of(dtype_)),
-        depth_(ceil_div(product.k, ceil_div(product.k, product.block_depth()))),
+        pair_(product.a.dtype == OARLOCK_BFLOAT16 && simd::multiplies_pairs() ? 2 : 1),
+        depth_(ceil_div(product.k, pair_ * ceil_div(product.k, pair_ * product.block_depth()))),
         a_buffer_((std::min(product.m, kBlockRows) + 32) * depth_ * size_),
         b_buffer_(depth_ * (std::min(product.n * size_, kBlockColumnBytes) + simd::kMaxPanelBytes)),
         c_buffer_(std::min(product.m, kBlockRows) *
@@ -51,8 +52,9 @@ class Multiplier {
     const Rows out = product.c.from(row, column);
     const Rows staged = Rows::dense(c_buffer_.get(), dtype_, columns);
     const bool direct = is_native(out, columns);
-    simd::GemmBlock block{rows,          columns,      0,   {}, {}, direct ? out : staged, {},
-                          product.alpha, product.beta, true};
+    simd::GemmBlock block{
+        rows,          columns,      0,    {},        {}, direct ? out : staged, {},
+        product.alpha, product.beta, true, pair_ == 2};
     block.c.column_stride = size_;
     if (product.addend.data != nullptr) {
       block.addend = product.addend.from(row, column);
@@ -61,10 +63,12 @@ class Multiplier {
         block.addend = block.c;
       }
     }
-    for (int64_t k = 0; k < product.k; k += depth_) {
-      block.k = std::min(depth_, product.k - k);
-      block.a = pack_a(product.a.from(row, k), rows, block.k);
-      pack_b(product.b.from(k, column), block);
+    for (int64_t k = 0; k < product.k; k += pair_ * depth_) {
+      const int64_t depth = std::min(pair_ * depth_, product.k - k);
+      const Rows a = product.a.from(row, k);
+      block.k = ceil_div(depth, pair_);
+      block.a = block.paired ? pair_a(a, rows, depth) : pack_a(a, rows, depth);
+      pack_b(product.b.from(k, column), depth, block);
       simd::gemm_block(block);
       block.addend = block.c;
       block.beta = 1;
@@ -92,18 +96,32 @@ class Multiplier {
     return packed;
   }
 
-  void pack_b(const Rows& b, simd::GemmBlock& block) {
+  Rows pair_a(Rows a, int64_t rows, int64_t depth) const {
+    if (a.column_stride != 2 || depth % 2 != 0) {
+      const Rows packed = Rows::dense(a_buffer_.get(), a.dtype, depth + depth % 2);
+      for (int64_t r = 0; depth % 2 != 0 && r < rows; ++r)
+        store<uint16_t>(packed.from(r, depth).data, 0);
+      copy_rows(packed, a, rows, depth);
+      a = packed;
+    }
+    return {a.data, dtype_, a.row_stride, size_};
+  }
+
+  void pack_b(const Rows& b, int64_t depth, simd::GemmBlock& block) {
     block.packed =
         block.m > 12 || !is_native(b, block.n) || block.n * size_ % simd::kMaxPanelBytes != 0;
     block.b = block.packed ? Rows{b_buffer_.get(), dtype_} : b;
-    const std::array key = {reinterpret_cast<int64_t>(b.data), block.k, block.n};
+    const std::array key = {reinterpret_cast<int64_t>(b.data), depth, block.n};
     if (!block.packed || key == packed_) return;
-    simd::pack_panels(b_buffer_.get(), dtype_, b, block.k, block.n);
+    block.paired ? simd::pack_pairs(b_buffer_.get(), b, depth, block.n)
+                 : simd::pack_panels(b_buffer_.get(), dtype_, b, depth, block.n);
     packed_ = key;
   }
 
   const DType dtype_;
   const int64_t size_;
+  /// How many terms of the depth one element of the kernel holds.
+  const int64_t pair_;
   const int64_t depth_;
   ScratchBytes a_buffer_;
   ScratchBytes b_buffer_;

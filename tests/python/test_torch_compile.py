@@ -1,6 +1,9 @@
 """`torch.compile`, `torch.export` and the operators under `torch.ops.oarlock`."""
 
 import io
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -170,3 +173,16 @@ def test_dispatch_modes_see_our_calls():
     with Listener():
         assert oarlock.sum(x).item() == 3
     assert "oarlock" in seen
+
+
+def test_an_upgrade_does_not_meet_the_graphs_that_an_older_version_cached(tmp_path):
+    program = """
+import sys, torch, oarlock
+oarlock._native.__version__ = sys.argv[1]
+x = torch.tensor([1.0, 2.0])
+print(torch.compile(lambda x, i: oarlock.gather(x, i), fullgraph=True)(x, torch.tensor([1])).item())
+"""
+    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    for version in ("1.0", "2.0"):
+        output = subprocess.check_output([sys.executable, "-c", program, version], env=environment)
+        assert float(output) == 2

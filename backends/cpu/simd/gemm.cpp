@@ -17,8 +17,23 @@ constexpr int kTileRows = 6;
 
 int64_t lanes_of(DType dtype) { return std::max<int64_t>(1, kVectorBytes / size_of(dtype)); }
 
+#undef OARLOCK_MAY_PAIR
+#define OARLOCK_MAY_PAIR (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+
+template <bool kPaired, class V>
+HWY_INLINE V multiply_add(V a, V b, V sum) {
+#if OARLOCK_MAY_PAIR
+  if constexpr (kPaired) {
+    // Highway 1.0 has no target with this instruction.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
 /// Multiplies `kRows` rows of a block, which may stick out of it, one tile after another.
-template <class T, int kRows>
+template <class T, bool kPaired, int kRows>
 class RowMultiplier {
  public:
   using D = hn::CappedTag<T, 64 / sizeof(T)>;
@@ -53,7 +68,9 @@ class RowMultiplier {
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         const auto left = hn::Set(d, load<T>(a_[r] + at));
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = multiply_add<kPaired>(left, right[v], sums[r][v]);
+        }
       }
     }
 
@@ -113,9 +130,9 @@ class RowMultiplier {
   const char* a_[kRows];
 };
 
-template <class T, int kRows>
+template <class T, bool kPaired, int kRows>
 HWY_NOINLINE void multiply_rows(const GemmBlock& block, int64_t row) {
-  using Multiplier = RowMultiplier<T, kRows>;
+  using Multiplier = RowMultiplier<T, kPaired, kRows>;
   const Multiplier multiplier(block, row);
   // Rows of `a` that are read where they lie come from memory; each tile fetches some of the next.
   const int64_t row_bytes = block.a.column_stride == sizeof(T) ? block.k * sizeof(T) : 0;
@@ -136,14 +153,14 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, int64_t row) {
   }
 }
 
-template <class T>
+template <class T, bool kPaired = false>
 void multiply(const GemmBlock& block) {
   int64_t row = 0;
-  for (; block.m - row > 4; row += kTileRows) multiply_rows<T, kTileRows>(block, row);
+  for (; block.m - row > 4; row += kTileRows) multiply_rows<T, kPaired, kTileRows>(block, row);
   if (block.m - row > 1) {
-    multiply_rows<T, 4>(block, row);
+    multiply_rows<T, kPaired, 4>(block, row);
   } else if (block.m > row) {
-    multiply_rows<T, 1>(block, row);
+    multiply_rows<T, kPaired, 1>(block, row);
   }
 }
 
@@ -159,7 +176,43 @@ void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n)
   }
 }
 
+bool multiplies_pairs() {
+#if OARLOCK_MAY_PAIR
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n) {
+  if (b.row_stride == 2 && k % 2 == 0) {  // the pairs are there already
+    const Rows pairs{b.data, OARLOCK_FLOAT32, 4, b.column_stride};
+    return HWY_NAMESPACE::pack_panels(panels, OARLOCK_FLOAT32, pairs, k / 2, n);
+  }
+  const hn::CappedTag<uint32_t, 16> d;
+  constexpr int64_t kWidth = 2 * hn::MaxLanes(decltype(d)());
+  for (int64_t column = 0; column < n; column += kWidth) {
+    const int64_t columns = std::min(kWidth, n - column);
+    for (int64_t row = 0; row < k; row += 2, panels += 4 * kWidth) {
+      Rows two = b.from(row, column);
+      uint16_t spare[2][kWidth];
+      if (columns < kWidth || row + 1 == k || two.column_stride != 2) {
+        std::memset(spare, 0, sizeof spare);
+        const Rows dense = Rows::dense(spare, b.dtype, kWidth);
+        copy_rows(dense, two, std::min<int64_t>(2, k - row), columns);
+        two = dense;
+      }
+      for (int64_t c = 0; c < kWidth; c += kWidth / 2) {
+        const auto first = hn::PromoteTo(d, load_as<uint16_t>(d, two.row(0) + 2 * c));
+        const auto second = hn::PromoteTo(d, load_as<uint16_t>(d, two.row(1) + 2 * c));
+        store_vector(d, hn::Or(first, hn::ShiftLeft<16>(second)), panels + 4 * c);
+      }
+    }
+  }
+}
+
 void gemm_block(const GemmBlock& block) {
+  if (block.paired) return multiply<float, OARLOCK_MAY_PAIR>(block);
   block.c.dtype == OARLOCK_FLOAT32 ? multiply<float>(block) : multiply<double>(block);
 }
 
@@ -170,10 +223,16 @@ HWY_AFTER_NAMESPACE();
 namespace oarlock::cpu::simd {
 
 HWY_EXPORT(pack_panels);
+HWY_EXPORT(multiplies_pairs);
+HWY_EXPORT(pack_pairs);
 HWY_EXPORT(gemm_block);
 
 void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n) {
   OARLOCK_DISPATCH(pack_panels)(panels, dtype, b, k, n);
+}
+bool multiplies_pairs() { return OARLOCK_DISPATCH(multiplies_pairs)(); }
+void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n) {
+  OARLOCK_DISPATCH(pack_pairs)(panels, b, k, n);
 }
 void gemm_block(const GemmBlock& block) { OARLOCK_DISPATCH(gemm_block)(block); }
 

@@ -147,11 +147,17 @@ struct GemmBlock {
   double alpha, beta;
   /// Whether `b` is the output of `pack_panels`; if not, `n` is a multiple of the panel width.
   bool packed;
+  /// Whether each element of `a` and `b` is two bfloat16s that are neighbours in depth.
+  bool paired = false;
 };
 
 /// Panels of `b` are at most this many bytes wide.
 inline constexpr int64_t kMaxPanelBytes = 128;
 void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n);
+/// Whether this target and processor multiply pairs of bfloat16s in one instruction.
+bool multiplies_pairs();
+/// As `pack_panels`, from `k` rows of bfloat16 into half as many of pairs.
+void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n);
 void gemm_block(const GemmBlock& block);
 
 }  // namespace oarlock::cpu::simd

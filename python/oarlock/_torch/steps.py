@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.compiler.config
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -26,6 +27,8 @@ Kind = tuple[Sequence[Any], torch.dtype]
 
 # Compilers cache graphs that hold this operator, and its text may change between versions.
 _STEP = "step_" + _native.__version__.replace(".", "_")
+# Their keys see only the public operators, so without this an upgrade would find stale graphs.
+torch.compiler.config.cache_key_tag += f" oarlock::{_STEP}"
 LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
 LIBRARY.define(
     f"{_STEP}(str text, SymInt[] symbols, Tensor? a, Tensor? b, Tensor? c, "

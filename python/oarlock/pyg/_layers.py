@@ -213,10 +213,11 @@ class GATConv(_Fused, stock.GATConv):  # type: ignore[misc]
 
         heads = h_src.unflatten(1, (self.heads, self.out_channels))
         out = oarlock.aggregate(heads, graph, self._reduce, attention.unsqueeze(-1))
-        out = out.flatten(1) if self.concat else out.mean(1)
+        shape = heads.shape[1:] if self.concat else (self.out_channels,)
+        out, reduce = (out, self._reduce) if self.concat else (out.mean(1), "sum")
         if getattr(self, "res", None) is not None:
-            out = out + _linear(self.res, x_dst)
-        return out if self.bias is None else out + self.bias
+            out = _plus(out, _linear(self.res, x_dst).unflatten(1, shape), reduce)
+        return _plus(out, None if self.bias is None else self.bias.view(shape), reduce).flatten(1)
 
 
 def _scores(features: Tensor, vectors: Tensor) -> Tensor:
