@@ -89,17 +89,20 @@ class Softmax {
     const Rows work = works_in_out ? out_ : Rows::dense(work_bytes.get(), dtype_, width_);
     const Rows values = values_.from(part.first_row, 0);
     const Rows out = out_.from(part.first_row, 0);
+    const Stores to_work = stores_for(rows * row_bytes);
+    const Stores to_out =
+        works_in_out ? Stores::cached : stores_for(count_of(args_.out) * size_of(out.dtype));
     const auto reduce = [&](OarlockReduce kind, const Rows& terms) {
       is_chunk ? reduce_chunk(part, kind, terms, table) : reduce_all(kind, terms, table);
     };
 
     if (upstream_.data != nullptr) {
       const Rows upstream = upstream_.from(part.first_row, 0);
-      for_each_tile(part, work, [&](Tile& tile) {
+      for_each_tile(part, work, to_work, [&](Tile& tile) {
         tile.map(OARLOCK_MUL, tile.read(values, 0), tile.read(upstream, 1));
       });
       reduce(OARLOCK_SUM, work);
-      return for_each_tile(part, out, [&](Tile& tile) {
+      return for_each_tile(part, out, to_out, [&](Tile& tile) {
         tile.map(OARLOCK_SUB, tile.read(upstream, 0), tile.spread(table, 1));
         tile.map(OARLOCK_MUL, tile.result, tile.read(values, 1));
       });
@@ -108,15 +111,16 @@ class Softmax {
     // These two bounds change only a group that is all -inf, and make its softmax 0.
     const double lowest = dtype_ == OARLOCK_FLOAT32 ? std::numeric_limits<float>::lowest()
                                                     : std::numeric_limits<double>::lowest();
-    raise_to(lowest, table.data, elements);
-    for_each_tile(part, work, [&](Tile& tile) {
+    combine_into(OARLOCK_MAXIMUM, lowest, table.data, elements);
+    for_each_tile(part, work, to_work, [&](Tile& tile) {
       tile.map(OARLOCK_SUB, tile.read(values, 0), tile.spread(table, 1));
       tile.map(OARLOCK_EXP, tile.result, nullptr);
     });
     reduce(OARLOCK_SUM, work);
-    raise_to(kTiny, table.data, elements);
-    for_each_tile(part, out, [&](Tile& tile) {
-      tile.map(OARLOCK_DIV, tile.read(work, 0), tile.spread(table, 1));
+    combine_into(OARLOCK_MAXIMUM, kTiny, table.data, elements);
+    combine_into(OARLOCK_DIV, 1, table.data, elements);
+    for_each_tile(part, out, to_out, [&](Tile& tile) {
+      tile.map(OARLOCK_MUL, tile.read(work, 0), tile.spread(table, 1));
     });
   }
 
@@ -159,14 +163,14 @@ class Softmax {
     scatter(call_, &args);
   }
 
-  void raise_to(const double& least, char* table, int64_t elements) const {
-    alignas(64) char bound[kTileElements * 8];
+  /// table = op(number, table)
+  void combine_into(OarlockMap op, const double& number, char* table, int64_t elements) const {
+    alignas(64) char numbers[kTileElements * 8];
     const int64_t step = std::min(elements, kTileElements);
-    copy_rows(Rows::dense(bound, dtype_, step), constant(least), 1, step);
+    copy_rows(Rows::dense(numbers, dtype_, step), constant(number), 1, step);
     for (int64_t done = 0; done < elements; done += step) {
       char* some = table + done * size_of(dtype_);
-      simd::map(OARLOCK_MAXIMUM, dtype_, some, some, bound, nullptr,
-                std::min(step, elements - done));
+      simd::map(op, dtype_, some, numbers, some, nullptr, std::min(step, elements - done));
     }
   }
 
@@ -199,7 +203,7 @@ class Softmax {
   };
 
   template <class Body>
-  void for_each_tile(const Part& part, const Rows& target, const Body& body) const {
+  void for_each_tile(const Part& part, const Rows& target, Stores stores, const Body& body) const {
     const int64_t columns = std::min(width_, kTileElements);
     const int64_t rows = kTileElements / columns;
     const int64_t count = part.end_row - part.first_row;
@@ -211,7 +215,8 @@ class Softmax {
         for (tile.column = 0; tile.column < width_; tile.column += columns) {
           tile.columns = std::min(columns, width_ - tile.column);
           const Rows to = target.from(tile.row, tile.column);
-          const bool direct = to.dtype == dtype_ && to.is_dense(tile.rows, tile.columns);
+          const bool direct = stores == Stores::cached && to.dtype == dtype_ &&
+                              to.is_dense(tile.rows, tile.columns);
           tile.result = direct ? to.data : staged;
           body(tile);
           const Rows result = Rows::dense(tile.result, dtype_, tile.columns);
@@ -220,7 +225,7 @@ class Softmax {
               std::memset(result.row(r), 0, result.row_stride);
             }
           }
-          if (!direct) copy_rows(to, result, tile.rows, tile.columns);
+          if (!direct) copy_rows(to, result, tile.rows, tile.columns, stores);
         }
       }
     });
