@@ -9,12 +9,23 @@
 namespace oarlock::python {
 namespace {
 
-/// Values past int64 become its largest, which no axis has.
+/// Values past int64 stay negative, which is out of range for whatever skips.
 Tensor widen_unsigned(const Tensor& bits) {
-  const Tensor wide = cast(bits, DType::int64);
-  const Tensor wrapped = greater(0, wide);
-  if (bits.dtype() == DType::int64) return where(wrapped, INT64_MAX, wide);
-  return where(wrapped, wide + (int64_t{1} << (8 * size_of(bits.dtype()))), wide);
+  Tensor wide = cast(bits, DType::int64);
+  if (bits.dtype() == DType::int64) return wide;
+  return where(greater(0, wide), wide + (int64_t{1} << (8 * size_of(bits.dtype()))), wide);
+}
+
+/// Bad offsets are a bad argument, and only what has an `out_of_range` is an index.
+void refuse_past_int64(Place place, const Tensor& widened, nb::handle out_of_range) {
+  const bool is_index = out_of_range.is_valid();
+  if (is_index && out_of_range_from(place.name, out_of_range) == OutOfRange::skip) return;
+  const int64_t least = widened.numel() > 0 ? min(widened).item<int64_t>() : 0;
+  if (least >= 0) return;
+  const std::string complaint =
+      " has " + std::to_string(static_cast<uint64_t>(least)) + ", which is past int64's range";
+  if (is_index) fail<IndexError>(place.name, place.argument, complaint);
+  fail<ValueError>(place.name, place.argument, complaint);
 }
 
 /// The shape and type of an array whose memory cannot be read. Nothing runs on it.
@@ -103,7 +114,8 @@ const Tensor& Arguments::array_like(nb::handle object, const char* argument, con
   return entries_[count_ - 1]->borrowed.tensor = std::move(typed);
 }
 
-const Tensor& Arguments::integers(nb::handle object, const char* argument) {
+const Tensor& Arguments::integers(nb::handle object, const char* argument,
+                                  nb::handle out_of_range) {
   Entry& entry = convert(object, argument);
   Tensor& index = entry.borrowed.tensor;
   if (entry.borrowed.is_unsigned && route_ == Route::delegated) {
@@ -112,6 +124,7 @@ const Tensor& Arguments::integers(nb::handle object, const char* argument) {
     index = broadcast(Tensor::zeros({}, DType::int64), index.shape());
   } else if (entry.borrowed.is_unsigned) {
     index = widen_unsigned(index);
+    refuse_past_int64({name_, argument}, index, out_of_range);
     entry.source = {};
   } else if (!entry.source.is_valid() && index.numel() == 0) {
     index = cast(index, DType::int64);  // an empty list has no type of its own
@@ -119,9 +132,9 @@ const Tensor& Arguments::integers(nb::handle object, const char* argument) {
   return index;
 }
 
-IndexArg Arguments::index(nb::handle object, const char* argument) {
+IndexArg Arguments::index(nb::handle object, const char* argument, nb::handle out_of_range) {
   nb::object plan = native_plan_of(object);
-  if (!nb::isinstance<Groups>(plan)) return integers(object, argument);
+  if (!nb::isinstance<Groups>(plan)) return integers(object, argument, out_of_range);
   plan_object_ = object;
   earlier_plan_ = std::exchange(native_plan_, std::move(plan));
   return *nb::inst_ptr<Groups>(native_plan_);

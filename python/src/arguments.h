@@ -24,8 +24,9 @@ class Arguments final : private ops::Interceptor {
   const Tensor& optional_array(nb::handle object, const char* argument);
   /// As `array`, but a list or a number takes the type of `model`.
   const Tensor& array_like(nb::handle object, const char* argument, const Tensor& model);
-  const Tensor& integers(nb::handle object, const char* argument);
-  IndexArg index(nb::handle object, const char* argument);
+  /// An unsigned value past int64 raises, unless there is an `out_of_range` and it skips.
+  const Tensor& integers(nb::handle object, const char* argument, nb::handle out_of_range = {});
+  IndexArg index(nb::handle object, const char* argument, nb::handle out_of_range = {});
   const Graph& graph(nb::handle object);
   /// The option, except that a framework with no sparse gradients records dense ones.
   bool sparse_grad(nb::handle object) const;

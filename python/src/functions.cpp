@@ -13,7 +13,7 @@ using H = nb::handle;
 nb::object call_gather(H x, H index, H axis, H sparse_grad, H out_of_range, H out) {
   Arguments args("gather", {x, index}, out);
   const Tensor& table = args.array(x, "x");
-  const IndexArg positions = args.index(index, "index");
+  const IndexArg positions = args.index(index, "index", out_of_range);
   const GatherOptions options{axis_from({args.name(), "axis"}, axis), args.sparse_grad(sparse_grad),
                               out_of_range_from(args.name(), out_of_range), args.out(),
                               args.context()};
@@ -23,7 +23,7 @@ nb::object call_gather(H x, H index, H axis, H sparse_grad, H out_of_range, H ou
 nb::object call_gather_nd(H x, H index, H batch_dims, H out_of_range, H out) {
   Arguments args("gather_nd", {x, index}, out);
   const Tensor& table = args.array(x, "x");
-  const Tensor& positions = args.integers(index, "index");
+  const Tensor& positions = args.integers(index, "index", out_of_range);
   const GatherNdOptions options{axis_from({args.name(), "batch_dims"}, batch_dims),
                                 out_of_range_from(args.name(), out_of_range), args.out(),
                                 args.context()};
@@ -33,7 +33,7 @@ nb::object call_gather_nd(H x, H index, H batch_dims, H out_of_range, H out) {
 nb::object call_take_along_axis(H x, H index, H axis, H out_of_range, H out) {
   Arguments args("take_along_axis", {x, index}, out);
   const Tensor& table = args.array(x, "x");
-  const IndexArg positions = args.index(index, "index");
+  const IndexArg positions = args.index(index, "index", out_of_range);
   const int along = axis_from({args.name(), "axis"}, axis);
   const TakeOptions options{out_of_range_from(args.name(), out_of_range), args.out(),
                             args.context()};
@@ -49,7 +49,7 @@ nb::object call_scatter(H x, H index, H updates, H axis, H reduce, H include_sel
                         H out) {
   Arguments args("scatter", {x, index, updates}, out);
   const Tensor& table = args.array(x, "x");
-  const IndexArg positions = args.index(index, "index");
+  const IndexArg positions = args.index(index, "index", out_of_range);
   const Tensor& values = args.array_like(updates, "updates", table);
   const ScatterOptions options{axis_from({args.name(), "axis"}, axis),
                                reduce_from(args.name(), reduce),
@@ -64,7 +64,7 @@ nb::object call_scatter_nd(H x, H index, H updates, H reduce, H include_self, H 
                            H out) {
   Arguments args("scatter_nd", {x, index, updates}, out);
   const Tensor& table = args.array(x, "x");
-  const Tensor& positions = args.integers(index, "index");
+  const Tensor& positions = args.integers(index, "index", out_of_range);
   const Tensor& values = args.array_like(updates, "updates", table);
   const PutOptions options = put_options(args, reduce, include_self, out_of_range);
   return args.run([&] { return scatter_nd(table, positions, values, options); });
@@ -74,7 +74,7 @@ nb::object call_put_along_axis(H x, H index, H updates, H axis, H reduce, H incl
                                H out_of_range, H out) {
   Arguments args("put_along_axis", {x, index, updates}, out);
   const Tensor& table = args.array(x, "x");
-  const IndexArg positions = args.index(index, "index");
+  const IndexArg positions = args.index(index, "index", out_of_range);
   const Tensor& values = args.array_like(updates, "updates", table);
   const int along = axis_from({args.name(), "axis"}, axis);
   const PutOptions options = put_options(args, reduce, include_self, out_of_range);
@@ -158,7 +158,7 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
   Arguments args("segment_reduce", {values, ids}, out);
   const char* name = args.name();
   const Tensor& terms = args.array(values, "values");
-  const IndexArg groups = args.index(ids, "ids");
+  const IndexArg groups = args.index(ids, "ids", out_of_range);
   SegmentOptions options{reduce_from(name, reduce),
                          group_count(args, size, ids, groups),
                          axis_from({name, "axis"}, axis),
@@ -174,7 +174,7 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
 nb::object call_segment_softmax(H values, H ids, H size, H axis, H out_of_range, H out) {
   Arguments args("segment_softmax", {values, ids}, out);
   const Tensor& terms = args.array(values, "values");
-  const IndexArg groups = args.index(ids, "ids");
+  const IndexArg groups = args.index(ids, "ids", out_of_range);
   const SoftmaxOptions options{
       group_count(args, size, ids, groups), axis_from({args.name(), "axis"}, axis),
       out_of_range_from(args.name(), out_of_range), args.out(), args.context()};
@@ -210,7 +210,7 @@ struct BagArguments {
   BagArguments(Arguments& args, H table_object, H id_object, H offset_object, H reduce, H weight,
                H padding_index, H out_of_range)
       : table(args.array(table_object, "table")),
-        ids(args.index(id_object, "ids")),
+        ids(args.index(id_object, "ids", out_of_range)),
         offsets(args.index(offset_object, "offsets")),
         options{
             .reduce = reduce_from(args.name(), reduce),

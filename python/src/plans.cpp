@@ -12,7 +12,7 @@ using H = nb::handle;
 
 Groups make_groups(H ids, H size, H out_of_range) {
   Arguments args("Groups", {ids}, nb::none(), Route::direct);
-  const Tensor& values = args.integers(ids, "ids");
+  const Tensor& values = args.integers(ids, "ids", out_of_range);
   const GroupsOptions options{optional_integer_from({args.name(), "size"}, size),
                               out_of_range_from(args.name(), out_of_range), args.context()};
   return Arguments::without_lock([&] { return Groups(values, options); });
@@ -26,8 +26,8 @@ Groups groups_from_offsets(H offsets) {
 
 Graph make_graph(H src, H dst, H num_src, H num_dst, H out_of_range) {
   Arguments args("Graph", {src, dst}, nb::none(), Route::direct);
-  const Tensor& sources = args.integers(src, "src");
-  const Tensor& destinations = args.integers(dst, "dst");
+  const Tensor& sources = args.integers(src, "src", out_of_range);
+  const Tensor& destinations = args.integers(dst, "dst", out_of_range);
   const int64_t count = integer_from({args.name(), "num_src"}, num_src);
   const GraphOptions options{optional_integer_from({args.name(), "num_dst"}, num_dst),
                              out_of_range_from(args.name(), out_of_range), args.context()};
@@ -37,7 +37,7 @@ Graph make_graph(H src, H dst, H num_src, H num_dst, H out_of_range) {
 Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
   Arguments args("Graph.from_csr", {offsets, src}, nb::none(), Route::direct);
   const Tensor& starts = args.integers(offsets, "offsets");
-  const Tensor& sources = args.integers(src, "src");
+  const Tensor& sources = args.integers(src, "src", out_of_range);
   const int64_t count = integer_from({args.name(), "num_src"}, num_src);
   const CsrOptions options{out_of_range_from(args.name(), out_of_range), args.context()};
   return Arguments::without_lock([&] { return Graph::from_csr(starts, sources, count, options); });
@@ -45,7 +45,7 @@ Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
 
 Graph make_bags(H ids, H offsets, H height, H padding_index, H out_of_range) {
   Arguments args("embedding_bag", {ids, offsets}, nb::none(), Route::direct);
-  const Tensor& sources = args.integers(ids, "ids");
+  const Tensor& sources = args.integers(ids, "ids", out_of_range);
   const Tensor& starts = args.integers(offsets, "offsets");
   const int64_t count = integer_from({args.name(), "height"}, height);
   const auto padding = optional_integer_from({args.name(), "padding_index"}, padding_index);
