@@ -180,7 +180,9 @@ class Graph:
     ) -> "Graph":
         """Destination `d` has the edges from `offsets[d]` up to `offsets[d + 1]`."""
         if (tracer := tracer_for(offsets, src)) is not None:
-            rows = tracer.groups_from_offsets(offsets, src.shape[0])
+            # `len` of a tensor would fix a dynamic size.
+            count = src.shape[0] if hasattr(src, "shape") else len(src)
+            rows = tracer.groups_from_offsets(offsets, count)
             return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
         built = _native.graph_from_csr(offsets, src, num_src, out_of_range)
         return object.__new__(cls)._hold(built, _adapter_of(offsets, src))
