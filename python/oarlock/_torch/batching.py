@@ -107,10 +107,12 @@ def _at_once(step: Any, batch: _Batch) -> Tensor | None:
 
 
 def run(step: Any, inputs: Sequence[Any], dims: Sequence[int | None], size: int) -> Tensor:
+    result = _at_once(step, _Batch(inputs, dims, size))
+    return one_by_one(step, inputs, dims, size) if result is None else result
+
+
+def one_by_one(step: Any, inputs: Sequence[Any], dims: Sequence[int | None], size: int) -> Tensor:
     batch = _Batch(inputs, dims, size)
-    result = _at_once(step, batch)
-    if result is not None:
-        return result
     if size == 0:  # one member of zeros gives the shape
         members = [
             [

@@ -54,8 +54,19 @@ def _fake_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
     return shapes.result_like(name, symbols.restore(attributes, values), inputs, ids, size)
 
 
+def _recording_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
+    """A decomposed program calls the operator itself, and would otherwise lose its gradient."""
+    name, attributes = _parse(text)
+    a, b, c, ids, size, src, num_src = arguments
+    plan: Any = None if ids is None else plans.groups_of(ids, size, attributes.get("skip", True))
+    if src is not None:
+        plan = Graph._between(plans.groups_of(src, num_src, True), plan)
+    step = Step(name, symbols.restore(attributes, values), plan)
+    return _Differentiable.apply(step, a, b, c, ids, src)
+
+
 LIBRARY.impl(_STEP, _kernel, "CompositeExplicitAutograd")
-LIBRARY.impl(_STEP, torch.library.fallthrough_kernel, "Autograd")
+LIBRARY.impl(_STEP, _recording_kernel, "Autograd")
 torch.library.register_fake(f"oarlock::{_STEP}", _fake_kernel, lib=LIBRARY)
 _step_operator = getattr(torch.ops.oarlock, _STEP).default
 
@@ -120,7 +131,8 @@ class Step:
         size, num_src = (0 if side is None else side.size for side in self._sides())
         with symbols.collecting() as values:
             text = json.dumps([self.name, symbols.stand_in(self.attributes)])
-        return _step_operator(text, values, *inputs, ids, size, src, num_src)
+        with torch._C._AutoDispatchBelowAutograd():
+            return _step_operator(text, values, *inputs, ids, size, src, num_src)
 
     def gradient_program(self, kinds: Sequence[Kind | None], wanted: Sequence[bool]) -> Program:
         known = tuple(kind and (len(kind[0]), dtype_name(kind[1])) for kind in kinds)
@@ -205,7 +217,11 @@ class _Differentiable(torch.autograd.Function):
     def vmap(info: Any, in_dims: Any, step: Step, *tensors: Any) -> tuple[Tensor, int]:
         *inputs, ids, src = tensors
         if in_dims[4] is not None or in_dims[5] is not None:
-            raise ValueError(f"{step.name}: a plan cannot be batched")
+
+            def with_own_plan(a: Any, b: Any, c: Any, ids: Any, src: Any) -> Tensor:
+                return step.with_plan_tensors(ids, src)(a, b, c)
+
+            return batching.one_by_one(with_own_plan, tensors, in_dims[1:], info.batch_size), 0
         return batching.run(
             step.with_plan_tensors(ids, src), inputs, in_dims[1:4], info.batch_size
         ), 0
