@@ -58,16 +58,17 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         )
         if not (_is_covered(self, input) and is_well_formed):
             return super().forward(input, offsets, weights)  # which also raises PyTorch's errors
-        ids = input.flatten()
+        ids, has_spare_bag = input.flatten(), False
         if offsets is None:
             offsets = torch.arange(input.shape[0] + 1) * input.shape[1]
-        elif not self.include_last_offset:
-            offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0])])
-        elif can_read_values(offsets) and offsets.numel() > 0:
+        elif self.include_last_offset and can_read_values(offsets) and offsets.numel() > 0:
             ids = ids[: max(0, int(offsets[-1]))]  # PyTorch lets the last bag end early
+        else:
+            offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0])])
+            has_spare_bag = self.include_last_offset  # which takes the ids after such an end
         _limit_norms(self, ids)
         weights = None if weights is None else weights.flatten()[: ids.shape[0]]
-        return oarlock.embedding_bag(
+        bags = oarlock.embedding_bag(
             self.weight,
             ids,
             offsets,
@@ -76,3 +77,4 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
             self.padding_idx,
             self.sparse,
         )
+        return bags[:-1] if has_spare_bag else bags

@@ -11,6 +11,8 @@ def can_read_values(tensor: Tensor) -> bool:
         or type(tensor) is not Tensor
         or tensor.is_meta
         or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
     )
 

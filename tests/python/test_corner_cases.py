@@ -1,0 +1,103 @@
+"""Inputs at the edge of a type's range, and calls that tracers and transforms make hard."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import oarlock
+import oarlock.torch
+
+HUGE = np.array([1, 2**63 + 5], np.uint64)
+X = np.array([1.0, 2.0, 4.0])
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+
+
+@pytest.mark.parametrize(
+    ("call", "skipped"),
+    [
+        (lambda **mode: oarlock.gather(X, HUGE, **mode), [2, 0]),
+        (lambda **mode: oarlock.gather(torch.tensor(X), torch.tensor(HUGE), **mode), [2, 0]),
+        (lambda **mode: oarlock.gather_nd(X, HUGE[:, None], **mode), [2, 0]),
+        (lambda **mode: oarlock.scatter(X, HUGE, 7, **mode), [1, 7, 4]),
+        (lambda **mode: oarlock.segment_reduce(X[:2], HUGE, **mode), [0, 1]),
+        (lambda **mode: oarlock.embedding_bag(X, HUGE, [0, 2], **mode), [2]),
+        (lambda **mode: oarlock.Groups(HUGE, 2, **mode).ids, [1, -1]),
+        (lambda **mode: oarlock.Graph([0, 0], HUGE, 2, **mode).dst.ids, [1, -1]),
+    ],
+)
+def test_an_index_past_int64_is_named_or_skipped(call, skipped):
+    with pytest.raises(IndexError, match=f"has {HUGE[1]}, which is past int64"):
+        call()
+    assert call(out_of_range="skip").tolist() == skipped
+
+
+def test_offsets_past_int64_are_refused():
+    with pytest.raises(ValueError, match=f"offsets has {2**63}"):
+        oarlock.Groups.from_offsets(np.array([0, 2**63], np.uint64))
+
+
+def test_partial_results_overflow_as_in_numpy_and_float64_is_the_way_out():
+    large, factors = np.full(4, 3e38, np.float32), np.array([1e200, 1e200, 0])
+    with np.errstate(all="ignore"):
+        assert oarlock.mean(large) == large.mean() == np.inf
+        assert np.isnan([oarlock.prod(factors), factors.prod()]).all()
+    assert oarlock.mean(large, dtype=np.float64) == large[0]
+    assert oarlock.prod(np.array([3e38, 3e38, 0], np.float32)) == 0
+
+
+def test_a_traced_graph_from_csr_takes_a_list():
+    def layer(x, offsets):
+        return oarlock.aggregate(x, oarlock.Graph.from_csr(offsets, [2, 0, 1], 3))
+
+    assert compiled(layer)(torch.tensor(X), torch.tensor([0, 1, 3])).tolist() == [4, 3]
+
+
+def test_a_decomposed_program_is_differentiable_twice():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return oarlock.segment_reduce(x, [0, 0, 1], size=2).square().sum() + x.sum()
+
+    x = torch.tensor(X)
+    module = torch.export.export(Model(), (x,)).run_decompositions().module()
+    assert torch.autograd.functional.jacobian(module, x).tolist() == [7, 7, 9]
+    assert torch.autograd.functional.hessian(module, x).tolist() == [
+        [2, 2, 0],
+        [2, 2, 0],
+        [0, 0, 2],
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_per_sample_gradients_of_bags():
+    def loss(table, ids, offsets):
+        return oarlock.embedding_bag(table, ids, offsets).square().sum()
+
+    ids, offsets = torch.tensor([[0, 1, 2], [2, 2, 0]]), torch.tensor([[0, 1, 3], [0, 2, 3]])
+    found = torch.vmap(torch.func.grad(loss), (None, 0, 0))(torch.tensor(X), ids, offsets)
+    assert found.tolist() == [[2, 12, 12], [2, 0, 32]]
+
+
+TRACERS = {
+    "compile": lambda module, _: compiled(module),
+    "make_fx": lambda module, example: make_fx(module)(*example),
+    "jit": lambda module, example: torch.jit._trace.trace(module, example),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_traced_embedding_modules_keep_nothing_of_their_example(trace):
+    table = torch.tensor(X)[:, None]
+    ids, others = torch.tensor([0, 1, 2]), torch.tensor([2, 2, 1])
+    rows = trace(oarlock.torch.Embedding.from_pretrained(table), (ids,))
+    assert_close(rows(others), table[others])
+    bags = oarlock.torch.EmbeddingBag.from_pretrained(table, mode="sum", include_last_offset=True)
+    bags = trace(bags, (ids, torch.tensor([0, 1, 2])))
+    assert bags(others, torch.tensor([0, 1, 3])).tolist() == [[4], [6]]
+    assert bags(others, torch.tensor([0, 0, 1])).tolist() == [[0], [4]]
