@@ -1,0 +1,1 @@
+"""The test inputs of other projects, read from their installed packages."""
