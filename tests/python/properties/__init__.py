@@ -1,0 +1,1 @@
+"""Seeded property tests. A failure names the command that repeats it."""

@@ -1,0 +1,173 @@
+"""Sizes on both sides of each threshold in `backends/cpu` that random sizes would seldom cross."""
+
+MIB = 1 << 20
+#: What a row leaves open is random.
+_PLAIN = {
+    "outer": (),
+    "inner": (),
+    "dtype": "float32",
+    "layout": "dense",
+    "values": "normal",
+    "pattern": "uniform",
+    "out_of_range": "raise",
+    "broadcasts": False,
+    "by offsets": False,
+    "finds size": False,
+    "planned": False,
+    "widens": False,
+    "reduce": "sum",
+    "alpha": -1.5,
+}
+
+
+def _around(what, name, key, limit, make=lambda size: size, **fixed):
+    """The sizes straddle `limit` whether or not the threshold includes it."""
+    for size in (limit - 1, limit + 1):
+        yield f"{what}: {name} {size}", name, _PLAIN | fixed | {key: make(size)}
+
+
+def _one(size):
+    return (size,)
+
+
+def _streamed_stores():
+    """Outputs of 24 MiB. An odd width leaves the rows unaligned."""
+    rows, wide = 24 * MIB // (8 * 1001) + 1, {"inner": (1001,), "dtype": "float64"}
+
+    def around(name, key, make=lambda size: size, **fixed):
+        return _around("streamed", f"result/{name}", key, rows, make, **(wide | fixed))
+
+    def matrix(size):
+        return size, 1001
+
+    yield from around("gather", "positions", _one, extent=50)
+    yield from around("scatter", "extent", positions=(1000,), reduce="assign")
+    yield from around("segment_reduce", "extent", count=800)
+    yield from around("aggregate", "extent", count=900, sources=40)
+    yield from around("slice", "shape", matrix, slice=slice(None, None, -1))
+    yield from around("pad", "shape", lambda size: (size - 1, 998), paddings=[[1, 0], [1, 2]])
+    yield from around("sum", "shape", lambda size: (2, size, 1001), axis=0)
+    yield from around("edge_dot", "count", sources=9, extent=9, inner=(1001, 1))
+
+
+def _long_groups():
+    """A group is cut into pieces from 65,536 elements, and into at most 64."""
+    for reduce in ("sum", "prod", "max", "argmin", "logsumexp"):
+        values = {"prod": "factors", "argmin": "ties"}.get(reduce, "normal")
+        yield from _around(
+            "pieces", f"result/{reduce}", "shape", 65536, _one, values=values, axis=None
+        )
+        grouped = {
+            "reduce": reduce,
+            "values": values,
+            "pattern": "one",
+            "inner": (16,),
+            "extent": 3,
+        }
+        yield from _around(
+            f"pieces of a {reduce}", "result/segment_reduce", "count", 4096, **grouped
+        )
+    yield from _around("most pieces", "result/mean", "shape", 64 * 65536, _one, axis=None)
+    yield from _around("lanes", "result/sum", "shape", 64, lambda n: (n, 4100, 17), axis=1)
+    pooled = {"pattern": "one", "inner": (4, 4), "extent": 2, "sources": 9, "weight": "broadcast"}
+    yield from _around("pieces", "gradient/aggregate", "count", 4096, **pooled)
+
+
+def _sorting():
+    def around(what, key, limit, **fixed):
+        return _around(what, "groups", key, limit, pickled=False, **fixed)
+
+    yield from around("two chunks", "count", 16384, extent=100)
+    yield from around("two chunks in order", "count", 16384, extent=9000, pattern="sorted")
+    yield from around("one pass by bits", "extent", 1 << 14, count=140_000)
+    yield from around("one pass by count", "count", 131072, extent=100_000, out_of_range="skip")
+    yield from around("one pass with few ids", "extent", 1 << 17, count=50_000)
+    yield from around("more groups than ids", "extent", 80_000, count=20_000)
+    for bits in (18, 19, 20):
+        yield from around("buckets", "extent", 1 << bits, count=70_000, pattern="skewed")
+    for bits in (11, 22, 33):
+        yield from _around("digits", "distinct_ids", "extent", 1 << bits, count=300)
+    yield from _around("comparison sort", "distinct_ids", "count", 64, extent=10**6)
+    yield from _around("sparse buckets", "distinct_ids", "count", 16384, extent=1 << 30)
+
+
+def _scatters():
+    def around(what, key, limit, make=lambda size: size, **fixed):
+        return _around(what, "result/scatter", key, limit, make, **fixed)
+
+    yield from around("several tables", "positions", 65536, _one, extent=100)
+    yield from around("near table", "extent", 4096, positions=(20_000,), inner=(8,))
+    yield from around("table pays", "positions", 20_000, _one, extent=10_000, reduce="mean")
+    yield from around("far table", "extent", MIB // 8, positions=(300_000,))
+    yield from around("far elements", "extent", MIB // 4, positions=(100_000,), reduce="max")
+    yield from around("costly panels", "extent", MIB // 2, positions=(9000,), inner=(2,))
+    yield from around("largest table", "extent", MIB // 8, positions=(270_000,), inner=(8,))
+    yield from around("sparse", "extent", 8002, positions=(2000,), inner=(12,))
+    yield from around("long rows", "extent", 1000, positions=(500,), inner=(33,))
+    yield from around(
+        "last writers", "positions", 128, _one, extent=300, inner=(9,), reduce="assign"
+    )
+    yield from _around("batches", "result/put_along_axis", "extent", 8192, outer=(20,), count=3)
+
+
+def _gathers():
+    yield from _around("far elements", "result/gather", "extent", MIB // 4, positions=(9000,))
+    yield from _around("panels", "result/gather", "inner", 32768, _one, extent=3, positions=(4,))
+
+
+def _edges():
+    near = {"inner": (32,), "count": 5000, "extent": 300}
+    yield from _around("near rows", "result/aggregate", "sources", 4096, **near)
+    few = {"count": 40, "extent": 5, "sources": 6}
+    yield from _around("spans", "result/edge_dot", "inner", 2048, lambda n: (2, n), **few)
+    few |= {"reduce": "max", "values": "ties"}
+    for weight, panel in ((None, 2048), ("broadcast", 256)):
+        yield from _around(
+            "winners", "gradient/aggregate", "inner", panel, _one, weight=weight, **few
+        )
+
+
+def _softmaxes():
+    in_order = {"by offsets": True, "inner": (4,), "values": "masked"}
+    for name in ("result/segment_softmax", "gradient/segment_softmax"):
+        yield from _around("chunks", name, "count", 2048 - 50, extent=50, **in_order)
+        yield from _around(
+            "one long run", name, "count", 16384, extent=3, pattern="one", **in_order
+        )
+        yield from _around("many chunks", name, "count", 40_000, extent=900, **in_order)
+        yield from _around("distinct ids", name, "extent", 4004, count=1000)
+
+
+def _products():
+    for dtype in ("float32", "float64"):
+        yield from _around(f"{dtype} BLAS", "result/addmm", "k", 384, m=520, n=530, dtype=dtype)
+    yield from _around("BLAS tiles", "result/addmm", "m", 512, k=390, n=520)
+    yield from _around("BLAS transposed", "gradient/addmm", "m", 512, k=515, n=520)
+    for dtype in ("float32", "bfloat16"):
+        yield from _around(f"{dtype} slices", "result/addmm", "k", 2048, m=20, n=33, dtype=dtype)
+        yield from _around(f"{dtype} blocks", "result/addmm", "n", 256, m=200, k=260, dtype=dtype)
+    yield from _around("most slices", "result/addmm", "k", 32768, m=9, n=9)
+    runs = {"m": 1200, "n": 520, "extent": 2, "end": 1200}
+    yield from _around("BLAS", "result/segment_addmm", "k", 384, **runs)
+
+
+def loosened(fixed):
+    """A row's sizes, with whatever it did not ask for left to chance."""
+    kept = {"outer", "inner"}
+    return {k: v for k, v in fixed.items() if k in kept or k not in _PLAIN or v != _PLAIN[k]}
+
+
+THRESHOLDS = [
+    row
+    for rows in (
+        _streamed_stores,
+        _long_groups,
+        _sorting,
+        _scatters,
+        _gathers,
+        _edges,
+        _softmaxes,
+        _products,
+    )
+    for row in rows()
+]
