@@ -71,7 +71,7 @@ class Draw:
     def values(self, shape, dtype, kinds=("normal", "normal", "ties", "special")):
         if self.fixed.get("finite"):  # masks stay, since their gradients are defined
             kinds = [kind for kind in kinds if kind != "special"]
-        kind = self.choice("values", kinds)
+        kind = self.choice("values", kinds) if len(kinds) > 1 else kinds[0]
         count = math.prod(shape)
         if dtype not in FLOATS:
             is_extreme = kind == "special" and dtype != np.bool_
@@ -79,6 +79,8 @@ class Draw:
             flat = self.numpy.integers(low, high, count, endpoint=True)
         elif kind == "ties":
             flat = self.numpy.integers(-3, 4, count) / 2
+        elif kind == "far":  # their exponentials overflow or vanish
+            flat = 30 * self.numpy.standard_normal(count) + self.random.choice([-9000, 9000])
         elif kind == "factors":  # a product of any length stays in range
             flat = np.exp(self.numpy.standard_normal(count) / math.sqrt(count + 1))
             flat *= self.numpy.choice([-1, 1], count)

@@ -17,8 +17,8 @@ ERRORS = {"sum": "terms", "mean": "terms", "prod": "result", "logsumexp": "logar
 def value_kinds(reduce):
     if reduce == "prod":
         return ["factors"]
-    masked = ["masked"] if reduce in ("max", "logsumexp") else []
-    return ["normal", "normal", "ties", "special", *masked]
+    own = {"max": ["masked"], "logsumexp": ["masked", "far"]}.get(reduce, [])
+    return ["normal", "normal", "ties", "special", *own]
 
 
 def types_for(reduce):
