@@ -14,7 +14,7 @@ _SMALL_SIZES = [0, *[1, 2, 3, 4, 5, 7] * 3]
 #: Vector widths, and the lengths of the kernels' runs, blocks, panels and tiles.
 _EDGE_SIZES = [8, 16, 32, 64, 128, 192, 256, 512, 1024, 2048, 4096, 8192]
 _LAYOUTS = ["dense", "dense", "dense", "permuted", "stepped", "reversed", "broadcast", "misaligned"]
-_SPECIAL_VALUES = [np.nan, np.inf, -np.inf, -0.0, 0.0, 1e-40]
+_SPECIAL_VALUES = [np.nan, np.inf, -np.inf, -0.0, 0.0]
 
 
 class Draw:
@@ -68,7 +68,7 @@ class Draw:
         ones = tuple(self.random.choice([1, size]) for size in shape)
         return ones[self.random.randint(0, len(shape)) :] if may_drop_axes else ones
 
-    def values(self, shape, dtype, kinds=("normal", "normal", "ties", "special")):
+    def values(self, shape, dtype, kinds=("normal", "normal", "ties", "special"), subnormals=True):
         if self.fixed.get("finite"):  # masks stay, since their gradients are defined
             kinds = [kind for kind in kinds if kind != "special"]
         kind = self.choice("values", kinds) if len(kinds) > 1 else kinds[0]
@@ -90,7 +90,9 @@ class Draw:
             flat[self.numpy.random(count) < 0.5] = -np.inf
         if dtype in FLOATS and kind in ("special", "factors") and count > 0:
             for _ in range(self.random.randrange(4)):
-                odd = self.random.choice(_SPECIAL_VALUES[: 6 if kind == "special" else 5])
+                odd = self.random.choice(
+                    _SPECIAL_VALUES + [1e-40] * (subnormals and kind == "special")
+                )
                 flat[self.random.randrange(count)] = 0 if self.fixed.get("finite") else odd
         return self.laid_out(flat.astype(dtype).reshape(shape))
 

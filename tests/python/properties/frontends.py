@@ -116,7 +116,18 @@ def check_paddle(case, draw):
     found, expected = [result], [case.on_torch(*tensors)]
     if case.highest_order > 0:
         upstream = noise(draw, result.shape)
-        records = case.highest_order > 1 and draw.chance("create_graph")
-        found += paddle.grad(result, values, converted(upstream.numpy()), create_graph=records)
-        expected += derivatives(case.on_torch, tensors, upstream)
+        twice = case.highest_order > 1 and draw.chance("twice")
+        directions = [noise(draw, x.shape) for x in tensors] if twice else None
+        flowing = converted(upstream.numpy(), learns=twice)
+        found += paddle.grad(result, values, flowing, create_graph=twice)
+        if twice:
+            pairs = zip(found[1:], directions, strict=True)
+            along = sum((g * converted(d.numpy())).sum() for g, d in pairs)
+            inputs = [*values, flowing]
+            second = paddle.grad(along, inputs, allow_unused=True)
+            found += [
+                paddle.zeros_like(x) if g is None else g
+                for g, x in zip(second, inputs, strict=True)
+            ]
+        expected += derivatives(case.on_torch, tensors, upstream, directions)
     _require_same([torch.from_numpy(x.numpy()) for x in found], expected, case)

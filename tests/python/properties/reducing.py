@@ -225,7 +225,10 @@ def _factors(draw, left, right, added):
     dtype = draw.dtype(FLOATS)
     shapes = [left, right, *([draw.broadcasting_to(added)] if draw.chance("adds", 0.7) else [])]
     linear_in = ([0, 2], [1, 2]) if len(shapes) == 3 else ([0], [1])
-    return [draw.values(shape, dtype) for shape in shapes], linear_in
+    # AVX512-BF16 takes subnormal factors as 0.
+    return [
+        draw.values(shape, dtype, subnormals=dtype.name != "bfloat16") for shape in shapes
+    ], linear_in
 
 
 def addmm(draw):
