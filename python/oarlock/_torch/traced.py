@@ -70,10 +70,15 @@ def untraced(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def _is_exporting() -> bool:
+    """While PyTorch 2.10 compiles, `is_exporting()` is always true. Its flag is right."""
+    return getattr(torch.compiler, "_is_exporting_flag", True) and torch.compiler.is_exporting()
+
+
 def _needs_eager(table: Tensor, sparse_grad: bool) -> bool:
     """A compiled graph cannot give a sparse gradient. Exports and transforms give a dense one."""
     wanted = sparse_grad and table.requires_grad and torch.is_grad_enabled()
-    return wanted and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+    return wanted and torch.compiler.is_dynamo_compiling() and not _is_exporting()
 
 
 def gather(
