@@ -25,7 +25,8 @@ def _allowed_error(case, wide, expected):
     limits = finfo(case.dtype)
     one_rounding = float(limits.eps) / 2 * np.abs(expected) + float(limits.smallest_subnormal)
     accumulation = (1e-11 if case.dtype == np.float64 else 1e-5) * scale
-    return np.nan_to_num(one_rounding + accumulation, posinf=0)
+    underflow = 1e-40 if case.error == "terms" and case.dtype != np.float64 else 0
+    return np.nan_to_num(one_rounding + accumulation + underflow, posinf=0)
 
 
 def require_close(what, got, expected, allowed):

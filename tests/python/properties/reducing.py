@@ -12,13 +12,23 @@ from properties.draw import ARITHMETIC, EVERY_TYPE, FLOATS
 from properties.moving import ERRORS, maybe_planned, types_for, value_kinds
 
 
+def _product(terms):
+    """By halves. The derivatives of PyTorch's `prod` divide, and go wrong at tiny factors."""
+    while len(terms) != 1:
+        if len(terms) % 2 == 1 or len(terms) == 0:
+            terms = torch.cat([terms, terms.new_ones(1, *terms.shape[1:])])
+        else:
+            terms = terms[::2] * terms[1::2]
+    return terms[0]
+
+
 def _dense_oracle(name, axes, keepdims):
     def oracle(x):
         kept = [size for i, size in enumerate(x.shape) if i not in axes]
         terms = x.movedim(axes, tuple(range(len(axes))))
         terms = terms.reshape(math.prod(terms.shape[: len(axes)]), *kept)
         if name == "prod":
-            result = terms.prod(0)
+            result = _product(terms)
         else:
             fill = math.nan if name == "mean" else None
             result = oracles.by_group(terms, np.zeros(len(terms), np.int64), 1, name, fill)[0]
