@@ -71,6 +71,9 @@ class Selector {
   using Bits = hn::RebindToSigned<D>;
   using Word = hn::TFromD<Bits>;
 
+  /// GCC compiles an implicit one for the baseline, where it cannot inline that of a NEON vector.
+  HWY_INLINE Selector() {}
+
   HWY_INLINE void aim(const Runs& runs, int64_t column) {
     static constexpr auto kPowers = [] {
       std::array<Word, 24> powers{};
