@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "cpu/blas_seat.h"
 #include "cpu/rows.h"
 #include "cpu/threads.h"
 
@@ -13,9 +14,6 @@ namespace {
 constexpr int64_t kThinnest = 384;
 /// The library packs both operands anew for each tile, so tiles must be large.
 constexpr int64_t kTile = 512;
-
-/// The library keeps a buffer for each caller, in a table of this size.
-constexpr int kMostCallers = 64;
 
 struct Matrix {
   Rows rows;
@@ -59,7 +57,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
   // It must run on our threads alone, and tools such as threadpoolctl change its count at any time.
   if (scipy_openblas_get_num_threads() != 1) scipy_openblas_set_num_threads(1);
   OarlockCall limited = call;
-  limited.max_threads = std::min(threads_for(call), kMostCallers);
+  limited.max_threads = std::min(threads_for(call), BlasSeat::kCount);
 
   const int64_t tile_rows = tile_extent(m);
   const int64_t tile_columns = tile_extent(n);
@@ -70,6 +68,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
     const int64_t rows = std::min(tile_rows, m - row);
     const int64_t columns = std::min(tile_columns, n - column);
     const Rows out = c->rows.from(row, column);
+    const BlasSeat seat;
     const bool adds = args.input.buffer != nullptr;
     if (adds) copy_rows(out, Rows::of(args.input).from(row, column), rows, columns);
     const auto multiply = [&]<class T>(auto* routine, T alpha) {
