@@ -5,6 +5,7 @@
 #include "framework.h"
 #include "oarlock/plans.h"
 #include "ops/operator.h"
+#include "unlocked.h"
 
 namespace oarlock::python {
 
@@ -51,7 +52,7 @@ class Arguments final : private ops::Interceptor {
 
   template <class Function>
   static auto without_lock(const Function& function) {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return function();
   }
 

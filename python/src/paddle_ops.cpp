@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "framework.h"
 #include "options.h"
+#include "unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -147,7 +148,7 @@ class SlotCall {
     const Framework& framework = framework_ != nullptr ? *framework_ : Framework::numpy();
     const Context context = framework.context();
     const Slots results = [&] {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       return paddle_ops::run_op(type_, inputs_, attributes, outputs_, context);
     }();
     nb::dict named;

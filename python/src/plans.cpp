@@ -98,7 +98,7 @@ auto giving(Getter getter) {
 }  // namespace
 
 void bind_plans(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::call_guard<Unlocked> unlocked;
   nb::class_<Groups>(module, "Groups")
       .def_prop_ro("size", &Groups::size)
       .def_prop_ro("num_positions", &Groups::num_positions)

@@ -38,7 +38,7 @@ void bind_runtime(nb::module_& module) {
     use_own_thread_count(axis_from({"set_num_threads", "the count"}, count));
   });
   module.def("num_threads", &num_threads);
-  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  const nb::call_guard<Unlocked> unlocked;
   module.def(
       "devices", [] { return names_of(devices()); }, unlocked);
   module.def("load_backend", [](const nb::bytes& path) {
