@@ -75,6 +75,10 @@ Borrowed from_numpy(Place place, nb::handle object) {
   if (!PyArray_Check(object.ptr())) {
     keeper = nb::steal(PyArray_FromAny(object.ptr(), nullptr, 0, 0, 0, nullptr));
     if (!keeper.is_valid()) {
+      if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
+          PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
+        throw nb::python_error();  // such as Ctrl-C, which is no fault of the argument
+      }
       const nb::python_error cause;
       fail<ValueError>(place.name, place.argument,
                        " is not an array: ", nb::str(cause.value()).c_str());
