@@ -17,16 +17,22 @@ void refuse_index(const Launch& launch, const Tensor& index, const Range& range)
   // A broadcast index may be far larger than its memory, and its first copy has the first fault.
   const Tensor distinct = without_repeats(index, range.tuples ? 1U << (index.rank() - 1) : 0);
   const Dims& shape = distinct.shape();
-  const std::vector<int64_t> values = launch.download_integers(distinct);
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
+  const Tensor flat = launch.reshaped(distinct, {distinct.numel()});
+  constexpr int64_t kChunk = 1 << 14;
+  std::vector<int64_t> chunk;
+  for (int64_t i = 0; i < flat.numel(); ++i) {
+    if (i % kChunk == 0) {
+      chunk = launch.download_integers(subrange(flat, i, std::min(kChunk, flat.numel() - i)));
+    }
+    const int64_t value = chunk[i % kChunk];
     const auto component = static_cast<int>(i % range.extents.size());
     const int64_t extent = range.extents[component];
-    if (values[i] < extent && values[i] >= (range.wrap ? -extent : 0)) continue;
-    fail<IndexError>(
-        launch.name(), range.argument, subscript(shape, i), " is ", values[i], ", but ",
-        range.bound != nullptr ? concat(range.bound, " is ")
-                               : concat("axis ", range.first_axis + component, " of x has size "),
-        extent);
+    if (value < extent && value >= (range.wrap ? -extent : 0)) continue;
+    fail<IndexError>(launch.name(), range.argument, subscript(shape, i), " is ", value, ", but ",
+                     range.bound != nullptr
+                         ? concat(range.bound, " is ")
+                         : concat("axis ", range.first_axis + component, " of x has size "),
+                     extent);
   }
   fail<IndexError>(launch.name(), range.argument, " changed during the call");
 }
@@ -61,7 +67,7 @@ int64_t checked_size(const char* name, const char* argument, int64_t size) {
 int64_t group_count(const Launch& launch, const Tensor& ids, std::optional<int64_t> size) {
   if (size || ids.numel() == 0) return checked_size(launch.name(), "size", size.value_or(0));
   const Tensor largest = launch.empty({1}, DType::int64);
-  launch.reduce(OARLOCK_MAX, largest, ids);
+  launch.reduce(OARLOCK_MAX, largest, without_repeats(ids));
   const int64_t id = launch.download_integers(largest)[0];
   return id < 0 ? 0 : checked_size(launch.name(), "the largest id", id) + 1;
 }
