@@ -2,24 +2,35 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <mutex>
 #include <new>
+
+#include "cpu/container.h"
 
 namespace oarlock::cpu {
 namespace {
 
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kAlignFrom = 1024;  // aligned_alloc costs a tiny call too much
+constexpr size_t kAlignFrom = 1024;  // alignment costs a tiny call too much
 constexpr size_t kCacheFrom = size_t{64} << 10;
 constexpr size_t kStackBytes = kHugePage - kCacheFrom;
 
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+/// The memory of the machine or of the container, whichever is less.
+size_t usable_bytes(bool with_swap) {
+  struct sysinfo machine {};
+  if (sysinfo(&machine) != 0) return container_bytes();
+  return std::min<size_t>(machine.totalram * machine.mem_unit, container_bytes()) +
+         (with_swap ? machine.totalswap * machine.mem_unit : 0);
+}
+
+const size_t kUsableBytes = usable_bytes(false);
 
 /// Eight sizes for each doubling, so that similar shapes share blocks.
 size_t size_class(size_t bytes) {
@@ -41,17 +52,14 @@ void* map_block(size_t bytes) {
   return block;
 }
 
-/// Freed blocks, oldest first. They hold at most an eighth of the machine's memory, and at most
+/// Freed blocks, oldest first. They hold at most an eighth of the usable memory, and at most
 /// twice as much as the program has had in use at once. Large ones are split and joined, so that a
 /// program with many sizes does not keep a set of blocks for each.
 class BlockCache {
  public:
-  static BlockCache& instance() {
-    static auto* const cache = new BlockCache;  // tensors may outlive static destructors
-    return *cache;
-  }
-
   void* allocate(size_t bytes) {
+    // The system may grant more than it has, and then kill the process that fills it.
+    if (bytes > kUsableBytes && bytes > usable_bytes(true)) throw std::bad_alloc();
     const std::lock_guard lock(mutex_);
     void* block = reuse(bytes);
     if (block == nullptr) block = map_block(bytes);
@@ -68,7 +76,7 @@ class BlockCache {
   void release(void* block, size_t bytes) {
     const std::lock_guard lock(mutex_);
     live_bytes_ -= bytes;
-    const size_t limit = std::min(machine_limit_, 2 * peak_bytes_);
+    const size_t limit = std::min(kUsableBytes / 8, 2 * peak_bytes_);
     if (bytes > limit) {
       munmap(block, bytes);
       return;
@@ -95,6 +103,9 @@ class BlockCache {
     peak_bytes_ = live_bytes_;
   }
 
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
  private:
   struct Block {
     char* data;
@@ -103,11 +114,6 @@ class BlockCache {
     bool is_large = false;
   };
   static constexpr int kMaxBlocks = 256;
-
-  BlockCache() {
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-  }
 
   /// The closest fit, and among equals the latest.
   void* reuse(size_t bytes) {
@@ -143,48 +149,64 @@ class BlockCache {
   size_t idle_bytes_ = 0;
   size_t live_bytes_ = 0;
   size_t peak_bytes_ = 0;
-  const size_t machine_limit_ = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8;
 };
 
+// It has no destructor, so tensors may outlive static objects, and no guard that a `fork` could
+// find held.
+constinit BlockCache cache;
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { cache.lock(); }, [] { cache.unlock(); }, [] { cache.unlock(); });
+
 struct ThreadStack {
-  ~ThreadStack() {
-    if (data != nullptr) munmap(data, kStackBytes);
-    data = nullptr;
-  }
   char* data = nullptr;
   size_t top = 0;
 };
+constinit thread_local ThreadStack thread_stack;
+
+/// A key's destructor runs after those of thread-local objects, which may still make calls.
+const pthread_key_t kStackKey = [] {
+  pthread_key_t key{};
+  pthread_key_create(&key, [](void* data) {
+    munmap(data, kStackBytes);
+    thread_stack = {};
+  });
+  return key;
+}();
+
+bool is_cached(size_t bytes) { return !kExactBlocks && bytes >= kCacheFrom; }
+bool is_aligned(size_t bytes) { return kExactBlocks || bytes >= kAlignFrom; }
 
 }  // namespace
 
 void* allocate(size_t bytes) {
-  if (bytes >= kCacheFrom) return BlockCache::instance().allocate(size_class(bytes));
-  void* block = bytes < kAlignFrom ? std::malloc(bytes)
-                                   : std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine));
-  if (block == nullptr) throw std::bad_alloc();
-  return block;
+  if (is_cached(bytes)) return cache.allocate(size_class(bytes));
+  return is_aligned(bytes) ? operator new (bytes, std::align_val_t{kCacheLine}) :
+                           operator new(bytes);
 }
 
 void release(void* block, size_t bytes) noexcept {
-  if (bytes >= kCacheFrom) {
-    BlockCache::instance().release(block, size_class(bytes));
-  } else {
-    std::free(block);
-  }
+  if (is_cached(bytes)) return cache.release(block, size_class(bytes));
+  is_aligned(bytes) ? operator delete (block, std::align_val_t{kCacheLine}) :
+                    operator delete(block);
 }
 
-void empty_cache() noexcept { BlockCache::instance().clear(); }
+void empty_cache() noexcept { cache.clear(); }
 
-ScratchBytes::ScratchBytes(int64_t bytes) : bytes_(round_up(bytes, kCacheLine)) {
-  thread_local ThreadStack thread_stack;
+ScratchBytes::ScratchBytes(int64_t count, size_t bytes_each) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(count, bytes_each, &bytes) || bytes < 0) throw std::bad_alloc();
+  bytes_ = round_up(bytes, kCacheLine);
   ThreadStack& stack = thread_stack;
-  if (bytes_ > kStackBytes - stack.top) {
-    bytes_ = std::max(bytes_, kCacheFrom);
+  if (kExactBlocks || bytes_ > kStackBytes - stack.top) {
+    bytes_ = kExactBlocks ? bytes : std::max(bytes_, kCacheFrom);
     data_ = static_cast<char*>(allocate(bytes_));
     return;
   }
-  if (stack.data == nullptr) stack.data = static_cast<char*>(map_block(kStackBytes));
-  if (stack.data == nullptr) throw std::bad_alloc();
+  if (stack.data == nullptr) {
+    stack.data = static_cast<char*>(map_block(kStackBytes));
+    if (stack.data == nullptr) throw std::bad_alloc();
+    pthread_setspecific(kStackKey, stack.data);
+  }
   data_ = stack.data + stack.top;
   stack.top += bytes_;
   stack_top_ = &stack.top;

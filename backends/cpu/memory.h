@@ -5,6 +5,15 @@
 
 namespace oarlock::cpu {
 
+/// Under AddressSanitizer each request is a heap block of its exact size, so that overruns show.
+#if defined(__SANITIZE_ADDRESS__)
+inline constexpr bool kExactBlocks = true;
+#elif defined(__has_feature)
+inline constexpr bool kExactBlocks = __has_feature(address_sanitizer);
+#else
+inline constexpr bool kExactBlocks = false;
+#endif
+
 /// Large blocks lie on huge pages and are reused, since faulting in a fresh output costs more than
 /// computing it. Throws `std::bad_alloc`.
 void* allocate(size_t bytes);
@@ -15,7 +24,7 @@ void empty_cache() noexcept;
 /// each thread keeps, so these must die in reverse order on the thread that made them.
 class ScratchBytes {
  public:
-  explicit ScratchBytes(int64_t bytes);
+  explicit ScratchBytes(int64_t count, size_t bytes_each = 1);
   ~ScratchBytes();
   ScratchBytes(const ScratchBytes&) = delete;
   ScratchBytes& operator=(const ScratchBytes&) = delete;
@@ -31,7 +40,7 @@ class ScratchBytes {
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(int64_t count) : bytes_(count * static_cast<int64_t>(sizeof(T))) {}
+  explicit Scratch(int64_t count) : bytes_(count, sizeof(T)) {}
 
   T* get() const { return reinterpret_cast<T*>(bytes_.get()); }
   T& operator[](int64_t i) const { return get()[i]; }

@@ -6,12 +6,14 @@
 #include <sched.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
+#include <csignal>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
+#include "cpu/container.h"
 #include "cpu/cpu_backend.h"
 
 namespace oarlock::cpu {
@@ -24,7 +26,9 @@ thread_local bool inside_loop = false;
 
 int allowed_cores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
+  const int count =
+      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
+  return static_cast<int>(std::min<int64_t>(count, container_cores()));
 }
 
 std::atomic<int> default_threads{allowed_cores()};
@@ -47,6 +51,7 @@ class Loop {
         grain_(grain),
         body_(body),
         run_(run) {
+    fegetmode(&float_mode_);
     for (int i = 0; i < shares_; ++i) {
       cursors_[i].next = count / shares_ * i + std::min<int64_t>(i, count % shares_);
       cursors_[i].end = count / shares_ * (i + 1) + std::min<int64_t>(i + 1, count % shares_);
@@ -57,6 +62,10 @@ class Loop {
     Loop& loop = *static_cast<Loop*>(data);
     const int first =
         std::this_thread::get_id() == loop.caller_ ? 0 : 1 + helper_number() % (loop.shares_ - 1);
+    // A caller that flushes subnormals must get the same bits from whichever thread helps it.
+    femode_t own_mode;
+    fegetmode(&own_mode);
+    fesetmode(&loop.float_mode_);
     inside_loop = true;
     try {
       for (int i = 0; i < loop.shares_; ++i) loop.drain(loop.cursors_[(first + i) % loop.shares_]);
@@ -65,6 +74,7 @@ class Loop {
     }
     hwy::FlushStream();
     inside_loop = false;
+    fesetmode(&own_mode);
   }
 
   const int threads;
@@ -95,6 +105,7 @@ class Loop {
   const void* const body_;
   const Run run_;
   const std::thread::id caller_ = std::this_thread::get_id();
+  femode_t float_mode_;
   std::atomic<bool> failed_{false};
   Cursor cursors_[kMostShares];
 };
@@ -102,15 +113,6 @@ class Loop {
 /// The caller works too, and waits only for workers that have joined, never for one to wake.
 class Pool {
  public:
-  /// Never destroyed: its workers are detached. A forked child has none, and starts afresh.
-  static Pool& instance() {
-    static Pool* pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { new (&instance()) Pool; });
-      return new Pool;
-    }();
-    return *pool;
-  }
-
   void run(Loop& loop) {
     const std::unique_lock lock(caller_, std::try_to_lock);
     if (!lock) return Loop::work(&loop);  // another caller has the cores
@@ -131,14 +133,22 @@ class Pool {
   static constexpr uint32_t kSeatMask = 0xFFFF;
   static constexpr uint32_t kOneAtWork = 0x10000;
 
+  /// Workers start with signals blocked, so that those reach the program's own threads.
   void hire(int wanted) {
+    if (workers_ >= wanted) return;
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&blocked, own);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
     try {
       for (; workers_ < wanted; ++workers_) {
         std::thread([this, seen = epoch_.load()] { serve(seen); }).detach();
       }
-    } catch (const std::system_error&) {
-      return;  // fewer threads give the same result
+    } catch (const std::exception&) {
+      // Fewer threads give the same result.
     }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   [[noreturn]] void serve(uint32_t seen) {
@@ -164,6 +174,11 @@ class Pool {
   std::atomic<uint32_t> epoch_{0};
 };
 
+// It has no destructor, and its workers are detached. A forked child has none, and starts afresh.
+constinit Pool pool;
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
+
 }  // namespace
 
 void set_thread_count(int count) { default_threads = count; }
@@ -182,7 +197,7 @@ void run_ranges(const OarlockCall& call, int64_t count, int64_t grain, const voi
   if (call.team != nullptr) {
     call.team(&Loop::work, &loop, threads);
   } else {
-    Pool::instance().run(loop);
+    pool.run(loop);
   }
   if (loop.error) std::rethrow_exception(loop.error);
 }

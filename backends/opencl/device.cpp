@@ -185,6 +185,7 @@ const Device::Kernel& Device::find_kernel(Program program, const char* name) {
 
 void Device::enqueue(cl_command_queue queue, Program program, const char* name, int64_t count,
                      std::initializer_list<Argument> arguments) {
+  if (count == 0) return;  // an error before OpenCL 2.1
   const std::lock_guard lock(mutex_);
   const auto [kernel, group_size] = find_kernel(program, name);
   cl_uint place = 0;

@@ -162,9 +162,12 @@ void Launch::download(void* host, DType dtype, const Tensor& in) const {
 }
 
 std::vector<int64_t> Launch::download_integers(const Tensor& in) const {
-  std::vector<int64_t> values(in.numel());
-  download(values.data(), DType::int64, in);
-  return values;
+  // A broadcast tensor may have more elements than memory, which a tensor refuses in good order.
+  const Context context;
+  const Tensor host = Launch(name_, Device(), context).empty({in.numel()}, DType::int64);
+  auto* values = static_cast<int64_t*>(host.data());
+  download(values, DType::int64, in);
+  return {values, values + in.numel()};
 }
 
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include "core/launch.h"
+#include "cpu/memory.h"
 
 namespace oarlock {
 namespace {
@@ -57,7 +58,7 @@ struct AdoptedStorage : Storage {
 
 std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch) {
   const bool ours = launch.device().is_cpu() && launch.context().allocator == nullptr;
-  if (bytes == 0 || (ours && bytes <= sizeof(InlineStorage::bytes))) {
+  if (bytes == 0 || (ours && !cpu::kExactBlocks && bytes <= sizeof(InlineStorage::bytes))) {
     return std::make_shared<InlineStorage>();
   }
   auto storage = std::make_shared<DeviceStorage>(bytes, launch);
