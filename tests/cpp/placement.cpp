@@ -1,11 +1,16 @@
 #include "placement.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
 #include "oarlock/elementwise.h"
 #include "oarlock/slicing.h"
 #include "oarlock/views.h"
+
+// These are null unless AddressSanitizer is linked in.
+extern "C" [[gnu::weak]] void __asan_poison_memory_region(const volatile void*, size_t);
+extern "C" [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void*, size_t);
 
 namespace oarlock::test {
 namespace {
@@ -125,12 +130,27 @@ void Placed::place_on_device() {
 
 void Placed::restore() {
   if (!device_.is_cpu()) return place_on_device();
+  fence_guards(false);
   std::memcpy(host_memory_.get(), original_.data(), original_.size());
+  fence_guards(true);
+}
+
+void Placed::fence_guards(bool is_fenced) const {
+  if (__asan_poison_memory_region == nullptr) return;
+  const uint8_t* memory = host_memory_.get();
+  (is_fenced ? __asan_poison_memory_region : __asan_unpoison_memory_region)(memory,
+                                                                            original_.size());
+  if (!is_fenced || byte_places_.empty()) return;
+  const auto [first, last] = std::ranges::minmax(byte_places_);
+  __asan_unpoison_memory_region(memory + first, last + size_of(dtype_) - first);
 }
 
 Bytes Placed::current_bytes() const {
   if (!device_.is_cpu()) return bytes_of(device_memory_);
-  return Bytes(host_memory_.get(), host_memory_.get() + original_.size());
+  fence_guards(false);
+  Bytes bytes(host_memory_.get(), host_memory_.get() + original_.size());
+  fence_guards(true);
+  return bytes;
 }
 
 bool Placed::is_unchanged() const { return current_bytes() == original_; }

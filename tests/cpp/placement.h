@@ -42,6 +42,8 @@ class Placed {
  private:
   Bytes current_bytes() const;
   void place_on_device();
+  /// Lets AddressSanitizer see even a read of the bytes before and after the elements.
+  void fence_guards(bool is_fenced) const;
 
   Shape shape_;
   Layout layout_;

@@ -1,7 +1,4 @@
-// Threads, `fork` and memory.
-
-#include <sys/wait.h>
-#include <unistd.h>
+// Threads and memory.
 
 #include <atomic>
 #include <cstdlib>
@@ -10,6 +7,7 @@
 #include <thread>
 
 #include "counting_new.h"
+#include "cpu/memory.h"
 #include "draw.h"
 #include "support.h"
 
@@ -94,28 +92,8 @@ TEST(Runtime, WorkRunsOnACreatedStreamAndSurvivesEmptyCache) {
   }
 }
 
-TEST(Runtime, AForkedChildComputesTheSameSum) {
-  const ThreadCount threads(4);
-  const Tensor x = Workload().draw_floats({1 << 21});
-  const Bytes total = bytes_of(sum(x));
-  const pid_t child = fork();
-  ASSERT_GE(child, 0);
-  if (child == 0) {
-    alarm(60);  // Turns a hang into a failure.
-    try {
-      _exit(bytes_of(sum(x)) == total ? 0 : 1);
-    } catch (...) {
-      _exit(2);
-    }
-  }
-  int status = -1;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(status, 0);
-  expect_true(bytes_of(sum(x)) == total, "the parent carries on");
-}
-
 TEST(Runtime, ConcurrentCallersShareFreshPlans) {
-  constexpr int kCallers = 4;
+  constexpr int kCallers = 8;
   const ThreadCount threads(3);
   const Workload work;
   const auto step = [&](const Graph& graph, const Groups& groups) {
@@ -168,6 +146,7 @@ TEST(Runtime, ABorrowedTeamGivesTheSameBits) {
 }
 
 TEST(Runtime, AWarmCallWithOutAndAPlanAllocatesNothing) {
+  if (cpu::kExactBlocks) GTEST_SKIP() << "scratch memory comes from the heap in this build";
   const ThreadCount threads(3);
   const Workload work;
   const Groups groups(work.dst, {.size = Workload::kNodes});

@@ -1,8 +1,9 @@
-"""Threads, forks and several processes."""
+"""Threads, forks, several processes, and what can go wrong in one."""
 
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -98,3 +99,127 @@ def test_two_processes_get_the_gradients_of_one(tmp_path, monkeypatch):
     expected = torch.autograd.grad(model(BATCH), list(model.parameters()))
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
+
+
+def test_the_thread_count_follows_affinity():
+    program = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import oarlock
+print(oarlock.num_threads())
+"""
+    assert run(program) == ["1"]
+
+
+CAPPED = """
+import resource, numpy as np, oarlock
+def cap(megabytes):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), resource.RLIM_INFINITY))
+"""
+
+
+def test_absurd_sizes_are_refused_before_memory_is_touched():
+    many = "np.broadcast_to(np.int64(0), 2**59)"
+    refusals = {
+        "segment_reduce([1.0], [2**40])": "MemoryError",
+        "segment_reduce([1.0], [2**63 - 1])": "ValueError",
+        "Groups([2**40])": "MemoryError",
+        f"Groups({many})": "MemoryError",
+        f"Groups.from_offsets({many})": "MemoryError",
+        "Graph([0], [0], 2**40)": "MemoryError",
+        f"gather(np.ones((2, 1024)), {many})": "ValueError",
+        f"scatter(np.ones((2, 64)), {many}[: 2**53], np.ones(64), reduce='sum')": "MemoryError",
+        "pad([1], [(2**62, 2**62)])": "ValueError",
+        "pad([[1]], [(2**32, 0), (2**32, 0)])": "ValueError",
+        "sum(np.ones((2**40, 0)), 1)": "MemoryError",
+        "addmm(None, np.ones((2**40, 0)), np.ones((0, 2**40)))": "ValueError",
+    }
+    # The limit on processor time turns a slow refusal into a failure.
+    program = f"""{CAPPED}
+cap(256)
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+before = peak()
+for call in {list(refusals)}:
+    try:
+        eval("oarlock." + call)
+    except Exception as error:
+        print(type(error).__name__, str(error).startswith(call.split("(")[0] + ": "))
+print(peak() - before < 32 << 10, oarlock.sum([1, 2]))
+"""
+    expected = [word for kind in refusals.values() for word in (kind, "True")]
+    assert run(program) == [*expected, "True", "3"]
+
+
+@pytest.mark.parametrize(
+    "call", ["addmm(None, x, x)", "segment_reduce(x.ravel(), ids, 'logsumexp')"]
+)
+def test_under_a_rising_memory_cap_a_call_fails_in_good_order_until_it_fits(call):
+    program = f"""{CAPPED}
+oarlock.set_num_threads(3)
+x, ids = np.ones((1024, 1024), "float32"), np.arange(1 << 20) * 7 % (1 << 19)
+for megabytes in range(1, 1000):
+    cap(megabytes)
+    try:
+        result = oarlock.{call}
+        break
+    except MemoryError:
+        oarlock.empty_cache()
+cap(1 << 20)
+print(megabytes > 1, (result == oarlock.{call}).all(), (x == 1).all())
+"""
+    assert run(program) == ["True"] * 3
+
+
+def test_ctrl_c_falls_between_calls_and_loses_nothing():
+    program = """
+import os, signal, threading, numpy as np, oarlock
+signal.signal(signal.SIGINT, signal.default_int_handler)
+table, ids = np.zeros((4096, 256), "int32"), np.arange(4096)
+for _ in range(5):
+    try:
+        threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            oarlock.scatter(table, ids, np.int32(1), reduce="sum", out=table)
+    except KeyboardInterrupt:
+        print(oarlock.min(table) == oarlock.max(table) == table[0, 0])
+"""
+    assert run(program) == ["True"] * 5
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, MemoryError])
+def test_an_interrupted_conversion_is_not_blamed_on_the_argument(fault):
+    class Interrupted:
+        def __array__(self, dtype=None, copy=None):
+            raise fault
+
+    with pytest.raises(fault):
+        oarlock.sum(Interrupted())
+
+
+@pytest.mark.parametrize("call", ["sum(x[0])", "addmm(None, x, x)"])
+def test_the_interpreter_may_end_while_daemon_threads_are_in_calls(call):
+    program = f"""
+import threading, numpy as np, oarlock
+x, called = np.ones((600, 600), "float32"), threading.Event()
+def work():
+    while True:
+        oarlock.{call}
+        called.set()
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+print(called.wait())
+"""
+    assert run(program) == ["True"]
+
+
+def test_backward_through_a_long_chain_in_pytorch():
+    x = torch.zeros(3, requires_grad=True)
+    rotation = oarlock.Groups(torch.tensor([1, 2, 0]))
+    y = x
+    for _ in range(100_000):
+        y = oarlock.gather(y, rotation)
+    y.backward(torch.tensor([1.0, 2, 4]))
+    del y  # freeing the chain must not recurse either
+    assert x.grad.tolist() == [4, 1, 2]
