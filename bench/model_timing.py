@@ -25,7 +25,7 @@ def _megabytes(field: str) -> float:
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def _peak_megabytes(build: Callable[[], Step]) -> float:
+def peak_megabytes(build: Callable[[], Step]) -> float:
     """How far the resident set grows, with the model, its plans and both allocators' caches."""
     gc.collect()
     oarlock.empty_cache()
@@ -65,7 +65,7 @@ def row(name: str, training: Training) -> str:
     }
     fastest = min(training.peers, key=times.__getitem__)
     del steps, timed
-    memory = {key: _peak_megabytes(builds[key]) for key in {"ours", fastest, usual}}
+    memory = {key: peak_megabytes(builds[key]) for key in {"ours", fastest, usual}}
     cells = [name, f"{times['ours'] * 1e3:.4g}", f"{memory['ours']:.0f}"]
     for key in (fastest, usual):
         cells += [key, f"{times[key] * 1e3:.4g}", f"{memory[key]:.0f}"]
