@@ -7,6 +7,7 @@ option(OARLOCK_CONFORMANCE "Build oarlock-conformance, as the tests also do" OFF
 option(OARLOCK_EXAMPLES "Build the examples and the C++ benchmark" OFF)
 option(OARLOCK_PYTHON "Build the Python module" OFF)
 option(OARLOCK_OPENCL "Build the OpenCL back end, if OpenCL and CLBlast are found" ON)
+set(OARLOCK_SANITIZE "" CACHE STRING "address (with undefined behaviour and the fuzzer) or thread")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -25,6 +26,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
   # GCC would copy small structures with `rep movs`, whose start-up is a seventh of a tiny call.
   add_compile_options(-mstringop-strategy=libcall)
 endif()
+
+# The kernels need a vector length that is known when they are compiled, which rules out SVE.
+set(disabled_simd_targets "HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+include(cmake/sanitizers.cmake)
 
 add_subdirectory(backends/cpu)
 add_subdirectory(src)

@@ -2,13 +2,22 @@
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oarlock
 VENV := $(CACHE)/venv
 PYTHON := PYTHONPATH=build/python $(VENV)/bin/python
-CONFIGURE := cmake -S . -B build -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
-  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DOARLOCK_EXAMPLES=ON
+CMAKE := cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+CONFIGURE := $(CMAKE) -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DOARLOCK_EXAMPLES=ON
+configure_sanitizer = $(CMAKE) -B build/$(1) -DOARLOCK_SANITIZE=$(1) -DCMAKE_BUILD_TYPE=None \
+  -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DOARLOCK_TESTS=ON -DOARLOCK_OPENCL=OFF
+# A request for too much memory must fail as it does without a sanitizer.
+SANITIZER_OPTIONS := ASAN_OPTIONS=allocator_may_return_null=1:detect_stack_use_after_return=1 \
+  UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+  TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1
+AARCH64 := $(CACHE)/aarch64
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.c' '*.cl' '*.h')
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: library demo conformance test test-packages bench bench-device lint format wheel setup \
-  setup-opencl setup-development everything
+  setup-opencl setup-development setup-clang everything soak sanitize sanitize-address \
+  sanitize-thread fuzz test-large test-aarch64 bench-scaling
 .NOTPARALLEL:
 
 library: setup
@@ -33,12 +42,44 @@ test: everything
 test-packages: everything
 	tests/package/check-python-packages "$(VENV)" "$(CACHE)"
 
+soak: everything
+	$(PYTHON) tests/python/soak.py $(if $(SEED),--seed $(SEED))
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address sanitize-thread: sanitize-%: setup-clang
+	$(call configure_sanitizer,$*)
+	cmake --build build/$* --target oarlock_tests
+	$(SANITIZER_OPTIONS) build/$*/tests/cpp/oarlock_tests --gtest_brief=1
+
+fuzz: setup-clang
+	$(call configure_sanitizer,address)
+	cmake --build build/address --target fuzz_run_op
+	mkdir -p build/corpus
+	$(SANITIZER_OPTIONS) build/address/tests/cpp/fuzz_run_op build/corpus -artifact_prefix=build/ \
+	  -max_total_time=$(or $(DURATION),120) -max_len=256 -len_control=0 -timeout=20 \
+	  $(if $(SEED),-seed=$(SEED))
+
+test-large: everything
+	OARLOCK_TEST_LARGE=1 $(PYTHON) -m pytest tests/python/test_large.py
+
+test-aarch64: setup
+	scripts/install-system-packages g++-aarch64-linux-gnu qemu-user
+	scripts/fetch-aarch64-libraries "$(AARCH64)" "$(VENV)/bin/pip"
+	$(CMAKE) -B build/aarch64 --toolchain cmake/aarch64.cmake -DOARLOCK_SYSROOT="$(AARCH64)" \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 -DOARLOCK_CONFORMANCE=ON -DOARLOCK_OPENCL=OFF
+	cmake --build build/aarch64 --target oarlock-conformance
+	qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu build/aarch64/tests/cpp/oarlock-conformance cpu
+
 bench: everything
 	$(PYTHON) bench/run.py --tiny-calls build/bench/tiny_calls $(if $(SEED),--seed $(SEED)) \
 	  $(if $(ONLY),--only '$(ONLY)') $(if $(QUICK),--quick)
 
 bench-device: everything
 	$(PYTHON) bench/device.py $(or $(DEVICE),opencl)
+
+bench-scaling: everything
+	$(PYTHON) bench/scaling.py
 
 wheel: setup-development
 	$(VENV)/bin/python -m build
@@ -65,6 +106,9 @@ setup:
 # PoCL is a driver that runs OpenCL on the CPU.
 setup-opencl:
 	scripts/install-system-packages ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd
+
+setup-clang: setup
+	scripts/install-system-packages clang libclang-rt-dev llvm libgtest-dev
 
 setup-development: setup setup-opencl
 	scripts/install-system-packages libgtest-dev python3-dev

@@ -31,7 +31,11 @@ function(find_python_package variable module distribution)
   set(${variable} ${folder} PARENT_SCOPE)
 endfunction()
 
-find_python_package(openblas_folder scipy_openblas32 scipy-openblas32)
+if(OARLOCK_OPENBLAS)
+  set(openblas_folder ${OARLOCK_OPENBLAS})
+else()
+  find_python_package(openblas_folder scipy_openblas32 scipy-openblas32)
+endif()
 file(GLOB_RECURSE openblas_licence ${openblas_folder}-*.dist-info/LICENSE.txt)
 add_library(scipy_openblas SHARED IMPORTED)
 set_target_properties(scipy_openblas PROPERTIES

@@ -15,6 +15,18 @@ if(OARLOCK_TESTS)
   add_executable(oarlock_tests ${sources})
   target_link_libraries(oarlock_tests PRIVATE oarlock_cases GTest::gtest Threads::Threads)
 
+  # The library does not export this file's functions.
+  target_sources(oarlock_tests PRIVATE ${PROJECT_SOURCE_DIR}/backends/cpu/container.cpp)
+  target_include_directories(oarlock_tests PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+
+  # Other builds only describe it, for clang-tidy.
+  add_executable(fuzz_run_op EXCLUDE_FROM_ALL fuzz/run_op.cpp)
+  target_link_libraries(fuzz_run_op PRIVATE oarlock_cases)
+  if(OARLOCK_SANITIZE STREQUAL address)
+    target_compile_options(fuzz_run_op PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz_run_op PRIVATE -fsanitize=fuzzer)
+  endif()
+
   set(example ${PROJECT_SOURCE_DIR}/examples/plugin)
   add_subdirectory(${example} ${PROJECT_BINARY_DIR}/examples/plugin)
   add_library(faulty MODULE plugins/faulty.c ${example}/kernels.c ${example}/npu.c)
