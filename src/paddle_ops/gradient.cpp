@@ -115,22 +115,6 @@ class Chain final : public ops::Interceptor {
   std::vector<Link> links_;
 };
 
-void require_like(const Slot& slot, std::string_view model_name, const Tensor& model) {
-  const Tensor& x = slot.tensor;
-  if (x.dtype() != model.dtype()) {
-    fail<TypeError>(kRunOp, slot.name, " is ", x.dtype(), ", but ", model_name, " is ",
-                    model.dtype());
-  }
-  if (x.shape() != model.shape()) {
-    fail<ValueError>(kRunOp, slot.name, " has shape ", x.shape(), ", but ", model_name, " has ",
-                     model.shape());
-  }
-  if (x.device() != model.device()) {
-    fail<ValueError>(kRunOp, slot.name, " is on ", x.device().name(), ", but ", model_name,
-                     " is on ", model.device().name());
-  }
-}
-
 /// Each is spelt as the caller spelt its slot.
 Slots every_gradient(const Request& request) {
   Slots gradients;

@@ -46,7 +46,7 @@ struct OpType {
                                       bool wanted) = nullptr;
   /// An output that is computed only if it is named.
   std::string_view side_output{};
-  Result (*compute_side_output)(const Request&, const Tensor& out) = nullptr;
+  Result (*compute_side_output)(const Request&) = nullptr;
 };
 
 std::span<const OpType> op_types();

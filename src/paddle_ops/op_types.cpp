@@ -318,12 +318,12 @@ Result run_sequence_pool(const Request& op, const Tensor& out) {
   return {pool(sequences, pool_type(op), out), sequences.outer_lod()};
 }
 
-Result find_max_index(const Request& op, const Tensor& out) {
+Result find_max_index(const Request& op) {
   if (pool_type(op) != "MAX") {
     fail<ValueError>(kRunOp, "MaxIndex is for pooltype MAX, but that is ", pool_type(op));
   }
   const Sequences sequences(op);
-  return {cast(sequences.reduce(Reduce::argmax, {}), DType::int32, {out, op.context()}),
+  return {cast(sequences.reduce(Reduce::argmax, {}), DType::int32, {.context = op.context()}),
           sequences.outer_lod()};
 }
 

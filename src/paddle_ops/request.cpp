@@ -62,6 +62,22 @@ void refuse_name(const char* kind, std::string_view name, const std::vector<std:
                    valid.empty() ? "nor any other" : list);
 }
 
+void require_like(const Slot& slot, std::string_view model_name, const Tensor& model) {
+  const Tensor& x = slot.tensor;
+  if (x.dtype() != model.dtype()) {
+    fail<TypeError>(kRunOp, slot.name, " is ", x.dtype(), ", but ", model_name, " is ",
+                    model.dtype());
+  }
+  if (x.shape() != model.shape()) {
+    fail<ValueError>(kRunOp, slot.name, " has shape ", x.shape(), ", but ", model_name, " has ",
+                     model.shape());
+  }
+  if (x.device() != model.device()) {
+    fail<ValueError>(kRunOp, slot.name, " is on ", x.device().name(), ", but ", model_name,
+                     " is on ", model.device().name());
+  }
+}
+
 Request::Request(const OpType& type, bool is_gradient, const Slots& inputs,
                  const Attributes& attributes, const Context& context)
     : type_(type), attributes_(attributes), context_(context) {

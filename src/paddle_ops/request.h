@@ -15,6 +15,9 @@ inline constexpr std::string_view kGradientSuffix = "@GRAD";
 [[noreturn]] void refuse_name(const char* kind, std::string_view name,
                               const std::vector<std::string>& valid);
 
+/// Throws unless the slot has the type, shape and device of `model`.
+void require_like(const Slot& slot, std::string_view model_name, const Tensor& model);
+
 /// The inputs and attributes of one call, which it borrows, with their names and LoD checked.
 class Request {
  public:

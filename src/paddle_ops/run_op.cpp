@@ -1,4 +1,5 @@
 #include "core/layout.h"
+#include "oarlock/elementwise.h"
 #include "paddle_ops/gradient.h"
 
 namespace oarlock::paddle_ops {
@@ -28,6 +29,9 @@ void check_outputs(const Slots& outputs) {
     if (buffer.defined() && TensorAccess::storage(buffer).read_only) {
       fail<ValueError>(kRunOp, output.name, " is read-only");
     }
+    if (buffer.defined() && may_overlap_itself(buffer)) {
+      fail<ValueError>(kRunOp, "the elements of ", output.name, " overlap");
+    }
     for (const Slot* other = outputs.data(); other != &output; ++other) {
       if (other->name == output.name) fail<ValueError>(kRunOp, output.name, " is wanted twice");
       if (buffer.defined() && other->tensor.defined() && may_overlap(buffer, other->tensor)) {
@@ -50,14 +54,19 @@ Slots run_forward(const Request& request, const std::optional<Slots>& outputs) {
     }
     (slot.name == kOut ? out : side) = &slot;
   }
-  const auto fill = [&](Slot* slot, Result (*compute)(const Request&, const Tensor&)) {
-    if (slot == nullptr) return;
-    Result result = compute(request, slot->tensor);
-    slot->tensor = std::move(result.tensor);
-    slot->lod.assign(result.lod.begin(), result.lod.end());
+  const auto fill = [](Slot& slot, Result result) {
+    slot.tensor = std::move(result.tensor);
+    slot.lod.assign(result.lod.begin(), result.lod.end());
   };
-  fill(side, type.compute_side_output);  // first, because Out may overwrite an input
-  fill(out, type.forward);
+  // It is computed before Out, which may overwrite an input, and written after Out, which may fail.
+  Result aside = side != nullptr ? type.compute_side_output(request) : Result();
+  const bool has_side_buffer = side != nullptr && side->tensor.defined();
+  if (has_side_buffer) require_like(*side, "the result", aside.tensor);
+  if (out != nullptr) fill(*out, type.forward(request, out->tensor));
+  if (has_side_buffer) {
+    aside.tensor = cast(aside.tensor, aside.tensor.dtype(), {side->tensor, request.context()});
+  }
+  if (side != nullptr) fill(*side, std::move(aside));
   return results;
 }
 
@@ -94,6 +103,8 @@ Slots run_op(std::string_view type, const Slots& inputs, const Attributes& attrs
   } catch (const ValueError& error) {
     throw_as_from(type, error);
   } catch (const TypeError& error) {
+    throw_as_from(type, error);
+  } catch (const MemoryError& error) {
     throw_as_from(type, error);
   }
 }

@@ -40,6 +40,24 @@ TEST_P(PaddleOps, PoolsAndDifferentiates) {
   expect_pool("LAST", {3, 9, 7}, {0, 0, 0, 4, 8});
 }
 
+TEST_P(PaddleOps, OneBadBufferLeavesTheOthersUnwritten) {
+  const Slots pooled{{"X", floats({1, 4, 3}), {{0, 2, 3}}}};
+  const Tensor places = filled({2}, 7, DType::int32);
+  expect_error(Fault::value, "sequence_pool:", [&] {
+    run_op("sequence_pool", pooled, {{"pooltype", "MAX"}},
+           {{"MaxIndex", places}, {"Out", filled({3}, 0)}});
+  });
+  expect_vector(places, {7, 7});
+
+  const Slots scattered{{"Ids", ints({0, 1})}, {"Out@GRAD", floats({1, 2})}};
+  const Tensor updates = filled({2}, 7);
+  expect_error(Fault::value, "scatter_grad:", [&] {
+    run_op("scatter_grad", scattered, {},
+           {{"X@GRAD", broadcast_to(filled({1}, 0), {2})}, {"Updates@GRAD", updates}});
+  });
+  expect_vector(updates, {7, 7});
+}
+
 TEST_P(PaddleOps, EachGradientInABufferIsTheTapes) {
   const auto expect_same = [&](const std::string& type, Slots inputs, const Attributes& attrs) {
     SCOPED_TRACE(type);
