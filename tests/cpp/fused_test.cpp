@@ -1,5 +1,7 @@
 // Known values, errors and sparse gradients of the fused operators.
 
+#include <array>
+
 #include "support.h"
 
 namespace oarlock::test {
@@ -86,6 +88,36 @@ TEST_P(Fused, AnEmptyRunGivesItsMatrixNoGradient) {
   const auto gradients = grad({product}, {x, y}, {.upstream = {floats({3, 1}, {1, 2, kNan})}});
   expect_tensor(gradients[0], {3, 1}, {10, 200, 0});
   expect_tensor(gradients[1], {3, 1, 1}, {1, 0, 4});
+}
+
+// The case list is too small for strips of a table, and for stores that go around the cache.
+TEST(FusedOnCpu, ALargeTableGivesWhatItsColumnsGive) {
+  constexpr int64_t kNodes = 35'000;
+  constexpr int64_t kWidth = 251;
+  std::vector<int32_t> ends[2];
+  for (int32_t e = 0; e < 8 * kNodes; ++e) {
+    ends[0].push_back(e * 13 % kNodes);
+    ends[1].push_back(e / 8);
+  }
+  const Graph graph(Tensor::from(ends[0]), Tensor::from(ends[1]), kNodes);
+  const Groups runs(slice(Tensor::from(ends[1]), {0}, {0}, {kNodes}));
+  std::vector<float> values(kNodes * kWidth);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = i * i % 101;
+  const Tensor table = Tensor::from(values, Dims{kNodes, kWidth});
+  const auto results = [&](const Tensor& x) {
+    const Tape tape;
+    const Tensor best = aggregate(x, graph, {Reduce::max});
+    return std::array{best, grad({best}, {x}, {{x}})[0], segment_softmax(x, runs)};
+  };
+  const std::array whole = results(table);
+  for (const int64_t first : {int64_t{0}, kWidth - 16}) {
+    const auto columns = [&](const Tensor& x) { return slice(x, {1}, {first}, {first + 16}); };
+    const std::array parts = results(columns(table));
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Tensor error = columns(whole[i]) - parts[i];
+      EXPECT_LT(max(error * error).item(), 1e-8) << "result " << i << ", column " << first;
+    }
+  }
 }
 
 TEST_P(Fused, ErrorsNameTheCause) {
