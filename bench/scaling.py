@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 
 import torch
+
+import oarlock
 from model_timing import peak_megabytes
 from suite import ROWS, M
 from workload import indices, values
-
-import oarlock
 
 MOST_TIME, MOST_MEMORY = 30, 12
 #: Below this, memory is the allocator's noise.

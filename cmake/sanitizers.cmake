@@ -11,8 +11,9 @@ if(OARLOCK_SANITIZE STREQUAL address)
   add_compile_definitions(HWY_BROKEN_EMU128=1)
 elseif(OARLOCK_SANITIZE STREQUAL thread)
   set(sanitizer -fsanitize=thread)
-  # Its C++ part would clash with the tests' own `operator new`.
-  add_link_options(-fno-sanitize-link-c++-runtime)
+  # Linking as C leaves out its `operator new`, which would clash with the tests' own.
+  add_link_options(--driver-mode=gcc)
+  link_libraries(stdc++ m)
   # It does not see accesses of more than 16 bytes.
   add_compile_definitions(HWY_COMPILE_ONLY_STATIC)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -15,6 +15,7 @@ namespace oarlock::cpu {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+constexpr std::align_val_t kAlignment{kCacheLine};
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kAlignFrom = 1024;  // alignment costs a tiny call too much
 constexpr size_t kCacheFrom = size_t{64} << 10;
@@ -180,14 +181,14 @@ bool is_aligned(size_t bytes) { return kExactBlocks || bytes >= kAlignFrom; }
 
 void* allocate(size_t bytes) {
   if (is_cached(bytes)) return cache.allocate(size_class(bytes));
-  return is_aligned(bytes) ? operator new (bytes, std::align_val_t{kCacheLine}) :
-                           operator new(bytes);
+  if (is_aligned(bytes)) return operator new(bytes, kAlignment);
+  return operator new(bytes);
 }
 
 void release(void* block, size_t bytes) noexcept {
   if (is_cached(bytes)) return cache.release(block, size_class(bytes));
-  is_aligned(bytes) ? operator delete (block, std::align_val_t{kCacheLine}) :
-                    operator delete(block);
+  if (is_aligned(bytes)) return operator delete(block, kAlignment);
+  operator delete(block);
 }
 
 void empty_cache() noexcept { cache.clear(); }

@@ -52,6 +52,8 @@ class Queue {
   /// Every kernel takes `count` first. Integers must be 64 bits wide.
   template <class... Args>
   void run(Program program, const char* kernel, int64_t count, const Args&... args) const {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a buffer's argument is its handle
+    static_assert((sizeof count + ... + sizeof(Args)) <= 1024, "the most that every device takes");
     device.enqueue(handle, program, kernel, count, {count, args...});
   }
 

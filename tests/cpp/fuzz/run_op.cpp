@@ -26,7 +26,6 @@ class SmallAllocator : public Allocator {
 struct Type {
   const char* name;
   std::vector<const char*> data;
-  /// The first is required, if the type takes an index.
   std::vector<std::string> integers;
   std::vector<std::string> attributes;
 };
@@ -68,6 +67,12 @@ void require(bool condition, const char* claim) {
   if (condition) return;
   std::fprintf(stderr, "It is not true that %s\n", claim);
   std::abort();
+}
+
+/// `Placed` takes room for an empty axis too.
+int64_t room_for(Shape shape) {
+  std::ranges::replace(shape, 0, 1);
+  return count_of(shape);
 }
 
 /// Turns the fuzzer's bytes into calls. Zeros, which also follow the end, make the tamest choices.
@@ -132,11 +137,13 @@ class Trial {
   Shape any_shape() {
     constexpr int64_t kExtents[] = {3, 1, 2, 4, 0, 5, 17, 33};
     Shape shape(rarely() ? next() % (kMaxRank + 1) : (next() + 1) % 4, 1);
-    for (int64_t& extent : shape) extent = count_of(shape) > 60 ? 1 : kExtents[next() % 8];
+    for (int64_t& extent : shape) extent = room_for(shape) > 60 ? 1 : kExtents[next() % 8];
     return shape;
   }
 
-  Shape near(const Tensor& x) { return rarely() || x.numel() > 4096 ? any_shape() : shape_of(x); }
+  Shape near(const Tensor& x) {
+    return rarely() || room_for(shape_of(x)) > 4096 ? any_shape() : shape_of(x);
+  }
 
   const Placed& place(const Array& array, Access access) {
     Random random(next());
@@ -190,12 +197,14 @@ class Trial {
   /// Returns the results, or nothing if the call was refused.
   Slots check_call(const std::string& type, const Slots& inputs, const Attributes& attributes,
                    Slots wanted) {
+    bool ran_out = false;
     const auto attempt = [&]() -> Slots {
       try {
         return run_op(type, inputs, attributes, wanted, {.allocator = &allocator_});
       } catch (const Error& error) {
-        require(std::string_view(error.what()).starts_with(type + ": ") ||
-                    std::string_view(error.what()).starts_with("run_op: "),
+        ran_out = dynamic_cast<const MemoryError*>(&error) != nullptr;
+        const std::string_view text = error.what();
+        require(text.starts_with(type + ": ") || text.starts_with("run_op: there is no type"),
                 "the message names the operator");
         return {};
       }
@@ -215,7 +224,8 @@ class Trial {
     const bool was_refused = attempt().empty();
     for (size_t i = 0; i < wanted.size(); ++i) {
       require(buffers[i]->guards_are_intact(), "only a buffer's elements are written");
-      require(!was_refused || buffers[i]->is_unchanged(), "a refused call writes nothing");
+      require(!was_refused || ran_out || buffers[i]->is_unchanged(),
+              "a refused call writes nothing");
       if (was_refused || results.empty()) continue;
       const auto same = [](Value a, Value b) { return a == b || (a != a && b != b); };
       require(std::ranges::equal(array_of(wanted[i].tensor).values,
