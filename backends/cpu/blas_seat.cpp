@@ -17,19 +17,27 @@ sem_t free_seats;
 /// Two threads that each took half of the seats would wait for ever.
 constinit std::mutex taking_all;
 
+/// A signal's handler may call `exit` on a thread that has a seat.
+constinit thread_local int own_seats = 0;
+
 void take_one() {
   while (sem_wait(&free_seats) != 0) {
     // A signal interrupted the wait.
   }
 }
 
+void give_own_back() {
+  own_seats = 0;
+  sem_post(&free_seats);
+}
+
 void take_all() {
   taking_all.lock();
-  for (int i = 0; i < BlasSeat::kCount; ++i) take_one();
+  for (int i = own_seats; i < BlasSeat::kCount; ++i) take_one();
 }
 
 void give_all_back() {
-  for (int i = 0; i < BlasSeat::kCount; ++i) sem_post(&free_seats);
+  for (int i = own_seats; i < BlasSeat::kCount; ++i) sem_post(&free_seats);
   taking_all.unlock();
 }
 
@@ -55,11 +63,12 @@ bool has_room_for_buffers() {
 
 BlasSeat::BlasSeat() {
   take_one();
+  own_seats = 1;
   if (has_room_for_buffers()) return;
-  sem_post(&free_seats);
+  give_own_back();
   throw std::bad_alloc();
 }
 
-BlasSeat::~BlasSeat() { sem_post(&free_seats); }
+BlasSeat::~BlasSeat() { give_own_back(); }
 
 }  // namespace oarlock::cpu

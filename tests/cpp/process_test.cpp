@@ -1,6 +1,7 @@
 // The life of a process: `fork`, signals, its end, and long runs.
 
 #include <malloc.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -80,6 +81,18 @@ TEST_F(Process, ItMayEndWhileOtherThreadsAreInCalls) {
       std::exit(0);
     });
   }
+}
+
+TEST_F(Process, ASignalsHandlerMayEndItDuringAProduct) {
+  expect_child_succeeds([] {
+    const Tensor x = Tensor::full({1024, 1024}, 1, DType::float32);
+    const Tensor out = addmm({}, x, x);
+    // NOLINTNEXTLINE(bugprone-signal-handler): unsafe, but common
+    std::signal(SIGVTALRM, [](int) { std::exit(0); });
+    const itimerval soon{.it_value = {.tv_usec = 5000}};
+    setitimer(ITIMER_VIRTUAL, &soon, nullptr);
+    for (;;) addmm({}, x, x, {.out = out, .context = {.max_threads = 1}});
+  });
 }
 
 TEST_F(Process, CallsWorkFromTheCleanUpOfAThreadAndOfTheProcess) {
