@@ -4,6 +4,10 @@ Each operator takes NumPy arrays, PyTorch tensors, Paddle tensors or other DLPac
 nothing, and returns the same kind. With `out=`, the result is written there and returned.
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from oarlock._addmm import addmm, segment_addmm
 from oarlock._bags import SparseRows, embedding_bag, embedding_bag_grad
 from oarlock._device_array import DeviceArray, to_device
@@ -74,3 +78,11 @@ __all__ = [
     "take_along_axis",
     "to_device",
 ]
+
+if not TYPE_CHECKING:  # which would then accept any name
+
+    def __getattr__(name: str) -> ModuleType:
+        """These modules are imported on first use, since most of them import a framework."""
+        if name in ("paddle_ops", "pyg", "torch", "torch_scatter"):
+            return importlib.import_module(f"oarlock.{name}")
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}")

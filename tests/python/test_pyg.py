@@ -31,9 +31,7 @@ def stock_calls(geometric, monkeypatch):
 
 
 def accelerated(layer):
-    from oarlock.pyg import accelerate
-
-    return accelerate(copy.deepcopy(layer))
+    return oarlock.pyg.accelerate(copy.deepcopy(layer))
 
 
 def edges(num_dst=NODES):
