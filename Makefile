@@ -93,7 +93,8 @@ lint: everything
 	@# clang does not know this option of GCC's.
 	mkdir -p build/tidy
 	sed 's/ -mstringop-strategy=libcall//' build/compile_commands.json >build/tidy/compile_commands.json
-	@echo $(filter %.cpp %.c,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy -p build/tidy --quiet
+	@echo $(filter %.cpp %.c,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy -p build/tidy --quiet \
+	  --extra-arg=-isystem$$(echo $(VENV)/lib/*/site-packages/tvm_ffi/include)
 
 format: setup-development
 	@clang-format -i $(CXX_FILES)
