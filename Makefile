@@ -73,7 +73,7 @@ test-aarch64: setup
 
 bench: everything
 	$(PYTHON) bench/run.py --tiny-calls build/bench/tiny_calls $(if $(SEED),--seed $(SEED)) \
-	  $(if $(ONLY),--only '$(ONLY)') $(if $(QUICK),--quick)
+	  $(if $(ONLY),--only '$(ONLY)') $(if $(QUICK),--quick) $(if $(ONE_READING),--one-reading)
 
 bench-device: everything
 	$(PYTHON) bench/device.py $(or $(DEVICE),opencl)

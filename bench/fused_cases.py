@@ -302,4 +302,5 @@ def segment_addmm(
         },
         gradients=(0, 1, 2),
         operations=6 * rows * depth * width,
+        compiles=runs <= 16,
     )

@@ -36,6 +36,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--quick", action="store_true", help="no torch.compile and no second reading"
     )
+    parser.add_argument("--one-reading", action="store_true", help="no second reading")
     parser.add_argument("--tiny-calls", type=Path, help="the program that times calls from C++")
     parser.add_argument("--output", type=Path, default=Path("build/bench/results"))
     return parser.parse_args()
@@ -92,7 +93,7 @@ def main() -> None:
     for name, build in models.items():
         steps.append(model_timing.row(name, build()))
         print(*steps[-2 if len(steps) == 2 else -1 :], sep="\n", flush=True)
-    if chosen and not options.quick:
+    if chosen and not (options.quick or options.one_reading):
         print("The second reading, with cheap memory", report.HEADER, sep="\n")
         timing.make_memory_cheap()  # it cannot be undone, so it comes last
         for (_, case), result in zip(chosen, timed, strict=True):

@@ -98,7 +98,7 @@ def _paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
 
 def _peers(work: Workload, upstream: Any, compiled: bool, torch_only: bool) -> dict[str, Call]:
     spellings = dict(work.torch)
-    if compiled:
+    if compiled and work.compiles:
         torch.compiler.reset()
         spellings["compiled"] = torch.compile(next(iter(spellings.values())), dynamic=False)
     peers = {

@@ -37,6 +37,8 @@ class Workload:
     gradient_is_view: bool = False
     operations: int = 0
     in_place: bool = False
+    #: False where `torch.compile` would take many minutes.
+    compiles: bool = True
 
 
 @dataclasses.dataclass
