@@ -16,6 +16,8 @@ from workload import Workload
 
 Call = Callable[[], Any]
 
+#: Below this, one more layer would cost Paddle more than its copy.
+_COSTLY_COPY_BYTES = 1 << 20
 _CPP_CALLS = Path(__file__).parents[1] / "build" / "bench" / "libcpp_calls.so"
 
 
@@ -37,6 +39,19 @@ def numpy_call(function: Any, work: Workload) -> Call | None:
     return functools.partial(function, *(x.numpy() for x in work.inputs))
 
 
+class _NextLayer(paddle.autograd.PyLayer):  # type: ignore[misc]
+    """Hands back an upstream, as in a model. Paddle would copy one that the caller gives it."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Any, upstream: Callable[[], Any]) -> Any:
+        ctx.upstream = upstream
+        return paddle.zeros([])
+
+    @staticmethod
+    def backward(ctx: Any, _: Any) -> Any:
+        return ctx.upstream()
+
+
 def paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
     inputs = [paddle.from_dlpack(x) for x in work.inputs]
     if not work.gradients:
@@ -44,7 +59,9 @@ def paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
     wanted, flowing = [inputs[i] for i in work.gradients], paddle.from_dlpack(upstream)
     for x in wanted:
         x.stop_gradient = False
-    return lambda: paddle.grad(function(*inputs), wanted, flowing)
+    if upstream.nbytes < _COSTLY_COPY_BYTES:
+        return lambda: paddle.grad(function(*inputs), wanted, flowing)
+    return lambda: paddle.grad(_NextLayer.apply(function(*inputs), lambda: flowing), wanted)
 
 
 def compiled(function: Any) -> Any:

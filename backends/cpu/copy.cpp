@@ -117,7 +117,7 @@ void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, c
 
 void copy(const OarlockCall& call, const OarlockView* out, const OarlockView* in) {
   copy_nest(call, Nest<2>({out, in}), data_of(*out), out->dtype, data_of(*in), in->dtype,
-            stores_for(count_of(*out) * size_of(out->dtype)));
+            stores_for(*out, footprint_of(*in)));
 }
 
 void fill(const OarlockCall& call, const OarlockView* out, OarlockElement value) {
@@ -153,7 +153,8 @@ void overlay(const OarlockCall& call, const OarlockOverlay* args) {
     box_bytes *= box[i];
     boxes *= ceil_div(out.shape[i], box[i]);
   }
-  const Stores stores = stores_for(count_of(out) * size);
+  const Stores stores =
+      stores_for(out, std::max(footprint_of(args->value), footprint_of(args->base.view)));
   if (boxes > 1 && overlay_in_slabs(call, *args, stores)) return;
   parallel_each(call, boxes, 2 * box_bytes, [&](int64_t number) {
     int64_t begin[OARLOCK_MAX_RANK];

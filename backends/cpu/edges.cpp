@@ -119,7 +119,7 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
   FoldJob job;
   job.reduction = {.kind = args->reduce,
                    .base_is_zero = load<int64_t>(fill_bytes) == 0,
-                   .stores = stores_for(count_of(args->out) * size_of(args->out.dtype))};
+                   .stores = stores_for(args->out)};
   job.out = Rows::of(args->out);
   job.base = {fill_bytes, args->out.dtype};
   job.source = {data_of(x), x.dtype, 0, byte_stride(x, 1)};
@@ -186,7 +186,7 @@ void edge_dot(const OarlockCall& call, const OarlockEdgeDot* args) {
   const int64_t step_depth = std::min(depth, simd::kMaxSpan);
   const int64_t step_width = step_heads * step_depth;
   const int64_t block_edges = edges_per_block(mask ? step_width : step_heads);
-  const Stores stores = stores_for(count_of(args->out) * size_of(args->out.dtype));
+  const Stores stores = stores_for(args->out);
 
   const ScratchBytes one_bytes(mask ? step_width * size_of(dtype) : 0);
   const Rows ones{one_bytes.get(), dtype, 0, size_of(dtype)};

@@ -67,10 +67,45 @@ template <class T, class Use>
              : use([=](int64_t i, int64_t at) { return at * stride + i * drift; });
 }
 
+bool has_short_rows(const ElementGrid& grid) { return grid.count > 0 && grid.count < kReadAhead; }
+
+/// Calls `use(table, values, i, position)` for rows that are too short for any other work to be
+/// spent on each. Returns the row and column at which it stopped, for a position out of range or at
+/// the end.
+template <class Index, class Use>
+[[gnu::always_inline]] inline std::pair<int64_t, int64_t> for_short_rows(const ElementGrid& grid,
+                                                                         const Use& use) {
+  const char* index = grid.index.data;
+  char* values = grid.values.data;
+  char* table = grid.table.data;
+  const auto extent = static_cast<uint64_t>(grid.extent);
+  for (int64_t r = 0; r < grid.rows; ++r) {
+    prefetch_far(address_at(index, kStreamAhead));
+    prefetch_far(address_at(table, std::max(kStreamAhead, 16 * grid.table.row_stride)));
+#pragma GCC unroll 7
+    for (int64_t i = 0; i < kReadAhead - 1; ++i) {
+      const int64_t at = load<Index>(index + i * sizeof(Index));
+      if (static_cast<uint64_t>(at) >= extent) [[unlikely]]
+        return {r, i};
+      use(table, values, i, at);
+      if (i + 1 == grid.count) break;
+    }
+    index = address_at(index, grid.index.row_stride);
+    values = address_at(values, grid.values.row_stride);
+    table = address_at(table, grid.table.row_stride);
+  }
+  return {grid.rows, 0};
+}
+
 template <class T, class Index>
 bool gather_as(const ElementGrid& whole) {
   return with_addressing<T>(whole, [&](const auto offset_of) {
     const ElementGrid grid = whole;
+    if (has_short_rows(grid)) {
+      return for_short_rows<Index>(grid, [=](const char* table, char* out, int64_t i, int64_t at) {
+               store(out + i * sizeof(T), load<T>(table + offset_of(i, at)));
+             }).first == grid.rows;
+    }
     const char* index = grid.index.data;
     const char* table = grid.table.data;
     char* out = grid.values.data;
@@ -131,21 +166,36 @@ template <class T, class Value, class Index, class Apply>
 /// Calls `apply(place, value)` with the two addresses for each element, in order.
 template <class T, class Value, class Index, class Apply>
 void for_each_place(const ElementGrid& whole, const Share& share, const Apply& apply) {
-  const bool is_plain =
-      share.places == whole.extent && !(share.is_far && whole.count > kPrefetchDistance);
+  const bool is_plain = share.places == whole.extent;
+  const bool is_far = share.is_far && whole.count > kPrefetchDistance;
   with_addressing<T>(whole, [&](const auto offset_of) {
     const ElementGrid grid = whole;
-    const char* index = grid.index.data;
-    const char* values = grid.values.data;
-    char* table = grid.table.data;
-    for (int64_t r = 0; r < grid.rows; ++r) {
+    int64_t r = 0;
+    if (is_plain && has_short_rows(grid)) {
+      const auto [row, done] =
+          for_short_rows<Index>(grid, [=](char* table, const char* values, int64_t i, int64_t at) {
+            apply(table + offset_of(i, at), values + i * sizeof(Value));
+          });
+      if (row == grid.rows) return;
+      update_with_bins<T, Value, Index>(whole, row, done, share, apply);
+      r = row + 1;
+    }
+    const char* index = address_at(grid.index.data, r * grid.index.row_stride);
+    const char* values = address_at(grid.values.data, r * grid.values.row_stride);
+    char* table = address_at(grid.table.data, r * grid.table.row_stride);
+    for (; r < grid.rows; ++r) {
       prefetch_past(index, grid.index.row_stride, grid.count * sizeof(Index));
       prefetch_past(values, grid.values.row_stride, grid.count * sizeof(Value));
       const auto update = [=](int64_t i, int64_t at) {
         apply(table + offset_of(i, at), values + i * sizeof(Value));
       };
+      const auto foresee = [=](int64_t i, uint64_t at) {
+        prefetch_far(table + offset_of(i, std::min<uint64_t>(at, grid.extent - 1)));
+      };
       const int64_t done =
-          is_plain ? for_each_position<Index>(index, grid.count, grid.extent, update) : 0;
+          !is_plain ? 0
+          : is_far  ? for_each_position<Index>(index, grid.count, grid.extent, update, foresee)
+                    : for_each_position<Index>(index, grid.count, grid.extent, update);
       if (done < grid.count) [[unlikely]] {
         update_with_bins<T, Value, Index>(whole, r, done, share, apply);
       }

@@ -5,6 +5,9 @@
 
 namespace oarlock::cpu {
 
+/// From this many groups up, short ones of one length are folded several at a time.
+inline constexpr int64_t kFewestEvenSpans = 32;
+
 /// "For each group, reduce these rows, optionally weighted": the one kernel family behind dense
 /// reductions, scatters and aggregates.
 ///

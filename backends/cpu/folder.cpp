@@ -12,8 +12,9 @@ constexpr int64_t kMaxRows = 512;
 constexpr int64_t kStateElements = 4096;
 constexpr int64_t kMaxPanel = 1024;
 constexpr int64_t kPackedElements = 8192;
-constexpr int64_t kStreamAhead = 4096;
+
 constexpr int64_t kMostStreams = 40;
+constexpr int64_t kLongestEvenSpan = 256;
 
 constexpr auto kCounting = [] {
   std::array<int32_t, kMaxSlots + kMaxLookahead> numbers{};
@@ -37,13 +38,8 @@ DType accumulator_of(const FoldJob& job) {
   return job.reduction.accumulator(job.source.dtype, job.out.dtype);
 }
 
-simd::FoldKernel extra_pass(const FoldJob& job, DType source) {
-  return simd::find_fold(job.reduction.is_arg() ? simd::Fold::first_match : simd::Fold::sum_exp,
-                         source, accumulator_of(job));
-}
-
 bool reads_type(const FoldJob& job) {
-  return simd::find_fold(first_pass(job), job.source.dtype, accumulator_of(job)).rows != nullptr;
+  return simd::find_row_fold(first_pass(job), job.source.dtype, accumulator_of(job)) != nullptr;
 }
 
 bool is_far(const FoldJob& job) {
@@ -82,7 +78,9 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       member_stride_(job.member_axes.inner().stride[0]),
       evenly_spaced_(is_evenly_spaced(job)),
       spans_(job.width == 1 && !job.members),
-      kernel_(simd::find_fold(first_pass(job), job.source.dtype, accumulator_)),
+      even_(spans_ && !job.offsets && group_size_ <= kLongestEvenSpan &&
+            job.groups >= kFewestEvenSpans),
+      kernel_(find_kernel(first_pass(job), job.source.dtype)),
       run_limit_(spans_ ? simd::kMaxSpan : simd::kMaxRun),
       slot_limit_(kMaxSlots),
       row_limit_(std::clamp<int64_t>(kStateElements / panel, 1, kMaxRows)),
@@ -92,15 +90,17 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       heads_(first_pass(job) == simd::Fold::head_sum ? panel : 0) {
   const int64_t size = size_of(job.source.dtype);
   const bool adjacent = !job.members && job.member_axes.rank() <= 1 && member_stride_ == size;
-  packs_ = kernel_.rows == nullptr || combines_first(job) ||
+  packs_ = kernel_ == nullptr || combines_first(job) ||
            (spans_ ? !adjacent : !job.source.has_dense_rows(job.width));
   if (packs_) {
-    kernel_ = simd::find_fold(first_pass(job), accumulator_, accumulator_);
+    kernel_ = find_kernel(first_pass(job), accumulator_);
     slot_limit_ = std::clamp(kPackedElements / panel, run_limit_, kMaxSlots);
   } else if (spans_) {
     // A second pass should find a block in the cache.
     slot_limit_ = (job.reduction.has_extra() ? 4 : 64) * kMaxSlots;
-    if (is_far(job)) ahead_ = slot_limit_ * size;
+    if (is_far(job) && !even_) ahead_ = slot_limit_ * size;
+    if (is_far(job) && even_ && evenly_spaced_)
+      ahead_ = std::max(kStreamAhead, 16 * group_size_ * size);
   } else {
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
@@ -122,8 +122,16 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     }
   }
   if (job.reduction.has_extra()) {
-    extra_kernel_ = extra_pass(job, packs_ ? accumulator_ : job.source.dtype);
+    extra_kernel_ =
+        find_kernel(job.reduction.is_arg() ? simd::Fold::first_match : simd::Fold::sum_exp,
+                    packs_ ? accumulator_ : job.source.dtype);
   }
+}
+
+simd::FoldKernel Folder::find_kernel(simd::Fold fold, DType source) const {
+  if (!spans_) return simd::find_row_fold(fold, source, accumulator_);
+  const simd::SpanKernels kernels = simd::find_span_folds(fold, source, accumulator_);
+  return even_ ? kernels.even : kernels.ragged;
 }
 
 int64_t Folder::distance_ahead(int64_t row_bytes, bool has_panels) const {
@@ -215,8 +223,17 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     copy_rows(copy, rows, slots, width_);
     if (job_.weights && !weighs) job_.weights.apply(panel, copy);
     block.data = packed.get();
-    simd::scale(offsets_.get(), spans_ ? IndexVector(bounds_.get()) : IndexVector(), 0,
-                spans_ ? runs : slots, states.row_bytes());
+    if (even_) {
+      block.width = group_size_;
+      block.member_stride = group_size_ * size_of(accumulator_);
+    } else {
+      simd::scale(offsets_.get(), spans_ ? IndexVector(bounds_.get()) : IndexVector(), 0,
+                  spans_ ? runs : slots, states.row_bytes());
+    }
+  } else if (even_) {
+    block.data += first_slot / group_size_ * source_.row_stride;
+    block.width = group_size_;
+    block.member_stride = source_.row_stride;
   } else if (spans_ && evenly_spaced_) {
     block.data += first_slot * member_stride_;
     simd::scale(offsets_.get(), bounds_.get(), 0, runs, member_stride_);
@@ -224,7 +241,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     // Uniform groups with gaps between them.
     block.data += first_slot / group_size_ * source_.row_stride;
     simd::scale(offsets_.get(), {}, 0, runs, source_.row_stride);
-  } else if (kernel_.reads_members && job_.members && !job_.members.is_int64 &&
+  } else if (is_float(source_.dtype) && job_.members && !job_.members.is_int64 &&
              job_.member_axes.rank() <= 1 &&
              first_slot + slots + lookahead_ <= job_.first_slot(job_.groups)) {
     block.members = static_cast<const int32_t*>(job_.members.data) + first_slot;
@@ -238,7 +255,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
         offsets_[r * kStreams + s] = (s * runs + r) * member_stride_;
       }
     }
-  } else if (kernel_.reads_members && evenly_spaced_) {
+  } else if (is_float(source_.dtype) && evenly_spaced_) {
     block.data += first_slot * member_stride_;
     block.members = kCounting.data();
     block.member_stride = member_stride_;
@@ -254,13 +271,13 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
 void Folder::run_kernels(simd::Runs block, const States& states) const {
   // Of two passes, the second has the time to fetch the next block.
   block.ahead = job_.reduction.has_extra() ? 0 : ahead_;
-  (spans_ ? kernel_.spans : kernel_.rows)(block);
+  kernel_(block);
   if (!job_.reduction.has_extra()) return;
   block.lookahead = 0;
   block.ahead = ahead_;
   block.reference = states.values;
   block.out = states.extras;
-  (spans_ ? extra_kernel_.spans : extra_kernel_.rows)(block);
+  extra_kernel_(block);
 }
 
 int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
@@ -305,7 +322,9 @@ void Folder::write(int64_t group, const States& states, const int64_t* bounds) {
   int64_t first_slots[kMaxRows];
   int64_t out_offsets[kMaxRows];
   int64_t base_offsets[kMaxRows];
-  if (job_.offsets || job_.reduction.kind == OARLOCK_MEAN) {
+  if (!job_.offsets) {
+    destination.common_count = group_size_;
+  } else {
     for (int64_t g = 0; g < count; ++g) counts[g] = bounds[g + 1] - bounds[g];
     destination.counts = counts;
   }

@@ -31,6 +31,7 @@ class Folder {
  private:
   static constexpr int64_t kStreams = 8;
 
+  simd::FoldKernel find_kernel(simd::Fold fold, DType source) const;
   /// The runs are given by `bounds_`. Their first parts go to `values` if that is not null.
   States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr,
                    bool interleaved = false);
@@ -56,9 +57,11 @@ class Folder {
   const bool evenly_spaced_;
   /// Whether runs are summed across lanes, as spans.
   const bool spans_;
+  /// Whether those are short, many and all alike, and so are taken several at a time.
+  const bool even_;
   bool packs_ = false;
   simd::FoldKernel kernel_;
-  simd::FoldKernel extra_kernel_;
+  simd::FoldKernel extra_kernel_ = nullptr;
   int64_t run_limit_;
   int64_t slot_limit_;
   int64_t row_limit_;

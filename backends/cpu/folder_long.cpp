@@ -133,7 +133,7 @@ void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States&
     const States narrow{own, own + 8 * runs, accumulator_, runs, 1};
     block.count = runs;
     if (is_arg) {
-      kernel_.spans(block);
+      kernel_(block);
       std::fill_n(narrow.extras, 8 * runs, 0);
     } else {
       run_kernels(block, narrow);
@@ -159,7 +159,7 @@ void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States&
   simd::convert(wide_bytes, accumulator_, totals.values, totals.dtype, totals.count);
   block.count = totals.count;
   block.reference = wide_bytes;
-  extra_kernel_.spans(block);
+  extra_kernel_(block);
   simd::convert(wide_bytes, totals.dtype, own, accumulator_, totals.count);
   simd::map(OARLOCK_ADD, totals.dtype, totals.extras, totals.extras, wide_bytes, nullptr,
             totals.count);
@@ -177,13 +177,12 @@ void Folder::join_runs(const States& total, const States& runs, int64_t first_pl
   const States wide = state_at(bytes.get());
   const int64_t bounds[] = {0, runs.count};
   simd::scale(offsets_.get(), {}, 0, runs.count, runs.row_bytes());
-  simd::find_fold(job_.reduction.fold(), runs.dtype, total.dtype)
-      .rows({.data = runs.values,
-             .offsets = offsets_.get(),
-             .bounds = bounds,
-             .count = 1,
-             .width = width_,
-             .out = wide.values});
+  simd::find_row_fold(job_.reduction.fold(), runs.dtype, total.dtype)({.data = runs.values,
+                                                                       .offsets = offsets_.get(),
+                                                                       .bounds = bounds,
+                                                                       .count = 1,
+                                                                       .width = width_,
+                                                                       .out = wide.values});
   join(job_.reduction, total, wide, 1, 0);
 }
 

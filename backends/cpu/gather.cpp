@@ -16,12 +16,20 @@ constexpr int64_t kBlockPositions = 512;
 constexpr int64_t kStridedBlockPositions = 4096;
 constexpr int64_t kBlockBytes = int64_t{128} << 10;
 constexpr int64_t kStripBytes = int64_t{512} << 10;
-constexpr int64_t kNearColumnBytes = int64_t{128} << 10;
+constexpr int64_t kNearColumnBytes = int64_t{192} << 10;
+
+int64_t bytes_read(const OarlockGather& args) {
+  const int64_t size = size_of(args.out.dtype);
+  int64_t table_bytes = args.index.extent * size;
+  for (int i = 0; i < args.out.rank; ++i)
+    table_bytes *= args.table.strides[i] != 0 ? args.out.shape[i] : 1;
+  return std::min(table_bytes, count_of(args.out) * size);
+}
 
 class Gatherer {
  public:
   explicit Gatherer(const OarlockGather& args)
-      : args_(args), stores_(stores_for(count_of(args.out) * size_of(args.out.dtype))) {}
+      : args_(args), stores_(stores_for(args.out, bytes_read(args))) {}
 
   /// Gathers a tile of positions, each a row of `width` elements.
   void run(const Tiles<3>& tiles, const Tiles<3>::Tile& tile, const Axis<3>& width) const {
@@ -187,7 +195,8 @@ bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, Nest<3
   const std::array dense = {size, size, size_of(args.index.view.dtype)};
   if (columns.stride != dense || rows.stride[kTable] != 0 || columns.extent < 4 * strip ||
       extent * columns.extent * size <= 4 * kFarBytes || rows.extent * line < 2 * extent ||
-      extent * 64 > 4 * kFarBytes) {
+      extent * 64 >
+          (extent * columns.extent * size > 16 * kFarBytes ? 4 * kFarBytes : kStripBytes)) {
     return false;
   }
   const int64_t strips = ceil_div(columns.extent, strip);
@@ -217,23 +226,38 @@ bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, Nest<3
   return in_range;
 }
 
+/// Whether the scattered rows of one table are read often enough to be made dense first.
+bool pays_to_pack(const OarlockGather& args, const Nest<3>& nest, const Axis<3>& width,
+                  bool columns_are_tables) {
+  const int64_t size = size_of(args.out.dtype);
+  const int64_t extent = args.index.extent;
+  const bool is_one_table =
+      std::ranges::all_of(nest, [](const Axis<3>& axis) { return axis.stride[kTable] == 0; });
+  if (!is_one_table || width.extent < 4 || std::abs(width.stride[kTable]) <= size ||
+      nest.count() < std::max(extent / 2, kBlockPositions)) {
+    return false;
+  }
+  // Columns that fit the cache are read where they lie, rather than transposed there and back.
+  const bool are_near = extent * size <= kNearColumnBytes;
+  if (columns_are_tables)
+    return nest.count() >= extent && (!are_near || (size < 4 && width.extent >= 16));
+  return width.stride[kOut] == size || size < 4 || !are_near;
+}
+
 }  // namespace
 
 void gather(const OarlockCall& call, const OarlockGather* args) {
   const int64_t size = size_of(args->out.dtype);
-  Nest<3> nest({&args->out, &args->table, &args->index.view});
+  const Nest<3> all({&args->out, &args->table, &args->index.view});
+  Nest<3> nest = all;
   const Axis<3> width = take_width(nest);
   if (width.extent == 1 && nest.rank() > 1 && gather_in_strips(call, *args, nest)) return;
-  const bool one_table =
-      std::ranges::all_of(nest, [](const Axis<3>& axis) { return axis.stride[kTable] == 0; });
-  const bool rows_are_scattered = width.extent >= 4 && std::abs(width.stride[kTable]) > size;
-  // Short columns are read where they lie, rather than transposed there and back.
-  const bool columns_are_near =
-      width.stride[kOut] != size && size >= 4 && args->index.extent * size <= kNearColumnBytes;
-  if (rows_are_scattered && one_table && !columns_are_near &&
-      nest.count() >= std::max<int64_t>(args->index.extent / 2, kBlockPositions)) {
+  const bool columns_are_tables =
+      width.extent > 1 && args->axis_stride == 1 && nest.inner().extent >= 32 &&
+      nest.inner().stride == std::array{size, int64_t{0}, size_of(args->index.view.dtype)};
+  if (pays_to_pack(*args, nest, width, columns_are_tables))
     return gather_from_packed(call, *args, nest, width);
-  }
+  if (columns_are_tables) return gather_rows(call, args, all, {1, {}});
   gather_rows(call, args, nest, width);
 }
 

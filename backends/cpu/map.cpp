@@ -11,7 +11,7 @@ void map(const OarlockCall& call, const OarlockMapArgs* args) {
   const OarlockView* operands = args->operands;
   const bool compares = args->op >= OARLOCK_EQUAL && args->op <= OARLOCK_GREATER;
   const DType result_type = compares ? OARLOCK_BOOL : args->compute;
-  const Stores stores = stores_for(count_of(out) * size_of(out.dtype));
+  const Stores stores = stores_for(out);
 
   const Tiles tiles(Nest<4>({&out, &operands[0], &operands[1], &operands[2]}), kTileElements);
   tiles.run(call, 3 * size_of(args->compute), [&](const Tiles<4>::Tile& tile) {

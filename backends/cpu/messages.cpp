@@ -57,16 +57,16 @@ void Mask::apply(const Panel& panel, const Rows& values, char* out) const {
   simd::scale(offsets.get(), {}, 0, panel.count, values.row_stride);
   simd::scale(bounds.get(), {}, 0, panel.count + 1, 1);
   // Each row is a run of its own.
-  simd::find_fold(simd::Fold::masked_sum, values.dtype, values.dtype)
-      .rows({.data = values.data,
-             .offsets = offsets.get(),
-             .bounds = bounds.get(),
-             .count = panel.count,
-             .width = panel.width,
-             .weights = pack(panel, bits.get()).data,
-             .out = out,
-             .weight_stride = bytes_in(panel),
-             .first_bit = panel.column % 8});
+  simd::find_row_fold(simd::Fold::masked_sum, values.dtype,
+                      values.dtype)({.data = values.data,
+                                     .offsets = offsets.get(),
+                                     .bounds = bounds.get(),
+                                     .count = panel.count,
+                                     .width = panel.width,
+                                     .weights = pack(panel, bits.get()).data,
+                                     .out = out,
+                                     .weight_stride = bytes_in(panel),
+                                     .first_bit = panel.column % 8});
 }
 
 }  // namespace oarlock::cpu

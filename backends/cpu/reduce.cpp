@@ -39,20 +39,33 @@ bool inner_axis_is_reduced(const Layout& layout) {
          Nest<1>::reach(layout.reduced.inner(), 0) < Nest<3>::reach(layout.kept.inner(), kSource);
 }
 
+/// Whether many short spans lie end to end, and fill enough of a vector. If not, they are quicker
+/// to transpose, as they are for a fold of two passes.
+bool has_even_spans(const Layout& layout, const Reduction& reduction, DType in, DType out) {
+  const Axis<1> span = layout.reduced.inner();
+  const Axis<3> groups = layout.kept.inner();
+  return groups.extent >= kFewestEvenSpans && layout.reduced.rank() == 1 &&
+         !reduction.has_extra() &&
+         span.extent > (size_of(reduction.accumulator(in, out)) == 8 ? 2 : 4) &&
+         span.stride[0] == size_of(in) && groups.stride[kSource] == span.extent * span.stride[0];
+}
+
 void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
                  const OarlockView* in, bool is_partial);
 
-/// An output that lies in another order than the input keeps short loops from merging. It is then
-/// made in the input's order, and turned over afterwards. Returns false if that would not help.
+/// An output that lies in another order than the input keeps short loops from merging, and is slow
+/// to write. It is then made in the input's order, and turned over afterwards. Returns false if
+/// that would not help.
 bool reduce_then_transpose(const OarlockCall& call, OarlockReduce kind, const OarlockView& out,
                            const OarlockView& in, const Layout& layout, bool is_partial) {
   OarlockView alike = out;
   backends::lay_out_like(alike, in);
   const Axis<3> inner = layout.kept.inner();
-  if (inner.extent >= kShortestRow ||
-      layout_of(alike, in, false).kept.inner().extent <= inner.extent) {
-    return false;
-  }
+  const Axis<3> merged = layout_of(alike, in, false).kept.inner();
+  const bool merges = inner.extent < kShortestRow && merged.extent > inner.extent;
+  const bool is_scattered =
+      inner.stride[kOut] != merged.stride[kOut] && layout.reduced.count() < 4 * kShortestSpan;
+  if (!merges && !is_scattered) return false;
   const ScratchBytes bytes(count_of(out) * size_of(out.dtype));
   alike.buffer = bytes.get();
   reduce_into(call, kind, &alike, &in, is_partial);
@@ -87,9 +100,7 @@ bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const Oar
 void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
                  const OarlockView* in, bool is_partial) {
   FoldJob job;
-  job.reduction = {.kind = kind,
-                   .stores = stores_for(count_of(*out) * size_of(out->dtype)),
-                   .is_partial = is_partial};
+  job.reduction = {.kind = kind, .stores = stores_for(*out), .is_partial = is_partial};
   Layout layout = layout_of(*out, *in, job.reduction.is_arg());
   const bool across = inner_axis_is_reduced(layout);
   if (across && layout.reduced.rank() > 1 && !job.reduction.is_arg() &&
@@ -98,11 +109,12 @@ void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView*
     return;
   }
   if (layout.kept.rank() > 1 && count_of(*in) >= kLeastStagedElements &&
-      (!across || layout.reduced.count() < kShortestSpan) &&
+      (!across || layout.reduced.count() < 4 * kShortestSpan) &&
       reduce_then_transpose(call, kind, *out, *in, layout, is_partial)) {
     return;
   }
-  const bool spans = across && layout.reduced.count() >= kShortestSpan;
+  const bool spans = across && (layout.reduced.count() >= kShortestSpan ||
+                                has_even_spans(layout, job.reduction, in->dtype, out->dtype));
   const Axis<3> width = layout.kept.take(spans ? -1 : layout.kept.rank() - 1);
   int groups_loop = layout.kept.rank() - 1;
   for (int i = groups_loop - 1; i >= 0 && layout.kept[groups_loop].extent < 16; --i) {

@@ -9,17 +9,19 @@
 namespace oarlock::cpu {
 namespace {
 
-void divide_by_counts(const States& states, const int64_t* counts, bool include_self,
+void divide_by_counts(const States& states, const Destination& destination, bool include_self,
                       char* buffer) {
-  const Scratch<int64_t> divisors(states.count);
-  for (int64_t g = 0; g < states.count; ++g) {
+  const bool is_common = destination.counts == nullptr;
+  const int64_t* counts = is_common ? &destination.common_count : destination.counts;
+  const int64_t rows = is_common ? 1 : states.count;
+  const int64_t elements = states.count * states.width;
+  const Scratch<int64_t> divisors(rows);
+  for (int64_t g = 0; g < rows; ++g) {
     divisors[g] = std::max<int64_t>(1, counts[g] + (include_self ? 1 : 0));
   }
-  copy_rows(Rows::dense(buffer, states.dtype, states.width),
-            {reinterpret_cast<char*>(divisors.get()), OARLOCK_INT64, 8, 0}, states.count,
-            states.width);
-  simd::map(OARLOCK_DIV, states.dtype, states.values, states.values, buffer, nullptr,
-            states.count * states.width);
+  copy_rows(Rows::dense(buffer, states.dtype, elements / rows),
+            {reinterpret_cast<char*>(divisors.get()), OARLOCK_INT64, 8, 0}, rows, elements / rows);
+  simd::map(OARLOCK_DIV, states.dtype, states.values, states.values, buffer, nullptr, elements);
 }
 
 void find_positions(const States& states, const Destination& destination, int64_t* positions) {
@@ -112,13 +114,12 @@ void join(const Reduction& reduction, const States& total, const States& next, i
   if (size_of(total.dtype) == 1) {  // the map has no kernel for bytes, and the fold has
     const int64_t offsets[] = {0, next.values - total.values};
     const int64_t bounds[] = {0, 2};
-    return simd::find_fold(reduction.fold(), total.dtype, total.dtype)
-        .rows({.data = total.values,
-               .offsets = offsets,
-               .bounds = bounds,
-               .count = 1,
-               .width = total.width,
-               .out = total.values});
+    return simd::find_row_fold(reduction.fold(), total.dtype, total.dtype)({.data = total.values,
+                                                                            .offsets = offsets,
+                                                                            .bounds = bounds,
+                                                                            .count = 1,
+                                                                            .width = total.width,
+                                                                            .out = total.values});
   }
   simd::map(reduction.operation(), total.dtype, total.values, total.values, next.values, nullptr,
             total.width);
@@ -131,13 +132,13 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   Rows result = Rows::dense(states.values, states.dtype, states.width);
 
   const bool adds_zero = reduction.base_is_zero && reduction.operation() == OARLOCK_ADD;
-  if (reduction.include_self && !adds_zero) {
+  if (reduction.include_self && !adds_zero && !reduction.base_is_joined) {
     const char* base = as_dense(destination.base, states.dtype, states.count, states.width, buffer);
     simd::map(reduction.operation(), states.dtype, states.values, states.values, base, nullptr,
               elements);
   }
   if (reduction.kind == OARLOCK_MEAN) {
-    divide_by_counts(states, destination.counts, reduction.include_self, buffer);
+    divide_by_counts(states, destination, reduction.include_self, buffer);
   } else if (reduction.kind == OARLOCK_LOGSUMEXP) {
     simd::map(OARLOCK_LOG, states.dtype, buffer, states.extras, nullptr, nullptr, elements);
     simd::map(OARLOCK_ADD, states.dtype, states.values, states.values, buffer, nullptr, elements);
@@ -147,7 +148,8 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   }
 
   const int64_t* counts = destination.counts;
-  const bool any_empty = counts != nullptr && !(adds_zero && !reduction.in_place) &&
+  const bool empty_is_right = (adds_zero || reduction.base_is_joined) && !reduction.in_place;
+  const bool any_empty = counts != nullptr && !empty_is_right &&
                          std::find(counts, counts + states.count, 0) != counts + states.count;
   if (result.data == destination.out.data && destination.out.offsets == nullptr) {
     // The kernel has written straight to the output.

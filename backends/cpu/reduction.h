@@ -18,6 +18,8 @@ struct Reduction {
   Stores stores = Stores::cached;
   /// Whether the output is float64 only so that a later stage can add to it.
   bool is_partial = false;
+  /// Whether, with `include_self`, the accumulators have started as the base.
+  bool base_is_joined = false;
 
   bool is_arg() const { return kind == OARLOCK_ARGMAX || kind == OARLOCK_ARGMIN; }
   /// Whether the state has a second part: the winner's place, or a sum of exponentials.
@@ -59,8 +61,10 @@ void join(const Reduction& reduction, const States& total, const States& next, i
 struct Destination {
   Rows out;
   Rows base;
-  /// The number of terms in each group. It may be null for an extreme or sum with none empty.
+  /// The number of terms in each group, or if that is null, in all. Unless it is a mean, any
+  /// number will do where none is empty.
   const int64_t* counts = nullptr;
+  int64_t common_count = 1;
   /// For argmax and argmin: each group's first slot, if places count from there, and the position
   /// in each slot.
   const int64_t* first_slots = nullptr;

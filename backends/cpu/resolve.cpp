@@ -12,6 +12,17 @@ void resolve(const OarlockCall& call, const OarlockResolve* args) {
   const Tiles tiles(Nest<2>({&index, &args->out}), kTileElements);
   tiles.run(call, int64_t{16} * args->components, [&](const Tiles<2>::Tile& tile) {
     const int64_t count = tile.rows * tile.columns;
+    const Rows out = tiles.rows_of(tile, 1, data_of(args->out), args->out.dtype);
+    const Rows tuples = tiles.rows_of(tile, 0, data_of(index), index.dtype);
+    const bool is_plain = writes && out.dtype == OARLOCK_INT32 && tile.rows == 1 &&
+                          out.column_stride == 4 &&
+                          tuples.column_stride == args->components * size_of(index.dtype) &&
+                          (args->components == 1 || args->component_stride == 1);
+    if (is_plain && simd::flatten(out.data,
+                                  {tuples.data, index.dtype, args->components, args->extents,
+                                   args->multipliers, args->origin},
+                                  count))
+      return;
     int64_t keys[kTileElements];
     int64_t terms[kTileElements];
     alignas(64) char packed[8 * kTileElements];
@@ -36,8 +47,7 @@ void resolve(const OarlockCall& call, const OarlockResolve* args) {
     if (args->components == 0) std::fill_n(keys, count, 0);
     for (int64_t i = 0; args->origin != 0 && i < count; ++i) keys[i] += args->origin;
     for (int64_t i = 0; !all_present && i < count; ++i) keys[i] = absent[i] ? -1 : keys[i];
-    copy_rows(tiles.rows_of(tile, 1, data_of(args->out), args->out.dtype),
-              Rows::dense(keys, OARLOCK_INT64, tile.columns), tile.rows, tile.columns);
+    copy_rows(out, Rows::dense(keys, OARLOCK_INT64, tile.columns), tile.rows, tile.columns);
   });
 }
 

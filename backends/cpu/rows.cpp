@@ -161,6 +161,24 @@ bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
 
 }  // namespace
 
+int64_t footprint_of(const OarlockView& view) {
+  int64_t count = 1;
+  int64_t step = 64;
+  for (int i = 0; i < view.rank; ++i) {
+    if (view.shape[i] == 1 || byte_stride(view, i) == 0) continue;
+    count *= view.shape[i];
+    step = std::min(step, std::abs(byte_stride(view, i)));
+  }
+  return count * step;
+}
+
+Stores stores_for(int64_t output_bytes, int64_t input_bytes) {
+  constexpr int64_t kCacheBytes = int64_t{24} << 20;
+  const bool overflows =
+      output_bytes >= kCacheBytes / 3 && output_bytes + input_bytes >= kCacheBytes;
+  return overflows ? Stores::streamed : Stores::cached;
+}
+
 void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t width, Stores stores) {
   if (count == 0) return;
   if (stores == Stores::streamed && stream(to, from, count, width)) return;

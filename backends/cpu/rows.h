@@ -31,6 +31,9 @@ void store(char* address, T value) {
 /// Past this, a table is not in the nearer caches.
 inline constexpr int64_t kFarBytes = int64_t{1} << 20;
 
+/// How far ahead a stream is prefetched.
+inline constexpr int64_t kStreamAhead = 4096;
+
 /// Into the second-level cache, which can wait for more lines at once than the first. Measured on
 /// Zen 4, scattered rows then come a quarter faster, and a stream a fifth faster than on its own.
 [[gnu::always_inline]] inline void prefetch_far(const char* address) {
@@ -84,12 +87,17 @@ struct Rows {
   }
 };
 
-/// Whether stores pass through the cache. An output far larger than the cache should go around it,
-/// which saves reading each line before it is written.
+/// Whether stores pass through the cache. An output that does not fit there beside its inputs
+/// should go around it, which saves reading each line before it is written.
 enum class Stores { cached, streamed };
 
-inline Stores stores_for(int64_t output_bytes) {
-  return output_bytes >= (int64_t{24} << 20) ? Stores::streamed : Stores::cached;
+Stores stores_for(int64_t output_bytes, int64_t input_bytes = 0);
+
+/// How much of the cache a pass over `view` takes. Short gaps count, and repeats do not.
+int64_t footprint_of(const OarlockView& view);
+
+inline Stores stores_for(const OarlockView& out, int64_t input_bytes = 0) {
+  return stores_for(count_of(out) * size_of(out.dtype), input_bytes);
 }
 
 /// Copies `count` rows of `width` elements, for any strides and any two types. Kernels use it to

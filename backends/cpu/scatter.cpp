@@ -118,54 +118,111 @@ void assign_last_updates(const OarlockCall& call, const ScatterJob& job) {
   });
 }
 
+/// Whether each position has one place, and its updates lie together.
+bool has_whole_rows(const ScatterJob& job) {
+  return job.shares_index() &&
+         (job.updates.row_stride == 0 ||
+          std::abs(job.updates.column_stride) <= std::abs(job.updates.row_stride));
+}
+
+bool is_tiny(const ScatterJob& job) { return job.count * job.row.extent <= 1024; }
+
+/// Transposed updates would cost a cache line for each element of a group.
+void scatter_from_packed(const OarlockCall& call, const ScatterJob& job) {
+  const DType dtype = job.updates.dtype;
+  const int64_t width = job.row.extent;
+  const ScratchBytes bytes(job.count * width, size_of(dtype));
+  const Rows packed = Rows::dense(bytes.get(), dtype, width);
+  Nest<2> loops;
+  loops.push({job.count, {packed.row_stride, job.updates.row_stride}});
+  loops.push({width, {packed.column_stride, job.updates.column_stride}});
+  for (int64_t lane = 0; lane < job.lanes.count(); ++lane) {
+    ScatterJob part = job.part(lane, 0, width);
+    copy_nest(call, loops, packed.data, dtype, part.updates.data, dtype, Stores::cached);
+    part.updates = packed;
+    part.positions = {};
+    part.positions.push({job.count, {0, 0, packed.row_stride, job.index.row_stride}});
+    scatter_by_groups(call, part);
+  }
+}
+
+void assign(const OarlockCall& call, ScatterJob& job) {
+  const int64_t width = job.row.extent;
+  const bool is_wide = has_whole_rows(job) && width * size_of(job.out.dtype) >= 32;
+  const bool is_mostly_overwritten =
+      job.count >= 4 * job.extent && job.count * width * job.lanes.count() >= kBytesPerTask / 2;
+  if (job.has_one_index() &&
+      (is_mostly_overwritten || (is_wide && job.count > simd::kMaxRun && !job.is_sparse()))) {
+    return assign_last_updates(call, job);
+  }
+  if (has_whole_rows(job)) find_order(call, job);
+  if (!scatter_in_buckets(call, job)) scatter_directly(call, job);
+}
+
+/// Whether the job is folded by groups whatever its index holds.
+bool needs_groups(const ScatterJob& job) {
+  if (job.index.data == nullptr || job.reduction.has_extra() || job.count > UINT32_MAX) return true;
+  const bool is_presorted = job.group_offsets && !job.group_order;
+  const bool is_wide = job.row.extent > (job.group_offsets ? kNarrowWidth / 2 : kNarrowWidth);
+  return has_whole_rows(job) && (is_presorted || (is_wide && !is_tiny(job)));
+}
+
+bool has_small_table(const ScatterJob& job) {
+  return job.extent * std::min(job.row.extent, kNarrowWidth) * 8 <= kLargestTableBytes;
+}
+
+/// Tables pay when their places get several updates each, and more if columns must be packed.
+bool fills_table(const ScatterJob& job) {
+  const bool has_columns =
+      !has_whole_rows(job) && job.has_one_index() && job.row.extent * job.lanes.count() >= 4;
+  return !is_tiny(job) && job.count >= (has_columns ? 6 : 2) * job.extent && has_small_table(job);
+}
+
+/// For narrow rows that cannot be applied directly.
+bool sorts_sooner_than_tables(const ScatterJob& job) {
+  const int64_t width = job.row.extent;
+  // A place in a table that fits the cache costs far less than an id costs to sort.
+  const bool table_is_cheap = job.extent * width * 8 <= kFarBytes && job.extent <= 32 * job.count;
+  if (job.is_sparse() && (job.reduction.in_place || (job.shares_index() && !table_is_cheap))) {
+    return true;
+  }
+  return has_whole_rows(job) && width > 1 && !has_small_table(job);
+}
+
+/// Tables take a few columns at a time, and would write a strip of a far output for each.
+bool pays_to_pack(const ScatterJob& job) {
+  const int64_t width = job.row.extent;
+  return job.shares_index() && !has_whole_rows(job) && job.positions.rank() <= 1 &&
+         width > kNarrowWidth && job.out.has_dense_rows(width) && job.count <= 6 * job.extent &&
+         job.extent * width * size_of(job.out.dtype) > kFarBytes;
+}
+
 }  // namespace
 
 void scatter_one_way(const OarlockCall& call, ScatterJob& job) {
-  const int64_t width = job.row.extent;
-  const bool updates_in_rows = job.updates.row_stride == 0 || std::abs(job.updates.column_stride) <=
-                                                                  std::abs(job.updates.row_stride);
-  const bool whole_rows = job.shares_index() && updates_in_rows;
+  if (job.reduction.kind == OARLOCK_ASSIGN) return assign(call, job);
+  if (job.index.data != nullptr && job.reduction.in_place && job.is_sparse())
+    job.group_offsets = {};
+  if (needs_groups(job)) return scatter_by_groups(call, job);
 
-  if (job.reduction.kind == OARLOCK_ASSIGN) {
-    const bool wide = whole_rows && width * size_of(job.out.dtype) >= 32;
-    const bool mostly_overwritten = job.count >= 4 * job.extent && job.count >= kBytesPerTask / 2;
-    const bool worth_a_pass =
-        mostly_overwritten || (wide && job.count > simd::kMaxRun && !job.is_sparse());
-    return worth_a_pass && job.has_one_index() ? assign_last_updates(call, job)
-                                               : scatter_directly(call, job);
-  }
-  const bool has_ids = job.index.data != nullptr;
-  if (has_ids && job.reduction.in_place && job.is_sparse()) job.group_offsets = {};
-  const bool presorted = job.group_offsets && !job.group_order;
-  const bool narrow = !whole_rows || width <= (job.group_offsets ? kNarrowWidth / 2 : kNarrowWidth);
-  const bool tiny = job.count * width <= 1024;
-  if (!has_ids || job.reduction.has_extra() || (presorted && whole_rows) || !(narrow || tiny) ||
-      job.count > UINT32_MAX) {
-    return scatter_by_groups(call, job);
-  }
-  const bool table_is_small = job.extent * std::min(width, kNarrowWidth) * 8 <= kLargestTableBytes;
-  // Tables pay when their places get several updates each, and more if columns must be packed.
-  const bool has_columns = !whole_rows && job.has_one_index() && width * job.lanes.count() >= 4;
-  const bool is_dense = !tiny && job.count >= (has_columns ? 6 : 2) * job.extent && table_is_small;
+  const bool is_filled = fills_table(job);
+  const bool has_near_table = job.extent * 8 <= kFarBytes;
+  if (has_whole_rows(job) && !(is_filled && job.row.extent == 1 && has_near_table))
+    find_order(call, job);
+  if (scatter_in_buckets(call, job)) return;
   const bool sums_in_single = job.reduction.operation() == OARLOCK_ADD && is_float(job.out.dtype) &&
                               job.out.dtype != OARLOCK_FLOAT64;
-  if (whole_rows && !(is_dense && width == 1)) find_order(call, job);
-  if (sums_in_single && !is_dense) find_short_groups(call, job);
-  const bool table_pays = is_dense && !job.in_order && job.most_per_place > simd::kMaxRun;
+  if (sums_in_single && !is_filled) find_short_groups(call, job);
+  const bool table_pays = is_filled && !job.in_order && job.most_per_place > simd::kMaxRun;
   if (!table_pays && is_accurate_directly(job)) return scatter_directly(call, job);
-  // A place in a table that fits the cache costs far less than an id costs to sort.
-  const bool table_is_cheap = job.extent * width * 8 <= kFarBytes && job.extent <= 32 * job.count;
-  const bool by_ids =
-      job.is_sparse() && (job.reduction.in_place || (job.shares_index() && !table_is_cheap));
-  if (by_ids || (whole_rows && width > 1 && !table_is_small)) return scatter_by_groups(call, job);
-  scatter_through_tables(call, job);
+  if (pays_to_pack(job)) return scatter_from_packed(call, job);
+  sorts_sooner_than_tables(job) ? scatter_by_groups(call, job) : scatter_through_tables(call, job);
 }
 
 void scatter(const OarlockCall& call, const OarlockScatter* args) {
   ScatterJob job(*args);
   const bool has_many_tables =
-      job.lanes.count() * job.row.extent >= 16 &&
-      (job.lanes.rank() > 0 || std::abs(job.out.column_stride) > std::abs(job.out.row_stride));
+      job.lanes.count() * job.row.extent >= 16 && (job.lanes.rank() > 0 || job.has_outer_row());
   if (!has_many_tables || !scatter_in_batches(call, job)) scatter_one_way(call, job);
 }
 

@@ -20,7 +20,7 @@ bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
     return false;
   }
   ScatterJob job = whole;
-  const bool row_is_outer = std::abs(job.out.column_stride) > std::abs(job.out.row_stride);
+  const bool row_is_outer = job.has_outer_row();
   // A lane is short enough for this to be known without looking at its index.
   const bool direct = job.reduction.kind == OARLOCK_ASSIGN || is_accurate_directly(job);
   if (direct && row_is_outer && job.elements(0, job.count, job.out)) return false;
@@ -34,10 +34,6 @@ bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
       lane.stride[kUpdates] != count * job.updates.row_stride) {
     return false;
   }
-  job.group_offsets = job.group_order = {};
-  job.reduction.stores = Stores::cached;
-  job.wrap = false;
-
   const Scratch<int64_t> origins(batch * count);
   for (int64_t i = 0; i < batch; ++i) std::fill_n(origins.get() + i * count, count, i * job.extent);
   const int64_t batches = ceil_div(lane.extent, batch);
@@ -45,29 +41,24 @@ bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
   parallel_each(call, job.lanes.count() * batches, bytes, [&](int64_t task) {
     const int64_t first = task % batches * batch;
     const int64_t lanes = std::min(batch, lane.extent - first);
-    ScatterJob joined = job.part(task / batches, 0, job.row.extent);
-    joined.count = lanes * count;
-    joined.extent = lanes * job.extent;
-    joined.out.data += first * lane.stride[kOut];
-    joined.base.data += first * lane.stride[kBase];
-    joined.updates.data += first * lane.stride[kUpdates];
-
+    const ScatterJob part = job.part(task / batches, 0, job.row.extent);
+    const int64_t length = lanes * count;
     const DType dtype = job.index.dtype;
-    const Rows index{joined.index.data + first * lane.stride[kIndex], dtype, lane.stride[kIndex],
+    const Rows index{part.index.data + first * lane.stride[kIndex], dtype, lane.stride[kIndex],
                      job.index.row_stride};
     alignas(64) char packed[8 * UpdateBlock::kMostKeys];
     int64_t keys[UpdateBlock::kMostKeys];
-    const Rows dense =
-        Rows::dense(as_dense(index, dtype, lanes, count, packed), dtype, joined.count);
-    if (!simd::decode(keys, dense, 1, joined.count, {job.extent, whole.wrap, 1}) && !job.skip) {
+    const Rows dense = Rows::dense(as_dense(index, dtype, lanes, count, packed), dtype, length);
+    if (!simd::decode(keys, dense, 1, length, {job.extent, job.wrap, 1}) && !job.skip) {
       throw BadIndex();
     }
     auto* key_bytes = reinterpret_cast<char*>(keys);
     simd::map(OARLOCK_ADD, OARLOCK_INT64, key_bytes, key_bytes,
-              reinterpret_cast<char*>(origins.get()), nullptr, joined.count);
-    joined.index = {key_bytes, OARLOCK_INT64, 8, 0};
-    joined.positions = {};
-    joined.positions.push({joined.count, {0, 0, joined.updates.row_stride, 8}});
+              reinterpret_cast<char*>(origins.get()), nullptr, length);
+    ScatterJob joined = part.restated(lanes * job.extent, length, {key_bytes, OARLOCK_INT64},
+                                      part.updates.moved(first * lane.stride[kUpdates]));
+    joined.out.data += first * lane.stride[kOut];
+    joined.base.data += first * lane.stride[kBase];
     direct ? scatter_directly(call, joined) : scatter_one_way(call, joined);
   });
   return true;

@@ -103,7 +103,7 @@ void scatter_directly(const OarlockCall& call, const ScatterJob& whole) {
   const int64_t size = size_of(whole.out.dtype);
   const bool by_element = !whole.shares_index() || !whole.out.has_dense_rows(whole.row.extent);
   // Columns that lie far apart go one by one, each while it is in the cache.
-  const bool apart = std::abs(whole.out.column_stride) > std::abs(whole.out.row_stride);
+  const bool apart = whole.has_outer_row();
   if (whole.in_order && !by_element) return scatter_in_order(call, whole);
   const int64_t panel = std::min(whole.row.extent, panel_of(whole, by_element, apart));
   const int64_t panels = ceil_div(whole.row.extent, panel);

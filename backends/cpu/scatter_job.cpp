@@ -97,6 +97,23 @@ ScatterJob ScatterJob::part(int64_t lane, int64_t column, int64_t columns) const
   return part;
 }
 
+ScatterJob ScatterJob::restated(int64_t places, int64_t length, const Rows& keys,
+                                const Rows& values) const {
+  ScatterJob job = *this;
+  job.extent = places;
+  job.count = length;
+  job.most_per_place = std::min(most_per_place, length);
+  job.index = {keys.data, keys.dtype, size_of(keys.dtype), 0};
+  job.updates = values;
+  job.row.stride[kUpdates] = values.column_stride;
+  job.positions = {};
+  job.positions.push({length, {0, 0, values.row_stride, job.index.row_stride}});
+  job.group_offsets = job.group_order = {};
+  job.reduction.stores = Stores::cached;
+  job.wrap = false;
+  return job;
+}
+
 ScatterJob ScatterJob::in_place(const OarlockCall& call) const {
   if (reduction.in_place) return *this;
   ScatterJob job = *this;

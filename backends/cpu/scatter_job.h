@@ -41,6 +41,8 @@ struct ScatterJob {
     return shares_index() &&
            std::ranges::all_of(lanes, [](const Axis<4>& lane) { return lane.stride[kIndex] == 0; });
   }
+  /// Whether the columns of the output lie further apart than its places.
+  bool has_outer_row() const { return std::abs(out.column_stride) > std::abs(out.row_stride); }
   /// As it is given, for positions on one axis.
   int64_t position(int64_t i) const {
     return index.dtype == OARLOCK_INT64 ? load<int64_t>(index.row(i)) : load<int32_t>(index.row(i));
@@ -54,6 +56,8 @@ struct ScatterJob {
 
   /// `columns` of the row from `column` on, in one lane.
   ScatterJob part(int64_t lane, int64_t column, int64_t columns) const;
+  /// The same part, but small enough for the cache, with a checked index and updates of its own.
+  ScatterJob restated(int64_t places, int64_t length, const Rows& keys, const Rows& values) const;
   /// The same job, once the base has been copied to the output.
   ScatterJob in_place(const OarlockCall& call) const;
 };
@@ -106,6 +110,8 @@ class UpdateReader {
 void scatter_one_way(const OarlockCall& call, ScatterJob& job);
 /// Returns false, having done nothing, unless the job is many small scatters.
 bool scatter_in_batches(const OarlockCall& call, const ScatterJob& job);
+/// Returns false, having done nothing, unless many narrow updates go to a table beyond the cache.
+bool scatter_in_buckets(const OarlockCall& call, const ScatterJob& job);
 /// Applies the updates to the output one by one, in order.
 void scatter_directly(const OarlockCall& call, const ScatterJob& job);
 /// Sets `in_order` if it is worth finding out, and then lowers `most_per_place`.

@@ -22,12 +22,13 @@ class Tables {
       : part_(part),
         copies_(copies),
         by_element_(!part.shares_index()),
-        columns_outermost_(std::abs(part.out.column_stride) > std::abs(part.out.row_stride)),
+        columns_outermost_(part.has_outer_row()),
         dtype_(type_of(part)),
         width_(by_element_ ? 1 : part.row.extent),
         cells_(part.extent * (by_element_ ? part.row.extent : 1)),
         cell_bytes_(width_ * size_of(dtype_)),
         counted_(needs_counts(part.reduction)),
+        reduction_(with_base_joined(part.reduction)),
         values_(copies * cells_ * cell_bytes_),
         counts_(counted_ ? copies * cells_ : 0) {}
 
@@ -55,20 +56,38 @@ class Tables {
            (reduction.kind == OARLOCK_MEAN || reduction.in_place || !reduction.include_self);
   }
 
+  static Reduction with_base_joined(Reduction reduction) {
+    reduction.base_is_joined =
+        reduction.include_self && !(reduction.base_is_zero && reduction.operation() == OARLOCK_ADD);
+    return reduction;
+  }
+
   char* cell(int64_t copy, int64_t i) const {
     return values_.get() + (copy * cells_ + i) * cell_bytes_;
   }
 
-  void accumulate(int64_t copy) const {
-    const Reduction& reduction = part_.reduction;
-    OarlockElement identity = reduction.identity(dtype_);
-    if (is_float(dtype_) && reduction.kind == OARLOCK_SUM && !reduction.base_is_zero) {
+  /// The first table starts as the base, if that is a term.
+  void start(int64_t copy) const {
+    const int64_t columns = part_.row.extent;
+    if (copy == 0 && reduction_.base_is_joined) {
+      return by_element_ && columns_outermost_
+                 ? copy_rows(Rows::dense(cell(0, 0), dtype_, part_.extent), part_.base.transposed(),
+                             columns, part_.extent)
+                 : copy_rows(Rows::dense(cell(0, 0), dtype_, columns), part_.base, part_.extent,
+                             columns);
+    }
+    OarlockElement identity = reduction_.identity(dtype_);
+    auto* bytes = reinterpret_cast<char*>(identity.bytes);
+    if (is_float(dtype_) && reduction_.operation() == OARLOCK_ADD && reduction_.base_is_joined) {
       // Adding +0 would change a base of -0.
-      auto* bytes = reinterpret_cast<char*>(identity.bytes);
       dtype_ == OARLOCK_FLOAT64 ? store(bytes, -0.0) : store(bytes, -0.0F);
     }
-    copy_rows(Rows::dense(cell(copy, 0), dtype_, cells_ * width_),
-              {reinterpret_cast<char*>(identity.bytes), dtype_}, 1, cells_ * width_);
+    copy_rows(Rows::dense(cell(copy, 0), dtype_, cells_ * width_), {bytes, dtype_}, 1,
+              cells_ * width_);
+  }
+
+  void accumulate(int64_t copy) const {
+    start(copy);
     uint32_t* counts = counts_.get() + (counted_ ? copy * cells_ : 0);
     std::fill_n(counts, counted_ ? cells_ : 0, 0);
 
@@ -84,7 +103,7 @@ class Tables {
           begin, end, {static_cast<char*>(table), dtype, key_stride * size, column_stride * size});
     };
     const auto grid = width_ == 1 ? elements_of(cell(copy, 0), dtype_) : std::nullopt;
-    if (grid && scatter_elements(*grid, reduction.kind,
+    if (grid && scatter_elements(*grid, reduction_.kind,
                                  {0, part_.extent, cells_ * cell_bytes_ > kFarBytes})) {
       if (counted_) count_elements(*elements_of(counts, OARLOCK_INT32));
       return;
@@ -108,7 +127,7 @@ class Tables {
                 cell(copy, first), nullptr, count * width_);
     }
     if (const int64_t columns = part_.row.extent; by_element_ && !counted_ && !columns_outermost_) {
-      return finish(part_.reduction, {states.values, nullptr, dtype_, count / columns, columns},
+      return finish(reduction_, {states.values, nullptr, dtype_, count / columns, columns},
                     {part_.out.from(first / columns, 0), part_.base.from(first / columns, 0)});
     }
     Destination destination{part_.out.from(first, 0), part_.base.from(first, 0)};
@@ -126,7 +145,7 @@ class Tables {
       destination.out = locate(part_.out, first, count, out_offsets);
       destination.base = locate(part_.base, first, count, base_offsets);
     }
-    finish(part_.reduction, states, destination);
+    finish(reduction_, states, destination);
   }
 
   /// The elements of `grid` that `count` cells from `first` on stand for.
@@ -150,6 +169,7 @@ class Tables {
   const int64_t cells_;
   const int64_t cell_bytes_;
   const bool counted_;
+  const Reduction reduction_;
   ScratchBytes values_;
   Scratch<uint32_t> counts_;
 };
@@ -163,7 +183,8 @@ int64_t panel_of(const ScatterJob& job) {
   if (job.shares_index()) return apart ? (fitting >= 8 ? 8 : 4) : 16;
   // Many short columns go together, to share the fixed costs.
   const int64_t together = std::min(fitting, UpdateBlock::kMostKeys / (apart ? job.count : 4));
-  return std::max<int64_t>(apart ? 1 : std::clamp<int64_t>(8 * fitting, 16, 64), together);
+  return std::max<int64_t>(apart ? 1 : std::clamp<int64_t>(3 * fitting / 16 * 16, 16, 64),
+                           together);
 }
 
 }  // namespace

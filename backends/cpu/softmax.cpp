@@ -90,8 +90,7 @@ class Softmax {
     const Rows values = values_.from(part.first_row, 0);
     const Rows out = out_.from(part.first_row, 0);
     const Stores to_work = stores_for(rows * row_bytes);
-    const Stores to_out =
-        works_in_out ? Stores::cached : stores_for(count_of(args_.out) * size_of(out.dtype));
+    const Stores to_out = works_in_out ? Stores::cached : stores_for(args_.out);
     const auto reduce = [&](OarlockReduce kind, const Rows& terms) {
       is_chunk ? reduce_chunk(part, kind, terms, table) : reduce_all(kind, terms, table);
     };

@@ -17,6 +17,7 @@ struct TensorAccess {
 
   static Storage& storage(const Tensor& x) { return *x.storage_; }
   static int64_t byte_offset(const Tensor& x) { return x.byte_offset_; }
+  static bool is_sole_owner(const Tensor& x) { return x.storage_.use_count() == 1; }
   /// What a tape knows a tensor by. Copies of a `Tensor` share it.
   static uint64_t identity(const Tensor& x) { return x.identity_; }
   static void renew_identity(Tensor& x);

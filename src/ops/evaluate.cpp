@@ -53,9 +53,25 @@ Tensor run_step(const Call& call, const Context& context) {
   return invoke(call, context);
 }
 
-/// The last step of each gradient may write straight into its place in `into`.
+/// Where the last step of each gradient may write.
+struct Places {
+  Gradients tensors{};
+  /// Whether they are the caller's, and so may overlap the inputs.
+  bool are_precious = false;
+};
+
+/// Whether an elementwise step can write over this operand, which nothing else will read.
+bool can_overwrite(const Call& call, const Tensor& operand) {
+  if (!call.op.is_elementwise || operand.numel() <= kFewestReordered || is_intercepted() ||
+      !TensorAccess::is_sole_owner(operand)) {
+    return false;
+  }
+  const Signature signature = call.op.infer(call);
+  return signature.shape == operand.shape() && signature.dtype == operand.dtype();
+}
+
 Gradients run(const Program& program, const CallTensors& saved, Tensor upstream, const Plan& plan,
-              const Context& context, const Gradients* into) {
+              const Context& context, const Places& places) {
   // Each value is let go after its last use, which keeps the peak of memory low.
   std::vector<int> uses(kFirstStep + program.steps.size());
   const auto count_uses = [&](const auto& slots) {
@@ -80,10 +96,21 @@ Gradients run(const Program& program, const CallTensors& saved, Tensor upstream,
     for (int i = 0; i < kMaxInputs; ++i) {
       if (step.inputs[i] != kNoSlot) call.inputs[i] = &values[step.inputs[i]];
     }
+    const auto is_spent = [&](int slot) {
+      return slot >= kFirstStep && uses[slot] == 1 &&
+             program.steps[slot - kFirstStep].op->view == nullptr &&
+             can_overwrite(call, values[slot]);
+    };
     const auto input = std::ranges::find(program.gradients, next) - program.gradients.begin();
-    if (into != nullptr && input < kMaxInputs && step.op->view == nullptr) {
-      values[next] = (*into)[input];
-      step.op->lower(call, Launch(call.name(), Device(), context), {values[next]});
+    const Tensor& place =
+        input < kMaxInputs && step.op->view == nullptr ? places.tensors[input] : kAbsent;
+    if (place.defined() && places.are_precious) {
+      values[next] = invoke(call, context, place);
+    } else if (place.defined()) {
+      values[next] = place;
+      step.op->lower(call, Launch(call.name(), Device(), context), {place});
+    } else if (is_spent(step.inputs[0]) || is_spent(step.inputs[1])) {
+      values[next] = execute(call, context, values[step.inputs[is_spent(step.inputs[0]) ? 0 : 1]]);
     } else {
       values[next] = run_step(call, context);
     }
@@ -101,15 +128,15 @@ Gradients run(const Program& program, const CallTensors& saved, Tensor upstream,
 
 /// Looking at a shortcut's results waits for them, so only the CPU does.
 Gradients run_shortest(const Program& program, const CallTensors& saved, Tensor upstream,
-                       const Plan& plan, const Context& context, const Gradients* into = nullptr) {
+                       const Plan& plan, const Context& context, const Places& places) {
   if (program.shortcut != nullptr && upstream.device().is_cpu() && !is_intercepted()) {
-    Gradients gradients = run(*program.shortcut, saved, upstream, plan, context, into);
+    Gradients gradients = run(*program.shortcut, saved, upstream, plan, context, places);
     const auto has_nan = [&](const Tensor& x) {
       return x.defined() && x.numel() > 0 && std::isnan(max(x, {.context = context}).item());
     };
     if (std::ranges::none_of(gradients, has_nan)) return gradients;
   }
-  return run(program, saved, std::move(upstream), plan, context, into);
+  return run(program, saved, std::move(upstream), plan, context, places);
 }
 
 Gradients run_in_blocks(const Program& program, const CallTensors& saved, const Tensor& upstream,
@@ -132,7 +159,7 @@ Gradients run_in_blocks(const Program& program, const CallTensors& saved, const 
       if (gradients[i].defined()) places[i] = blocks.part(gradients[i], i, block);
     }
     const Gradients results =
-        run_shortest(program, parts, blocks.part(upstream, kOutput, block), plan, own, &places);
+        run_shortest(program, parts, blocks.part(upstream, kOutput, block), plan, own, {places});
     for (int i = 0; i < kMaxInputs; ++i) {
       if (places[i].defined() && !is_same_view(results[i], places[i])) {
         Launch("grad", Device(), own).copy(places[i], results[i]);
@@ -153,7 +180,16 @@ Gradients evaluate(const Program& program, const CallTensors& saved, Tensor upst
       // It gives a position in one block. The whole will fail too, and give the true one.
     }
   }
-  return run_shortest(program, saved, std::move(upstream), plan, context);
+  return run_shortest(program, saved, std::move(upstream), plan, context, {});
+}
+
+Tensor evaluate_into(const Tensor& buffer, int input, const Program& program,
+                     const CallTensors& saved, const Tensor& upstream, const Plan& plan,
+                     const Context& context) {
+  if (!buffer.defined()) return evaluate(program, saved, upstream, plan, context)[input];
+  Places places{.are_precious = true};
+  places.tensors[input] = buffer;
+  return run(program, saved, upstream, plan, context, places)[input];
 }
 
 }  // namespace oarlock::ops

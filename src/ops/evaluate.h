@@ -43,6 +43,12 @@ using Gradients = std::array<Tensor, kMaxInputs>;
 Gradients evaluate(const Program& program, const CallTensors& saved, Tensor upstream,
                    const Plan& plan, const Context& context);
 
+/// For a program that gives the gradient of `input` alone. If `buffer` is defined, a last step that
+/// is not a view writes into it, as into an `out`.
+Tensor evaluate_into(const Tensor& buffer, int input, const Program& program,
+                     const CallTensors& saved, const Tensor& upstream, const Plan& plan,
+                     const Context& context);
+
 /// A broadcast constant with the shape, type and device of `x`.
 Tensor constant_like(const Tensor& x, Scalar value, const Context& context);
 

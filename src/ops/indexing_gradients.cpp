@@ -78,14 +78,14 @@ Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
   return {{}, multiply(softmax, index.gather(rule.upstream()), dtype)};
 }
 
-/// Where no factor is zero or infinite, a factor's gradient is the product divided by it.
+/// Where no update is zero or infinite, its gradient is the product divided by it.
 Gradients of_plain_prod(Rule& rule, const SameIndex& index, bool with_self) {
   const DType dtype = rule.kind(kUpdates).dtype;
-  const Value start =
-      with_self ? cast(rule.input(kTable), DType::float64) : index.table_of(1, DType::float64);
-  const Value flowing = index.scatter(start, rule.input(kUpdates), Reduce::prod) * rule.upstream();
-  return {with_self ? divide(flowing, rule.input(kTable), dtype) : Value(),
-          divide(index.gather(flowing), rule.input(kUpdates), dtype)};
+  const Value updates = rule.input(kUpdates);
+  const Value products = index.scatter(index.table_of(1, DType::float64), updates, Reduce::prod);
+  const Value to_table = multiply(products, rule.upstream(), dtype);
+  const Value flowing = (with_self ? products * rule.input(kTable) : products) * rule.upstream();
+  return {to_table, divide(index.gather(flowing), updates, dtype)};
 }
 
 /// A factor's gradient is the product of the others. Dividing it out fails for zeros, infinities

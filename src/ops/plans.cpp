@@ -1,6 +1,8 @@
 #include "oarlock/plans.h"
 
 #include <bit>
+#include <span>
+#include <utility>
 
 #include "oarlock/elementwise.h"
 #include "oarlock/indexing.h"
@@ -62,8 +64,12 @@ Tensor own_ids(const Launch& launch, const Tensor& ids, const Range& range) {
   return copy.rank() == 1 ? copy : try_reshape(copy, {copy.numel()});
 }
 
-std::vector<int64_t> offsets_on_host(const Launch& launch, const Tensor& offsets) {
-  std::vector<int64_t> values = launch.download_integers(offsets);
+/// A checked int64 copy on the CPU.
+Tensor offsets_on_host(const Launch& launch, const Tensor& offsets) {
+  Tensor copy =
+      Launch(launch.name(), Device(), kDefaultContext).empty(offsets.shape(), DType::int64);
+  launch.download(copy.data(), DType::int64, offsets);
+  const std::span values(static_cast<const int64_t*>(copy.data()), copy.numel());
   if (values.empty()) fail<ValueError>(launch.name(), "offsets must start at 0, but it is empty");
   if (values[0] != 0) {
     fail<ValueError>(launch.name(), "offsets must start at 0, but offsets[0] is ", values[0]);
@@ -72,17 +78,24 @@ std::vector<int64_t> offsets_on_host(const Launch& launch, const Tensor& offsets
     fail<ValueError>(launch.name(), "offsets must never fall, but offsets[", fall - values.begin(),
                      "] is ", fall[0], " after ", fall[-1]);
   }
-  return values;
+  return copy;
+}
+
+int64_t last_of(const Tensor& on_host) {
+  return static_cast<const int64_t*>(on_host.data())[on_host.numel() - 1];
 }
 
 /// It waits for a device, since the last offset is the number of positions.
 SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets) {
-  const std::vector<int64_t> values = offsets_on_host(launch, offsets);
-  const Tensor checked = launch.empty(offsets.shape(), DType::int64);
-  launch.upload(checked, values.data());
-  const DType dtype = index_type_for(std::max(values.back(), offsets.numel()));
-  return std::make_shared<Grouping>(Grouping::Sorted{launch.dense(checked, dtype), {}},
-                                    values.back(), false, Origin{&launch});
+  Tensor checked = offsets_on_host(launch, offsets);
+  const int64_t count = last_of(checked);
+  if (!launch.device().is_cpu()) {
+    const Tensor on_host = std::exchange(checked, launch.empty(offsets.shape(), DType::int64));
+    launch.upload(checked, on_host.data());
+  }
+  const DType dtype = index_type_for(std::max(count, offsets.numel()));
+  return std::make_shared<Grouping>(Grouping::Sorted{launch.dense(checked, dtype), {}}, count,
+                                    false, Origin{&launch});
 }
 
 /// Given the number of positions, a device can check the offsets for itself.
@@ -100,7 +113,7 @@ SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets, End end,
   launch.run(&OarlockBackend::queue_offsets, &args, defers ? &note : nullptr);
   if (!defers) {
     QueuedChecks::add(launch, [=, name = launch.name(), context = launch.context()] {
-      end.require(name, offsets_on_host(Launch(name, given.device(), context), given).back());
+      end.require(name, last_of(offsets_on_host(Launch(name, given.device(), context), given)));
     });
   }
   return std::make_shared<Grouping>(Grouping::Sorted{copy, {}}, end.count, may_end_early,

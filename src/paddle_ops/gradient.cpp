@@ -24,27 +24,6 @@ bool is_placeholder(const Tensor& x) {
   return x.defined() && TensorAccess::storage(x).buffer == &kNoElements;
 }
 
-/// Runs a gradient program for one input. Its last step writes straight into `buffer`, if that is
-/// defined. The result may be a view.
-Tensor evaluate_into(ops::Program program, int input, const ops::CallTensors& saved,
-                     const Tensor& upstream, const ops::Plan& plan, const Context& context,
-                     const Tensor& buffer) {
-  const bool can_write = buffer.defined() && !program.steps.empty() &&
-                         program.steps.back().op->view == nullptr &&
-                         program.steps.back().plan != ops::PlanUse::reversed;
-  if (!can_write) return evaluate(program, saved, upstream, plan, context)[input];
-  const ops::Step last = program.steps.back();
-  program.steps.pop_back();
-  program.gradients = last.inputs;
-  program.cuts.clear();
-  program.shortcut.reset();
-  const ops::Gradients operands = evaluate(program, saved, upstream, plan, context);
-  ops::Call call{*last.op, {}, last.attributes};
-  for (int i = 0; i < kMaxInputs; ++i) call.inputs[i] = ops::if_defined(operands[i]);
-  if (last.plan == ops::PlanUse::same) plan.lend_to(call);
-  return invoke(call, context, buffer);
-}
-
 /// The calls that lead from some tensors to a result, noted but not run. The first takes those
 /// tensors, and each of the others the result of the one before.
 class Chain final : public ops::Interceptor {
@@ -71,14 +50,14 @@ class Chain final : public ops::Interceptor {
       const auto input =
           i > 0 ? link.chained_input
                 : static_cast<int>(std::ranges::find(link.origins, &source) - link.origins.begin());
-      ops::Program program = link.program(1U << input);
+      const ops::Program program = link.program(1U << input);
       for (int slot = 0; slot <= kOutput; ++slot) {
         if (!is_placeholder(link.tensors[slot]) || !program.reads(slot)) continue;
         if (i == 0 && slot != kOutput) refuse(link.origins[slot]);
         link.tensors[slot] = computed_result(slot == kOutput ? i : i - 1, context);
       }
-      upstream = evaluate_into(std::move(program), input, link.tensors, upstream, link.plan,
-                               context, i == 0 ? buffer : kAbsent);
+      upstream = evaluate_into(i == 0 ? buffer : kAbsent, input, program, link.tensors, upstream,
+                               link.plan, context);
     }
     return upstream;
   }

@@ -53,7 +53,7 @@ void widen_singles(char* to, const char* from, int64_t count) {
   const int64_t lanes = hn::Lanes(d);
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) {
-    prefetch_far(from + 4 * i + 4096);
+    prefetch_far(from + 4 * i + kStreamAhead);
     store_vector(d, load_wide<float>(d, from + 4 * i), to + 8 * i);
   }
   convert_plain<double, float>(to + 8 * i, from + 4 * i, count - i);
@@ -88,7 +88,7 @@ constexpr std::array<Converter, 10> kPlain[] = {kPlainFrom<Bool>,
 template <class T, bool kWiden, class D>
 HWY_INLINE void convert_vector(D d, char* to, const char* from, int64_t i) {
   if constexpr (kWiden) {
-    prefetch_far(from + 2 * i + 4096);
+    prefetch_far(from + 2 * i + kStreamAhead);
     store_vector(d, load_wide<T>(d, from + 2 * i), to + 4 * i);
   } else {
     store_narrow<T>(d, load_as<float>(d, from + 4 * i), to + 2 * i);

@@ -40,7 +40,7 @@ HWY_INLINE int64_t decode_vectors(int64_t* offsets, const char* index, int64_t c
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) {
     const char* address = index + i * sizeof(Index);
-    prefetch_far(address + 4096);
+    prefetch_far(address + kStreamAhead);
     const auto position = load_wide<Index>(d, address);
     signs = hn::Or(signs, hn::Or(position, hn::Sub(last, position)));
     hn::StoreU(hn::Add(short_product(position, stride), shift), d, offsets + i);
@@ -74,6 +74,41 @@ bool decode_as(int64_t* offsets, const Rows index, int64_t count, int64_t width,
   return all_valid;
 }
 
+template <class Index, int kComponents>
+bool flatten_as(char* HWY_RESTRICT keys, const Tuples& tuples, int64_t count) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  constexpr int64_t kTupleBytes = kComponents * sizeof(Index);
+  const char* HWY_RESTRICT data = tuples.data;
+  const auto origin = static_cast<uint32_t>(tuples.origin);
+  Unsigned lasts[kComponents];
+  uint32_t multipliers[kComponents];
+  for (int c = 0; c < kComponents; ++c) {
+    lasts[c] = std::min<int64_t>(tuples.extents[c] - 1, std::numeric_limits<Index>::max());
+    multipliers[c] = tuples.multipliers[c];
+  }
+  Unsigned signs = 0;
+  for (int64_t first = 0; first < count; first += 64) {
+    prefetch_bytes(data + first * kTupleBytes + kStreamAhead, 64 * kTupleBytes);
+    for (int64_t i = first; i < std::min(count, first + 64); ++i) {
+      uint32_t key = origin;
+      for (int c = 0; c < kComponents; ++c) {
+        const auto position = load<Unsigned>(data + i * kTupleBytes + c * sizeof(Index));
+        signs |= position | (lasts[c] - position);
+        key += static_cast<uint32_t>(position) * multipliers[c];
+      }
+      store(keys + 4 * i, key);
+    }
+  }
+  return static_cast<Index>(signs) >= 0;
+}
+
+template <class Index>
+bool flatten_as(char* keys, const Tuples& tuples, int64_t count) {
+  if (tuples.components == 1) return flatten_as<Index, 1>(keys, tuples, count);
+  if (tuples.components == 2) return flatten_as<Index, 2>(keys, tuples, count);
+  return tuples.components == 3 && flatten_as<Index, 3>(keys, tuples, count);
+}
+
 template <class Index>
 void scale_as(int64_t* HWY_RESTRICT offsets, const Index* rows, int64_t count, int64_t stride) {
   if (sizeof(Index) == 4 && fits_32_bits(stride)) {
@@ -94,6 +129,11 @@ bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
                                       : decode_as<int32_t>(offsets, index, count, width, decoding);
 }
 
+bool flatten(char* keys, const Tuples& tuples, int64_t count) {
+  return tuples.dtype == OARLOCK_INT64 ? flatten_as<int64_t>(keys, tuples, count)
+                                       : flatten_as<int32_t>(keys, tuples, count);
+}
+
 void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
   if (!rows) {
     for (int64_t i = 0; i < count; ++i) offsets[i] = (first + i) * stride;
@@ -111,11 +151,15 @@ HWY_AFTER_NAMESPACE();
 namespace oarlock::cpu::simd {
 
 HWY_EXPORT(decode);
+HWY_EXPORT(flatten);
 HWY_EXPORT(scale);
 
 bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
             const Decoding& decoding) {
   return OARLOCK_DISPATCH(decode)(offsets, index, count, width, decoding);
+}
+bool flatten(char* keys, const Tuples& tuples, int64_t count) {
+  return OARLOCK_DISPATCH(flatten)(keys, tuples, count);
 }
 void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
   OARLOCK_DISPATCH(scale)(offsets, rows, first, count, stride);

@@ -49,6 +49,19 @@ struct Decoding {
 /// column_stride for each, or `kAbsent`. Returns whether all are in range.
 bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
             const Decoding& decoding);
+/// Tuples of positions, which lie end to end.
+struct Tuples {
+  const char* data;
+  DType dtype;
+  int components;
+  const int64_t* extents;
+  const int64_t* multipliers;
+  int64_t origin;
+};
+
+/// Writes origin + the sum of position * multiplier for each, as int32. Returns false unless there
+/// are one to three components, all in [0, extent).
+bool flatten(char* keys, const Tuples& tuples, int64_t count);
 /// offsets[i] = rows[first + i] * stride, unchecked. An absent `rows` stands for 0, 1, 2 and so on.
 void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride);
 
@@ -59,7 +72,7 @@ void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int
 void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, int64_t key_stride,
                 const char* values, int64_t count, int64_t width, bool prefetch);
 
-// fold.cpp
+// fold_rows.cpp and fold_spans.cpp
 
 /// `weighted_sum` has one weight for each term, `head_sum` several, and `masked_sum` a row of bits.
 enum class Fold { sum, weighted_sum, head_sum, masked_sum, prod, max, min, first_match, sum_exp };
@@ -80,7 +93,7 @@ struct Runs {
   /// Laid out as `out`: the value that `first_match` looks for, or that `sum_exp` subtracts.
   const char* reference;
   char* out;
-  /// If not null, term e lies at members[e] * member_stride instead.
+  /// If not null, and the terms are floats, term e lies at members[e] * member_stride instead.
   const int32_t* members = nullptr;
   int64_t member_stride = 0;
   /// The bytes of `weights` that each term has, for `head_sum` and `masked_sum`.
@@ -92,21 +105,24 @@ struct Runs {
   int64_t ahead = 0;
 };
 
-struct FoldKernel {
-  /// Each column on its own, term by term, so the bits do not depend on the vector length.
-  void (*rows)(const Runs&) = nullptr;
-  /// For runs of adjacent single terms.
-  void (*spans)(const Runs&) = nullptr;
-  /// Whether `rows` heeds `Runs::members`.
-  bool reads_members = false;
+using FoldKernel = void (*)(const Runs&);
+
+/// For runs of adjacent single terms.
+struct SpanKernels {
+  FoldKernel ragged = nullptr;
+  /// For short spans that all have `width` terms, and lie `member_stride` apart. Unless they have
+  /// at least 16, they must lie end to end.
+  FoldKernel even = nullptr;
 };
 
 /// The most terms in a run of rows, and in a span, that keep a float32 sum within the contract.
 inline constexpr int64_t kMaxRun = 128;
 inline constexpr int64_t kMaxSpan = 2048;
 
-/// Null if `source` must first be converted to `accumulator`.
-FoldKernel find_fold(Fold fold, DType source, DType accumulator);
+/// Each column on its own, term by term, so the bits do not depend on the vector length. Null if
+/// `source` must first be converted to `accumulator`.
+FoldKernel find_row_fold(Fold fold, DType source, DType accumulator);
+SpanKernels find_span_folds(Fold fold, DType source, DType accumulator);
 
 // join.cpp
 

@@ -11,8 +11,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 
-inline constexpr int64_t kStreamAhead = 4096;
-
 /// From a sample. Prefetching short rows pays only if they come from beyond the nearer caches.
 HWY_INLINE bool seem_far_apart(const int64_t* offsets, int64_t count) {
   if (count < 64) return false;

@@ -225,10 +225,13 @@ struct MoveGrid {
   /// A `kWidth` of 0 stands for any.
   template <int kWidth>
   static void move(const Rows to, const Rows from, int64_t count, int64_t width) {
+    const int64_t backwards = from.column_stride > -64 ? -width * from.column_stride : 0;
     for (int64_t r = 0; r < count; ++r) {
       char* to_row = to.row(r);
       const char* from_row = from.row(r);
       prefetch_far(from_row + kStreamAhead);
+      for (int64_t i = 64; kWidth == 0 && i < backwards; i += 64)
+        prefetch_far(from_row + kStreamAhead - i);
 #pragma GCC unroll 8
       for (int64_t c = 0; c < (kWidth != 0 ? kWidth : width); ++c) {
         store(to_row + c * to.column_stride, load<T>(from_row + c * from.column_stride));
@@ -264,6 +267,10 @@ struct MoveGrid {
       return kByWidth[width < 8 ? width : 0](to, from, count, width);
     }
     for (int64_t r = 0; r < count; ++r) {
+      // The hardware does not follow short rows that are read backwards.
+      const int64_t reach = (width - 1) * from.column_stride;
+      if (reach < 0 && reach >= -kStreamAhead && r + 4 < count)
+        prefetch_bytes(from.row(r + 4) + reach, -reach);
       move_elements<T>({to.row(r), to.dtype, sizeof(T)},
                        {from.row(r), to.dtype, from.column_stride}, width);
     }

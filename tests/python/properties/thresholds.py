@@ -41,6 +41,8 @@ def _streamed_stores():
         return size, 1001
 
     yield from around("gather", "positions", _one, extent=50)
+    half = {"extent": rows // 2, **wide}
+    yield from _around("beside a table", "result/gather", "positions", rows // 2, _one, **half)
     yield from around("scatter", "extent", positions=(1000,), reduce="assign")
     yield from around("segment_reduce", "extent", count=800)
     yield from around("aggregate", "extent", count=900, sources=40)
@@ -71,6 +73,49 @@ def _long_groups():
     yield from _around("lanes", "result/sum", "shape", 64, lambda n: (n, 4100, 17), axis=1)
     pooled = {"pattern": "one", "inner": (4, 4), "extent": 2, "sources": 9, "weight": "broadcast"}
     yield from _around("pieces", "gradient/aggregate", "count", 4096, **pooled)
+
+
+def _even_spans():
+    """Many short rows are folded a batch at a time."""
+    for name, dtype, values in (
+        ("sum", "float32", "normal"),
+        ("sum", "bfloat16", "normal"),
+        ("prod", "float64", "factors"),
+        ("min", "int64", "ties"),
+        ("argmax", "float32", "ties"),
+        ("logsumexp", "float32", "masked"),
+        ("any", "bool", "normal"),
+    ):
+        kind = {"dtype": dtype, "values": values, "axis": 1}
+        for what, limit, make in (
+            ("few", 32, lambda n: (n, 21)),
+            ("short", 4, lambda n: (1100, n)),
+            ("overread", 8, lambda n: (523, n)),
+            ("long", 256, lambda n: (45, n)),
+        ):
+            yield from _around(
+                f"{what} {dtype} spans", f"result/{name}", "shape", limit, make, **kind
+            )
+
+
+def _buckets():
+    """From 65,536 updates to a table of 4 MiB, or of 2 MiB with an index for each column."""
+    many = {"positions": (70_000,)}
+    for reduce, dtype, width, more in (
+        ("sum", "float32", 1, {}),
+        ("sum", "float32", 1, {"pattern": "skewed", "out_of_range": "skip"}),
+        ("assign", "int32", 1, {"pattern": "skewed"}),
+        ("max", "float32", 1, {"pattern": "one"}),
+        ("mean", "float32", 4, {}),
+        ("sum", "bfloat16", 8, {"out_of_range": "skip"}),
+    ):
+        kind = {"reduce": reduce, "dtype": dtype, "inner": (width,), **many, **more}
+        yield from _around(f"buckets {kind}", "result/scatter", "extent", MIB // width, **kind)
+    far = {"extent": MIB + 9, "outer": (2,)}
+    yield from _around("fewest in buckets", "result/scatter", "positions", 65536, _one, **far)
+    for reduce, skips in (("sum", "raise"), ("min", "skip"), ("mean", "raise")):
+        columns = {"inner": (70,), "count": 1000, "reduce": reduce, "out_of_range": skips}
+        yield from _around(f"{reduce} buckets", "result/put_along_axis", "extent", 8192, **columns)
 
 
 def _sorting():
@@ -119,6 +164,8 @@ def _scatters():
             yield from around(
                 f"{reduce} in {extent} ordered", "positions", 16384, _one, reduce=reduce, **in_order
             )
+    turned = {"positions": (5000,), "inner": (40,), "layout": "transposed", "reduce": "mean"}
+    yield from around("packed updates", "extent", MIB // 160 + 1, **turned)
     columns = {"outer": (3,), "inner": (2100,), "count": 30}
     yield from _around("wide panels", "result/put_along_axis", "extent", 256, **columns)
     yield from _around(
@@ -128,7 +175,7 @@ def _scatters():
 
 def _gathers():
     yield from _around(
-        "near columns", "result/gather", "extent", MIB // 32, positions=(17_000,), outer=(5,)
+        "near columns", "result/gather", "extent", 48 << 10, positions=(50_000,), outer=(5,)
     )
     yield from _around("prefetched", "result/gather", "extent", 6 * MIB // 4, positions=(500,))
     yield from _around("far elements", "result/gather", "extent", MIB // 4, positions=(9000,))
@@ -221,6 +268,8 @@ THRESHOLDS = [
     for rows in (
         _streamed_stores,
         _long_groups,
+        _even_spans,
+        _buckets,
         _sorting,
         _scatters,
         _gathers,
