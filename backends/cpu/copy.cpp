@@ -104,11 +104,19 @@ bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Store
 
 }  // namespace
 
-void copy_nest(const OarlockCall& call, Nest<2> nest, char* to, DType to_type, char* from,
+void copy_nest(const OarlockCall& call, const Nest<2>& nest, char* to, DType to_type, char* from,
                DType from_type, Stores stores) {
-  nest.sort_by(0);
-  nest.merge();
-  const Tiles tiles(nest, kTileBytes / size_of(to_type));
+  // Reading backwards has vector code, and writing backwards has none.
+  Nest<2> forwards;
+  for (const auto& [extent, strides] : nest) {
+    const bool turns = strides[0] < 0;
+    to += turns ? (extent - 1) * strides[0] : 0;
+    from += turns ? (extent - 1) * strides[1] : 0;
+    forwards.push({extent, {std::abs(strides[0]), turns ? -strides[1] : strides[1]}});
+  }
+  forwards.sort_by(0);
+  forwards.merge();
+  const Tiles tiles(forwards, kTileBytes / size_of(to_type));
   tiles.run(call, size_of(to_type) + size_of(from_type), [&](const auto& tile) {
     copy_rows(tiles.rows_of(tile, 0, to, to_type), tiles.rows_of(tile, 1, from, from_type),
               tile.rows, tile.columns, stores);

@@ -11,6 +11,8 @@ namespace oarlock::cpu {
 namespace {
 
 constexpr int64_t kBatchElements = 16384;
+/// For lanes with an index for each column.
+constexpr int64_t kLongestFlatLane = 256;
 
 }  // namespace
 
@@ -25,17 +27,25 @@ bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
   const bool direct = job.reduction.kind == OARLOCK_ASSIGN || is_accurate_directly(job);
   if (direct && row_is_outer && job.elements(0, job.count, job.out)) return false;
   const Axis<4> lane = row_is_outer ? std::exchange(job.row, {1, {}}) : job.lanes.take_inner();
+  const int64_t columns = job.shares_index() ? 1 : job.row.extent;
+  const bool index_is_flat =
+      job.count == 1 || job.index.row_stride == columns * job.index.column_stride;
+  if (columns > 1 &&
+      !(index_is_flat && job.can_flatten() && job.count * columns <= kLongestFlatLane))
+    return false;
+  job = job.flattened();
   const int64_t count = job.count;
   if (count == 1) job.updates.row_stride = lane.stride[kUpdates];
   const int64_t batch = std::min({lane.extent, UpdateBlock::kMostKeys / count,
                                   kBatchElements / (std::max(count, job.extent) * job.row.extent)});
-  if (batch < 2 || !job.shares_index() || lane.stride[kOut] != job.extent * job.out.row_stride ||
+  if (batch < 2 || lane.stride[kOut] != job.extent * job.out.row_stride ||
       lane.stride[kBase] != job.extent * job.base.row_stride ||
       lane.stride[kUpdates] != count * job.updates.row_stride) {
     return false;
   }
   const Scratch<int64_t> origins(batch * count);
-  for (int64_t i = 0; i < batch; ++i) std::fill_n(origins.get() + i * count, count, i * job.extent);
+  for (int64_t i = 0; i < count; ++i) origins[i] = i % columns;
+  for (int64_t i = count; i < batch * count; ++i) origins[i] = origins[i - count] + job.extent;
   const int64_t batches = ceil_div(lane.extent, batch);
   const int64_t bytes = 2 * batch * (count + job.extent) * job.row.extent * size_of(job.out.dtype);
   parallel_each(call, job.lanes.count() * batches, bytes, [&](int64_t task) {
@@ -49,7 +59,7 @@ bool scatter_in_batches(const OarlockCall& call, const ScatterJob& whole) {
     alignas(64) char packed[8 * UpdateBlock::kMostKeys];
     int64_t keys[UpdateBlock::kMostKeys];
     const Rows dense = Rows::dense(as_dense(index, dtype, lanes, count, packed), dtype, length);
-    if (!simd::decode(keys, dense, 1, length, {job.extent, job.wrap, 1}) && !job.skip) {
+    if (!simd::decode(keys, dense, 1, length, {whole.extent, job.wrap, columns}) && !job.skip) {
       throw BadIndex();
     }
     auto* key_bytes = reinterpret_cast<char*>(keys);

@@ -22,11 +22,6 @@ constexpr int64_t kLongestRowBytes = 32;
 /// Where each column has its own index, strips of columns serve as long as they fit the cache.
 constexpr int64_t kTallestStrip = 8192;
 
-/// Whether the rows of a block follow each other as its columns do.
-bool is_flat(const Rows& rows, int64_t columns) {
-  return rows.row_stride == columns * rows.column_stride;
-}
-
 /// As it will be unless some place gets very many updates.
 bool may_apply_directly(ScatterJob job) {
   job.most_per_place = 1;
@@ -38,7 +33,7 @@ class Buckets {
  public:
   explicit Buckets(const ScatterJob& lane)
       : lane_(lane),
-        flat_(flattened(lane)),
+        flat_(lane.flattened()),
         columns_(flat_.count / lane.count),
         chunk_length_(std::max<int64_t>(1, kChunkUpdates / columns_) * columns_),
         chunks_(ceil_div(flat_.count, chunk_length_)),
@@ -55,17 +50,6 @@ class Buckets {
   }
 
  private:
-  /// With an index for each column, every element is a place of its own.
-  static ScatterJob flattened(const ScatterJob& lane) {
-    ScatterJob flat = lane;
-    if (lane.shares_index()) return flat;
-    flat.count *= lane.row.extent;
-    flat.extent *= lane.row.extent;
-    flat.row = {1, {}};
-    for (Rows* rows : {&flat.out, &flat.base, &flat.updates}) *rows = rows->transposed();
-    return flat;
-  }
-
   static int shift_for(const ScatterJob& flat) {
     const int64_t place_bytes = flat.row.extent * std::max<int64_t>(4, size_of(flat.out.dtype));
     const int64_t places = std::max(kBucketBytes / place_bytes, 2 * flat.extent / kMostBuckets + 2);
@@ -179,8 +163,7 @@ bool scatter_in_buckets(const OarlockCall& call, const ScatterJob& whole) {
                         width * size <= kLongestRowBytes &&
                         (width == 1 || !(assigns || may_apply_directly(job)));
   const bool elements_pay = !assigns && job.extent > kTallestStrip && table_bytes > 2 * kFarBytes &&
-                            width <= kChunkUpdates && is_flat(job.out, width) &&
-                            is_flat(job.base, width) && is_flat(job.updates, width);
+                            width <= kChunkUpdates && job.can_flatten();
   if (!(job.shares_index() ? rows_pay : elements_pay) || table_bytes > kMostBuckets << 30)
     return false;
   for (int64_t lane = 0; lane < job.lanes.count(); ++lane)

@@ -114,6 +114,23 @@ ScatterJob ScatterJob::restated(int64_t places, int64_t length, const Rows& keys
   return job;
 }
 
+bool ScatterJob::can_flatten() const {
+  const auto is_flat = [&](const Rows& rows, int64_t count) {
+    return count == 1 || rows.row_stride == row.extent * rows.column_stride;
+  };
+  return is_flat(out, extent) && is_flat(base, extent) && is_flat(updates, count);
+}
+
+ScatterJob ScatterJob::flattened() const {
+  ScatterJob flat = *this;
+  if (shares_index()) return flat;
+  flat.count *= row.extent;
+  flat.extent *= row.extent;
+  flat.row = {1, {}};
+  for (Rows* rows : {&flat.out, &flat.base, &flat.updates, &flat.index}) *rows = rows->transposed();
+  return flat;
+}
+
 ScatterJob ScatterJob::in_place(const OarlockCall& call) const {
   if (reduction.in_place) return *this;
   ScatterJob job = *this;

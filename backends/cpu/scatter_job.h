@@ -58,6 +58,11 @@ struct ScatterJob {
   ScatterJob part(int64_t lane, int64_t column, int64_t columns) const;
   /// The same part, but small enough for the cache, with a checked index and updates of its own.
   ScatterJob restated(int64_t places, int64_t length, const Rows& keys, const Rows& values) const;
+  /// Whether the rows of the tables and of the updates lie end to end.
+  bool can_flatten() const;
+  /// Where each column has its own index, every element becomes a place or an update of its own.
+  /// The index is left to be restated.
+  ScatterJob flattened() const;
   /// The same job, once the base has been copied to the output.
   ScatterJob in_place(const OarlockCall& call) const;
 };

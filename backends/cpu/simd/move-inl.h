@@ -44,8 +44,13 @@ void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Mov
     for (int64_t i = 0; i < count; ++i) {
       move(to.data + i * to.row_stride, from.data + from.offsets[i]);
     }
-  } else if (bytes >= 32 && bytes <= kStreamAhead && count >= 8 && from.row_stride != 0) {
-    const int64_t ahead = std::max<int64_t>(2, kStreamAhead / bytes) * from.row_stride;
+  } else if (bytes >= 32 && bytes <= kStreamAhead &&
+             (from.row_stride < 0 || (count >= 8 && from.row_stride > 0))) {
+    // A few rows that are read backwards are most often followed by others further on.
+    const int64_t back = -count * from.row_stride;
+    const int64_t ahead = back > 0 && back < 4 * kStreamAhead
+                              ? std::max(back, kStreamAhead)
+                              : std::max<int64_t>(2, kStreamAhead / bytes) * from.row_stride;
     for (int64_t i = 0; i < count; ++i) {
       const char* row = from.data + i * from.row_stride;
       for (int64_t line = 0; line < bytes; line += 64) prefetch_far(row + ahead + line);

@@ -164,7 +164,7 @@ def _scatters():
             yield from around(
                 f"{reduce} in {extent} ordered", "positions", 16384, _one, reduce=reduce, **in_order
             )
-    turned = {"positions": (5000,), "inner": (40,), "layout": "transposed", "reduce": "mean"}
+    turned = {"positions": (5000,), "inner": (40,), "layout": "permuted", "reduce": "mean"}
     yield from around("packed updates", "extent", MIB // 160 + 1, **turned)
     columns = {"outer": (3,), "inner": (2100,), "count": 30}
     yield from _around("wide panels", "result/put_along_axis", "extent", 256, **columns)
