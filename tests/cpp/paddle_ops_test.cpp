@@ -2,8 +2,6 @@
 
 #include "oarlock/paddle_ops.h"
 
-#include <cstdlib>
-
 #include "support.h"
 
 namespace oarlock::test {
@@ -100,26 +98,16 @@ TEST_P(PaddleOps, ATapeRecordsBothDirections) {
   expect_vector(grad({sum(slope)}, {x})[0], {8, 7, 5});
 }
 
-struct MeasuringAllocator final : Allocator {
-  void* allocate(size_t bytes, Device, const Stream&) override {
-    total += bytes;
-    return std::malloc(bytes);
-  }
-  void deallocate(void* buffer, size_t, Device) noexcept override { std::free(buffer); }
-
-  size_t total = 0;
-};
-
 TEST(PaddleOpsMemory, AGradientMakesNothingButWhatIsWanted) {
   const Tensor table = Tensor::zeros({4096, 4}, DType::float32);
   const Tensor square = Tensor::zeros({4, 4}, DType::float32);
   const Tensor ids = Tensor::from<int64_t>({0, 1, 1, 9});
   const auto bytes_for = [](const char* type, const Slots& inputs, const paddle_ops::Slot& output) {
-    MeasuringAllocator allocator;
+    CountingAllocator allocator;
     run_op(type, inputs, {}, {output}, {.allocator = &allocator});
-    return allocator.total;
+    return allocator.total_bytes.load();
   };
-  const size_t whole = table.numel() * sizeof(float);
+  const int64_t whole = table.numel() * size_of(table.dtype());
   const Slots gathered{{"X", table}, {"Index", ids}, {"Out@GRAD", square}};
   const Slots scattered{{"X", table}, {"Ids", ids}, {"Updates", square}, {"Out@GRAD", table}};
   const Slots multiplied{{"Input", table}, {"X", table}, {"Y", square}, {"Out@GRAD", table}};

@@ -1,7 +1,6 @@
 // Threads and memory.
 
 #include <atomic>
-#include <cstdlib>
 #include <functional>
 #include <latch>
 #include <thread>
@@ -13,26 +12,6 @@
 
 namespace oarlock::test {
 namespace {
-
-class CountingAllocator : public Allocator {
- public:
-  void* allocate(size_t bytes, Device, const Stream&) override {
-    if (calls++ >= calls_allowed) return nullptr;
-    live_bytes += bytes;
-    total_bytes += bytes;
-    return std::aligned_alloc(64, bytes / 64 * 64 + 64);
-  }
-
-  void deallocate(void* buffer, size_t bytes, Device) noexcept override {
-    live_bytes -= bytes;
-    std::free(buffer);
-  }
-
-  int64_t calls_allowed = INT64_MAX;
-  std::atomic<int64_t> calls = 0;
-  std::atomic<int64_t> live_bytes = 0;
-  std::atomic<int64_t> total_bytes = 0;
-};
 
 // Large enough for threads, with one group long enough to be cut.
 struct Workload {

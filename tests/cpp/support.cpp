@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "oracle.h"
 
@@ -103,6 +104,18 @@ std::string device_label(const testing::TestParamInfo<std::string>& info) {
   std::string label = info.param;
   std::replace(label.begin(), label.end(), ':', '_');
   return label;
+}
+
+void* CountingAllocator::allocate(size_t bytes, Device, const Stream&) {
+  if (calls++ >= calls_allowed) return nullptr;
+  live_bytes += bytes;
+  total_bytes += bytes;
+  return std::aligned_alloc(64, bytes / 64 * 64 + 64);
+}
+
+void CountingAllocator::deallocate(void* buffer, size_t bytes, Device) noexcept {
+  live_bytes -= bytes;
+  std::free(buffer);
 }
 
 void on_every_simd_target(Action action) {

@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <string>
 #include <vector>
 
@@ -84,6 +85,18 @@ class ThreadCount {
 
  private:
   int before_ = num_threads();
+};
+
+/// Host memory, counted. It refuses every call after the first `calls_allowed`.
+class CountingAllocator : public Allocator {
+ public:
+  void* allocate(size_t bytes, Device, const Stream&) override;
+  void deallocate(void* buffer, size_t bytes, Device) noexcept override;
+
+  int64_t calls_allowed = INT64_MAX;
+  std::atomic<int64_t> calls = 0;
+  std::atomic<int64_t> live_bytes = 0;
+  std::atomic<int64_t> total_bytes = 0;
 };
 
 /// Runs `action` once with each of `simd_targets()`.
