@@ -7,7 +7,6 @@
 
 #include "oarlock/error.h"
 #include "oarlock/runtime.h"
-#include "verdict.h"
 
 namespace oarlock::test {
 namespace {
@@ -198,10 +197,6 @@ Case draw_case(const Family& family, uint64_t seed, int number) {
 
 int case_count(const Family& family, double scale) {
   return static_cast<int>(std::ceil(scale * (family.small_cases + family.large_cases)));
-}
-
-std::string check_case(const Case& test_case, Device device) {
-  return judge_case(test_case, device).text;
 }
 
 Verdict judge_case(const Case& test_case, Device device) {

@@ -43,10 +43,20 @@ std::vector<Family> all_families();
 
 /// Case `number` of a family. It depends on nothing but these arguments.
 Case draw_case(const Family& family, uint64_t seed, int number);
+/// How many of a family's cases make up the share `scale` of them.
+int case_count(const Family& family, double scale);
+
+struct Verdict {
+  enum Kind { passed, failed, unsupported };
+  Kind kind = passed;
+  /// The case and the first thing that went wrong, unless it passed.
+  std::string text;
+  /// The type that the result should have.
+  DType dtype{};
+};
 
 /// Runs `test_case` in every way that the contract allows, and on the CPU with every SIMD target.
-/// Returns the first failure, or nothing. It changes the SIMD target and the thread count while it
-/// runs, so no other call may be running.
-std::string check_case(const Case& test_case, Device device);
+/// It changes the SIMD target and the thread count while it runs, so no other call may be running.
+Verdict judge_case(const Case& test_case, Device device);
 
 }  // namespace oarlock::test

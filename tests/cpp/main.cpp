@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cases.h"
 #include "oarlock/runtime.h"
-#include "verdict.h"
 
 namespace oarlock::test {
 namespace {
@@ -39,11 +39,11 @@ class FamilyTest : public testing::Test {
     const int end = only >= 0 ? only + 1 : count;
     int failures = 0;
     for (int number = std::max(only, 0); number < end && failures < kMostFailuresShown; ++number) {
-      const std::string failure = check_case(draw_case(family_, seed, number), device_);
-      if (failure.empty()) continue;
+      const Verdict verdict = judge_case(draw_case(family_, seed, number), device_);
+      if (verdict.kind == Verdict::passed) continue;
       ++failures;
       ADD_FAILURE() << "OARLOCK_TEST_SEED=" << seed << " OARLOCK_TEST_CASE=" << number << "\n"
-                    << failure;
+                    << verdict.text;
     }
   }
 

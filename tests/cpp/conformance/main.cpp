@@ -5,8 +5,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "cases.h"
 #include "oarlock/runtime.h"
-#include "verdict.h"
 
 namespace oarlock::test {
 namespace {
