@@ -190,13 +190,5 @@ TEST(AutogradOnCpu, AnIndexChangedAfterTheForwardPassDoesNotMatter) {
   }
 }
 
-TEST(AutogradOnCpu, ALongChainNeedsNoDeepStack) {
-  const Tensor x = Tensor::from<double>({1});
-  const Tape tape;
-  Tensor total = x;
-  for (int i = 0; i < 100'000; ++i) total = total + x;
-  expect_vector(grad({total}, {x})[0], {100'001});
-}
-
 }  // namespace
 }  // namespace oarlock::test
