@@ -3,7 +3,6 @@
 import doctest
 import gc
 import importlib
-import subprocess
 import sys
 import threading
 
@@ -15,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock
 from calls import CALLS, name_of
+from support import run_python
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
@@ -258,7 +258,7 @@ def test_another_thread_runs_during_a_call():
 
 def test_no_framework_is_imported_until_one_of_its_tensors_is_met():
     program = "import sys, oarlock; oarlock.sum([1]); print({'torch', 'paddle'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+    assert run_python(program).stdout.strip() == "set()"
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """The Python examples in the manual."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from support import ROOT
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,12 @@
 import importlib
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-needs_data = pytest.mark.skipif(
-    not (ROOT.parent / "shared" / "data").is_dir(), reason="the data is not beside the checkout"
-)
+from support import DATA, ROOT
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the data is not beside the checkout")
 
 
 @pytest.fixture

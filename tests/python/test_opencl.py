@@ -1,9 +1,6 @@
 """The OpenCL back end from Python. The C++ case list checks its values."""
 
-import os
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,17 +8,13 @@ import pytest
 import torch
 
 import oarlock
+from support import run_python
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 
 def moved(array):
     return oarlock.to_device(array, "opencl:0")
-
-
-def python_says(script, **variables):
-    command = [sys.executable, "-c", script]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
 
 def test_operators_take_and_return_device_arrays():
@@ -70,12 +63,12 @@ def test_what_cannot_be_done_is_named():
 def test_nothing_is_loaded_until_a_device_is_asked_for():
     loaded = "print('opencl.so' in open('/proc/self/maps').read())"
     calls = "oarlock.sum([1]); oarlock.check_errors(); oarlock.empty_cache()"
-    result = python_says(f"import oarlock; {calls}; {loaded}; oarlock.devices(); {loaded}")
+    result = run_python(f"import oarlock; {calls}; {loaded}; oarlock.devices(); {loaded}")
     assert result.stdout.split() == ["False", "True"]
 
 
 def test_a_forked_child_gets_an_error_and_keeps_the_cpu():
-    result = python_says("""
+    result = run_python("""
 import os, signal, oarlock
 x = oarlock.to_device([1, 2], "opencl:0")
 if os.fork() == 0:
@@ -97,7 +90,7 @@ x = oarlock.to_device(numpy.ones((50, 50), "float32"), "opencl:0")
 oarlock.logsumexp(x)
 oarlock.pad(x, [(1, 1), (1, 1)])
 """
-    assert python_says(script, POCL_CACHE_DIR=str(tmp_path)).returncode == 0
+    run_python(script, status=0, POCL_CACHE_DIR=str(tmp_path))
 
 
 def test_a_thin_product_need_not_fit_in_one_buffer_once_it_is_padded():
@@ -109,11 +102,11 @@ for m, k, n in [(700_001, 33, 33), (33, 700_001, 33), (33, 33, 700_001)]:
     got = oarlock.addmm(*(oarlock.to_device(a, "opencl:0") for a in (bias, x, y)), beta=3)
     print(np.array_equal(got.numpy(), 3 * bias + x @ y))
 """
-    assert python_says(script, POCL_MEMORY_LIMIT="1").stdout.split() == ["True"] * 3
+    assert run_python(script, POCL_MEMORY_LIMIT="1").stdout.split() == ["True"] * 3
 
 
 def test_with_no_driver_there_is_only_the_cpu(tmp_path):
     script = "import oarlock; print(oarlock.devices()); oarlock.to_device([1], 'opencl:0')"
-    result = python_says(script, OCL_ICD_VENDORS=str(tmp_path))
+    result = run_python(script, status=1, OCL_ICD_VENDORS=str(tmp_path))
     assert result.stdout == "['cpu']\n"
     assert "the opencl back end found no driver" in result.stderr

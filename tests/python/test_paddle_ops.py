@@ -1,7 +1,6 @@
 """`run_op`: gradients, buffers, LoD and errors."""
 
 import importlib.util
-import subprocess
 from pathlib import Path
 from types import MappingProxyType
 
@@ -12,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oarlock.paddle_ops import LoDTensor, run_op
 from paddle_op_cases import DIFFERENTIABLE, FAMILIES, POOL_TYPES, array_of, cases
+from support import BUILD, ROOT, run
 
-ROOT = Path(__file__).parents[2]
 X = np.arange(6.0).reshape(3, 2)
 LOD = [[0, 1, 2], [0, 2, 3]]
 NESTED = LoDTensor(X, LOD)
@@ -335,13 +334,12 @@ def test_pytorch_tensors_and_an_autograd_function_made_of_the_two_types():
 
 
 def test_a_c_program_with_the_real_dlpack_header(tmp_path):
-    dlpack, library = importlib.util.find_spec("tvm_ffi"), ROOT / "build/src"
+    dlpack, library = importlib.util.find_spec("tvm_ffi"), BUILD / "src"
     if dlpack is None or not (library / "liboarlock.so").exists():
         pytest.skip("it needs apache-tvm-ffi's dlpack.h and the C++ library")
     strict = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     headers = ["-I", ROOT / "include", "-isystem", Path(dlpack.origin).parent / "include"]
     linking = ["-L", library, "-loarlock", f"-Wl,-rpath,{library}"]
     source, program = ROOT / "tests/cpp/paddle_ops_from_c.c", tmp_path / "from_c"
-    subprocess.check_call(["cc", *strict, *headers, source, *linking, "-o", program])
-    result = subprocess.run([program], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (0, "passed\n")
+    run("cc", *strict, *headers, source, *linking, "-o", program)
+    assert run(program).stdout == "passed\n"

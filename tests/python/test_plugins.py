@@ -1,29 +1,18 @@
 """The example plug-in, the conformance program, and the demo on other devices."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import oarlock
+from support import BUILD, ROOT, run, run_python
 
-ROOT = Path(__file__).parents[2]
-EXAMPLE = ROOT / "build/examples/plugin/libnpu.so"
-FAULTY = ROOT / "build/tests/cpp/libfaulty.so"
-CONFORMANCE = ROOT / "build/tests/cpp/oarlock-conformance"
-
-
-def run(*command, status=0, **variables):
-    result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, env=os.environ | variables
-    )
-    assert result.returncode == status, result.stdout + result.stderr
-    return result
+EXAMPLE = BUILD / "examples/plugin/libnpu.so"
+FAULTY = BUILD / "tests/cpp/libfaulty.so"
+CONFORMANCE = BUILD / "tests/cpp/oarlock-conformance"
 
 
 def verdicts_in(result):
@@ -33,7 +22,7 @@ def verdicts_in(result):
 
 def test_the_example_builds_outside_the_tree_and_passes_the_installed_program(tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
-    run("cmake", "--install", ROOT / "build", "--prefix", prefix)
+    run("cmake", "--install", BUILD, "--prefix", prefix)
     source = shutil.copytree(ROOT / "examples/plugin", tmp_path / "source")
     options = (f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_BUILD_TYPE=Release")
     run("cmake", "-S", source, "-B", build, *options, "-DCMAKE_C_FLAGS=-Wpedantic -Werror")
@@ -85,7 +74,7 @@ def test_opencl_passes_as_a_gpu_with_no_float64():
 
 @pytest.mark.parametrize("options", [("opencl",), ("npu", "--plugin", EXAMPLE)])
 def test_the_demo_learns_on_another_device(options):
-    text = run(ROOT / "build/examples/gcn/gcn", "--device", *options).stdout
+    text = run(BUILD / "examples/gcn/gcn", "--device", *options).stdout
     assert f"on {options[0]}:0" in text
     assert float(re.search(r"test accuracy ([\d.]+)%", text)[1]) > 80
 
@@ -116,6 +105,6 @@ def test_a_shipped_plug_in_that_cannot_load_costs_only_its_device(tmp_path):
     plugin = package / "oarlock-backends/opencl.so"
     plugin.write_bytes(plugin.read_bytes().replace(b"libOpenCL.so.1", b"libAbsent.so.1"))
     script = "import oarlock; print(oarlock.devices()); oarlock.to_device([1], 'opencl:0')"
-    result = run(sys.executable, "-c", script, status=1, PYTHONPATH=str(tmp_path))
+    result = run_python(script, status=1, PYTHONPATH=str(tmp_path))
     assert result.stdout == "['cpu']\n"
     assert "libAbsent.so.1: cannot open" in result.stderr

@@ -1,17 +1,15 @@
 """Threads, forks, several processes, and what can go wrong in one."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 import oarlock
+from support import run_python
 
 
 def run(program):
-    return subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120).split()
+    return run_python(program, timeout=120).stdout.split()
 
 
 def test_the_thread_count_follows_pytorchs_unless_set():

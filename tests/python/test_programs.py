@@ -2,21 +2,17 @@
 
 import re
 import statistics
-import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-CORA = ROOT.parent / "shared" / "data" / "cora"
+from support import BUILD, DATA, ROOT, run
 
-
-def output_of(*command):
-    return subprocess.check_output(list(map(str, command)), text=True)
+DEMO = BUILD / "examples/gcn/gcn"
+CORA = DATA / "cora"
 
 
 def train(*options):
-    text = output_of(ROOT / "build/examples/gcn/gcn", *options)
+    text = run(DEMO, *options).stdout
     ending = re.search(r"time of an epoch .* ms\nchecksum (\w+)\ntest accuracy ([\d.]+)%\n$", text)
     return text, ending[1], float(ending[2])
 
@@ -47,20 +43,16 @@ def test_the_demo_reads_windows_files_and_names_a_bad_line(tmp_path):
         (tmp_path / name).write_text(text + "\n\n", encoding="utf-8-sig", newline="\r\n")
     assert train("--data", tmp_path)[2] == 100
     (tmp_path / "edges.txt").write_text("0 2\n2 x\n")
-    result = subprocess.run(
-        [ROOT / "build/examples/gcn/gcn", "--data", tmp_path], capture_output=True, text=True
-    )
-    assert result.returncode == 1
-    assert "edges.txt, line 2" in result.stderr
+    assert "edges.txt, line 2" in run(DEMO, "--data", tmp_path, status=1).stderr
 
 
 def test_an_outside_project_uses_the_installed_package_after_it_has_moved(tmp_path):
-    output_of("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "first")
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "second")
     build = tmp_path / "build"
-    output_of("cmake", "-S", ROOT / "tests/package", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
-    output_of("cmake", "--build", build)
-    assert output_of(build / "consumer").split() == ["2", "0", "1"]
+    run("cmake", "-S", ROOT / "tests/package", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    assert run(build / "consumer").stdout.split() == ["2", "0", "1"]
     assert re.search(
-        rf"openblas.* => {re.escape(str(prefix))}", output_of("ldd", build / "consumer")
+        rf"openblas.* => {re.escape(str(prefix))}", run("ldd", build / "consumer").stdout
     )

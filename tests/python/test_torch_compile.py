@@ -1,9 +1,6 @@
 """`torch.compile`, `torch.export` and the operators under `torch.ops.oarlock`."""
 
 import io
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -13,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import oarlock
 from calls import CALLS, IDS, SRC, gradients_of, name_of
+from support import run_python
 
 every_call = pytest.mark.parametrize("call", CALLS, ids=name_of)
 
@@ -182,7 +180,6 @@ oarlock._native.__version__ = sys.argv[1]
 x = torch.tensor([1.0, 2.0])
 print(torch.compile(lambda x, i: oarlock.gather(x, i), fullgraph=True)(x, torch.tensor([1])).item())
 """
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     for version in ("1.0", "2.0"):
-        output = subprocess.check_output([sys.executable, "-c", program, version], env=environment)
-        assert float(output) == 2
+        result = run_python(program, version, TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+        assert float(result.stdout) == 2

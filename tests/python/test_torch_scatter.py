@@ -3,14 +3,13 @@
 import inspect
 import itertools
 import math
-import subprocess
 import sys
 
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-
-import oarlock.torch_scatter as ts  # noqa: E402
+import oarlock.torch_scatter as ts
+from support import run_python
 
 # Newer releases of PyTorch have these only under their private names.
 script, trace = torch.jit._script.script, torch.jit._trace.trace
@@ -416,4 +415,4 @@ assert scatter_softmax is torch_scatter.composite.scatter_softmax is ts.scatter_
 assert torch_scatter.__version__.startswith("2.1.")
 assert broadcast(torch.arange(3), torch.ones(2, 3, 4), -2).stride() == (0, 1, 0)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    run_python(program)
