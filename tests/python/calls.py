@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -240,8 +241,11 @@ CALLS = [
 ]
 
 
-def name_of(call):
-    return call.name
+def each_of(calls):
+    return pytest.mark.parametrize("call", calls, ids=lambda call: call.name)
+
+
+every_call = each_of(CALLS)
 
 
 def gradients_of(function, tensors, seed=1):

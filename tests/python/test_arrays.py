@@ -13,7 +13,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock
-from calls import CALLS, name_of
+from calls import every_call
 from support import run_python
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -73,7 +73,7 @@ class OldForeign(Foreign):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_numpy_in_any_layout(call, layout):
     place = LAYOUTS[layout]
     result = call.ours(lambda values: place(np.array(values)), *map(place, call.arrays()))
@@ -82,14 +82,14 @@ def test_numpy_in_any_layout(call, layout):
 
 
 @pytest.mark.parametrize("kind", [Foreign, OldForeign])
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_other_dlpack_arrays_come_back_as_their_kind(call, kind):
     result = call.ours(lambda values: kind(np.array(values)), *map(kind, call.arrays()))
     assert type(result) is Foreign
     assert_allclose(result.array, call.oracle(*call.tensors()).detach(), rtol=1e-12)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_lists_as_indices(call):
     tensors = call.tensors()
     torch.testing.assert_close(call.ours(list, *tensors), call.oracle(*tensors))

@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import oarlock
-from calls import CALLS
+from calls import every_call
 
 COUNT = 2**31 + 2**13
 ROWS, WIDTH = COUNT // 1024, 1024
@@ -38,7 +38,7 @@ def repeated(value, shape, dtype):
 
 
 @pytest.mark.parametrize("axis", [0, -1])
-@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
+@every_call
 def test_operators_and_gradients_reach_far_elements(call, axis):
     def results(place):
         def tensor(values):

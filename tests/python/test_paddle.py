@@ -8,14 +8,14 @@ import torch
 from numpy.testing import assert_allclose
 
 import oarlock
-from calls import CALLS, gradients_of, name_of
+from calls import CALLS, each_of, every_call, gradients_of
 
 
 def variable(values):
     return paddle.to_tensor(values, stop_gradient=False)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_values_and_gradients(call):
     inputs = [variable(array) for array in call.arrays()]
     result = call.ours(paddle.to_tensor, *inputs)
@@ -64,7 +64,7 @@ def test_a_changed_index_is_not_trusted():
         result.backward()
 
 
-@pytest.mark.parametrize("call", [call for call in CALLS if call.second_order], ids=name_of)
+@each_of([call for call in CALLS if call.second_order])
 def test_second_derivatives(call):
     def curvature(grad, function, inputs):
         slopes = grad((function(*inputs) ** 3).sum(), inputs, create_graph=True)
@@ -84,7 +84,7 @@ def test_types(dtype):
     assert oarlock.sum(x, dtype=paddle.float64).item() == 1
 
 
-@pytest.mark.parametrize("call", [call for call in CALLS if len(call.arrays()) > 1], ids=name_of)
+@each_of([call for call in CALLS if len(call.arrays()) > 1])
 def test_the_gradient_of_one_input_among_several(call):
     inputs, tensors = [variable(array) for array in call.arrays()], call.tensors()
     ours = (call.ours(paddle.to_tensor, *inputs) ** 2).sum()

@@ -6,9 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import oarlock
-from calls import CALLS, IDS, SRC, gradients_of, name_of
-
-every_call = pytest.mark.parametrize("call", CALLS, ids=name_of)
+from calls import IDS, SRC, every_call, gradients_of
 
 
 @every_call

@@ -9,10 +9,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import oarlock
-from calls import CALLS, IDS, SRC, gradients_of, name_of
+from calls import IDS, SRC, every_call, gradients_of
 from support import run_python
-
-every_call = pytest.mark.parametrize("call", CALLS, ids=name_of)
 
 
 @pytest.fixture(autouse=True)

@@ -5,14 +5,12 @@ import torch
 from properties.case import to_torch
 from properties.checks import derivatives, noise, require_derivatives_close
 from properties.draw import FLOATS
-from properties.families import FAMILIES, WITHOUT_GRADIENT
-
-_NAMES = [name for name in FAMILIES if name not in WITHOUT_GRADIENT]
+from properties.families import DIFFERENTIABLE, FAMILIES
 
 
 def _link(draw):
     while True:
-        case = FAMILIES[draw.choice("operator", _NAMES)](draw)
+        case = FAMILIES[draw.choice("operator", DIFFERENTIABLE)](draw)
         result = case.on_numpy(*case.values)
         if case.highest_order > 1 and result.size > 0 and abs(result).max() < 1e3:
             return case

@@ -26,3 +26,4 @@ FAMILIES = {
     "segment_addmm": reducing.segment_addmm,
 }
 WITHOUT_GRADIENT = {"all", "any", "argmax", "argmin"}
+DIFFERENTIABLE = [name for name in FAMILIES if name not in WITHOUT_GRADIENT]

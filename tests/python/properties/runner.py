@@ -11,7 +11,7 @@ import torch
 import oarlock
 from properties import chains, checks, frontends, plans, thresholds
 from properties.draw import Draw
-from properties.families import FAMILIES, WITHOUT_GRADIENT
+from properties.families import DIFFERENTIABLE, FAMILIES, WITHOUT_GRADIENT
 
 _FINITE = {"finite": True}
 _SMOOTH = _FINITE | {"dtype": np.float64, "sparse_grad": False}
@@ -43,17 +43,16 @@ def _check_large(draw):
     PROPERTIES[draw.choice("property", [name])].check(draw)
 
 
-_DIFFERENTIABLE = [name for name in FAMILIES if name not in WITHOUT_GRADIENT]
 _LINEAR = [name for name in FAMILIES if name not in _NONLINEAR]
 _DENSE_GRADIENT = _FINITE | {"sparse_grad": False}
 _SMALL = {"rooms": (1,)}
 
 PROPERTIES = {
     **_of_operators("result", checks.check_result, 200, FAMILIES, {}),
-    **_of_operators("gradient", checks.check_gradients, 80, _DIFFERENTIABLE, _FINITE),
+    **_of_operators("gradient", checks.check_gradients, 80, DIFFERENTIABLE, _FINITE),
     **_of_operators("adjoint", checks.check_adjoint, 25, _LINEAR, _SMOOTH),
     **_of_operators("vmap", frontends.check_batched, 4, FAMILIES, _DENSE_GRADIENT, **_SMALL),
-    **_of_operators("jvp", frontends.check_forward_mode, 3, _DIFFERENTIABLE, _SMOOTH, **_SMALL),
+    **_of_operators("jvp", frontends.check_forward_mode, 3, DIFFERENTIABLE, _SMOOTH, **_SMALL),
     **_of_operators("paddle", frontends.check_paddle, 8, FAMILIES, _SMOOTH, **_SMALL),
     "chain": Property(chains.check_chain, 100, _SMOOTH | {"values": "normal"}, **_SMALL),
     "large": Property(_check_large, 10, **_SMALL),
