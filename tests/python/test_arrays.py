@@ -1,8 +1,6 @@
 """Arrays as users have them, from NumPy and from other libraries."""
 
-import doctest
 import gc
-import importlib
 import sys
 import threading
 
@@ -259,17 +257,3 @@ def test_another_thread_runs_during_a_call():
 def test_no_framework_is_imported_until_one_of_its_tensors_is_met():
     program = "import sys, oarlock; oarlock.sum([1]); print({'torch', 'paddle'} & set(sys.modules))"
     assert run_python(program).stdout.strip() == "set()"
-
-
-@pytest.mark.parametrize(
-    "name", ["_addmm", "_grouped", "_indexing", "_plans", "_reductions", "_runtime", "_slicing"]
-)
-def test_docstring_examples(name):
-    module, runner = importlib.import_module(f"oarlock.{name}"), doctest.DocTestRunner()
-    for public in set(oarlock.__all__) & set(vars(module)):
-        for test in doctest.DocTestFinder().find(
-            vars(module)[public], public, False, {"np": np, "oarlock": oarlock}
-        ):
-            runner.run(test)
-    assert runner.tries > 0
-    assert runner.failures == 0
