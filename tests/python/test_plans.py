@@ -52,7 +52,7 @@ def test_a_graph_and_what_is_made_from_it(kind):
 
 @kinds
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda plan: pickle.loads(pickle.dumps(plan))])
-def test_plans_pickle(kind, clone):
+def test_plans_are_copied_and_pickled(kind, clone):
     for groups in (
         oarlock.Groups(kind([1, 9]), 3, "skip"),
         oarlock.Groups.from_offsets(kind([0, 2, 2])),

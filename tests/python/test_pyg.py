@@ -149,18 +149,27 @@ def test_gat(layers, stock_calls, options):
     assert_fused(stock_calls, layers.GATConv((4, 3), 5, **options), pair, edges(5))
 
 
-def test_what_is_not_covered_takes_the_stock_path(layers):
+def test_what_is_not_covered_takes_the_stock_path(layers, stock_calls):
+    def assert_stock(layer, *inputs):
+        fused = assert_matches(layer, *inputs)
+        stock_calls.clear()
+        fused(*inputs)
+        assert stock_calls
+
     x, index = features(), edges()
-    assert_matches(layers.SAGEConv(4, 3, aggr=["mean", "std"]), x, index)
-    assert_matches(layers.GCNConv(4, 3, flow="target_to_source"), x, index)
-    assert_matches(layers.GCNConv(4, 3), torch.stack([x, 2 * x]), index)
-    assert_matches(layers.GATConv(4, 3, edge_dim=2), x, index, features(index.shape[1], 2))
+    assert_stock(layers.SAGEConv(4, 3, aggr=["mean", "std"]), x, index)
+    assert_stock(layers.GCNConv(4, 3, flow="target_to_source"), x, index)
+    assert_stock(layers.GCNConv(4, 3), torch.stack([x, 2 * x]), index)
+    assert_stock(layers.GATConv(4, 3, edge_dim=2), x, index, features(index.shape[1], 2))
     hooked = layers.GINConv(torch.nn.Linear(4, 3))
     hooked.register_message_forward_hook(lambda layer, inputs, output: 2 * output)
-    assert_matches(hooked, x, index)
-    wrapped = layers.SAGEConv(4, 3)
-    wrapped.lin_l.register_forward_hook(lambda layer, inputs, output: output.tanh())
-    assert_matches(wrapped, x, index)
+    assert_stock(hooked, x, index)
+
+
+def test_a_hook_on_an_inner_linear_layer_is_called(layers):
+    layer = layers.SAGEConv(4, 3)
+    layer.lin_l.register_forward_hook(lambda layer, inputs, output: output.tanh())
+    assert_matches(layer, features(), edges())
 
 
 def test_a_lazy_layer_is_initialised_and_a_compiled_one_runs(layers):

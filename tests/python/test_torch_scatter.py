@@ -280,7 +280,7 @@ def test_a_bad_index_raises_and_leaves_out_alone(bad, is_full):
     "indptr", [[0, 2, 1], [0, 4], [-1, 3], [[0, 1], [0, 4]], [[0, 1], [-1, 3]]]
 )
 def test_bad_offsets_raise(indptr):
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"(indptr|offsets) must"):
         ts.segment_csr(
             torch.ones(2, 3) if isinstance(indptr[0], list) else torch.ones(3), tensor(indptr)
         )
