@@ -23,9 +23,9 @@ def stock_calls(geometric, monkeypatch):
     """Counts the calls that take the stock path."""
     calls = []
     base = geometric.nn.aggr.Aggregation
-    original = base.reduce
+    original = base.__call__
     monkeypatch.setattr(
-        base, "reduce", lambda *args, **named: calls.append(args) or original(*args, **named)
+        base, "__call__", lambda *args, **named: calls.append(args) or original(*args, **named)
     )
     return calls
 
