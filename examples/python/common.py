@@ -1,6 +1,6 @@
 """What the examples share.
 
-Each model keeps its calls of Oarlock in small methods and class attributes, so that
+The models keep their calls of Oarlock in small methods and class attributes, so that
 `bench/model_cases.py` can replace them with plain PyTorch and time the same model.
 """
 
