@@ -63,6 +63,33 @@ TEST(Allocation, EveryFamilyAndItsGradientSurviveEachFailure) {
   }
 }
 
+TEST(Allocation, AGradientInBlocksSurvivesEachFailure) {
+  // The fewest elements that are cut into blocks.
+  const Tensor x = Tensor::full({1024, 512}, 1, DType::float32);
+  const Tensor index = Tensor::from<int32_t>({7, 0, 7});
+  const Tensor updates = Tensor::full({1024, 3}, 2, DType::float32);
+  const Tape tape;
+  const std::pair<const char*, Tensor> results[] = {
+      {"max", max(x, {.axis = 1})},
+      {"logsumexp", logsumexp(x, {.axis = 1})},
+      {"a scatter's shortcut", scatter(x, index, updates, {.axis = 1, .reduce = Reduce::prod})}};
+  for (const auto& [name, result] : results) {
+    GradOptions options{.upstream = {result}};
+    const auto backward = [&, y = result] { return grad({y}, {x}, options)[0]; };
+    // In blocks, only the result comes from the caller's allocator.
+    CountingAllocator allocator;
+    options.context.allocator = &allocator;
+    backward();
+    ASSERT_EQ(allocator.calls, 1) << name << " does not run in blocks";
+    options.context.allocator = nullptr;
+    for (const int count : {1, 2}) {
+      const ThreadCount threads(count);
+      refuse_each_allocation(
+          name, [] {}, backward);
+    }
+  }
+}
+
 TEST(Allocation, APlanThatFailedToGrowStillServes) {
   const Tensor x = Tensor::from<float>({1, 2, 3, 4, 5, 6}, Dims{3, 2});
   const Tensor src = Tensor::from<int32_t>({2, 0, 1, 2});
