@@ -78,7 +78,7 @@ TEST_P(Autograd, GroupedProductsAreFirstOrderOnly) {
   const Tape tape;
   for (const Tensor& product : {segment_reduce(x, ids, {.reduce = Reduce::prod}),
                                 scatter(floats({1}), ids, x, {.reduce = Reduce::prod})}) {
-    expect_error(Fault::any, "",
+    expect_error(Fault::value, "grad: a grouped prod has a gradient of the first order only",
                  [&] { grad({sum(grad({product}, {x}, {.create_graph = true})[0])}, {x}); });
     expect_vector(grad({product}, {x})[0], {12, 8, 6});
   }
@@ -146,7 +146,7 @@ TEST_P(Autograd, BadArgumentsAreRefused) {
   expect_vector(grad({y}, {x}, {{floats({1, 1})}})[0], {2, 4});
 }
 
-TEST_P(Autograd, AnOverwrittenSavedTensorIsNotUsed) {
+TEST_P(Autograd, AnOverwrittenSavedTensorIsRefused) {
   const Tensor x = floats({2, 3});
   const Tensor factor = floats({5, 7});
   const Tensor view = slice_view(factor, {0}, {1}, {2});
@@ -155,11 +155,8 @@ TEST_P(Autograd, AnOverwrittenSavedTensorIsNotUsed) {
   // This thread's tape would refuse `out`.
   std::thread([&] { add(view, 100, {.out = view}); }).join();
   expect_vector(factor, {5, 107});
-  try {
-    expect_vector(grad({total}, {x})[0], {5, 7});
-  } catch (const Error& error) {
-    expect_true(*error.what() != '\0', "the refusal has a message");
-  }
+  expect_error(Fault::value, "grad: the gradient of mul needs its b, which has been overwritten",
+               [&] { grad({total}, {x}); });
 }
 
 TEST(AutogradOnCpu, AnIndexChangedAfterTheForwardPassDoesNotMatter) {

@@ -62,7 +62,7 @@ std::vector<SquareCall> square_calls(Device device) {
   };
 }
 
-TEST_P(Out, OverlapGivesTheRightAnswerOrAnError) {
+TEST_P(Out, OverlapGivesTheRightAnswer) {
   const auto rows_from = [](const Tensor& memory, int64_t first) {
     return slice_view(memory, {0}, {first}, {first + kSide});
   };
@@ -78,33 +78,20 @@ TEST_P(Out, OverlapGivesTheRightAnswerOrAnError) {
                          : overlap == "transposed" ? transpose(x)
                                                    : slice_view(memory, {0}, {kSide}, {0}, {-1});
       const Array expected = array_of(call(x, {}));
-      const Bytes before = bytes_of(memory);
-      try {
-        call(x, out);
-        expect_close(out, expected, 0);
-      } catch (const Error&) {
-        expect_true(bytes_of(memory) == before, "a refused call writes nothing");
-      }
+      call(x, out);
+      expect_close(out, expected, 0);
     }
   }
 }
 
-TEST_P(Out, OverlapWithTheIndexGivesTheRightAnswerOrAnError) {
+TEST_P(Out, OverlapWithTheIndexGivesTheRightAnswer) {
   const Tensor index = ints({3, 2, 1, 0});
   const Tensor backwards = slice_view(index, {0}, {-1}, {INT64_MIN}, {-1});
-  try {
-    gather(ints({1000, 2000, 3000, 4000}), index, {.out = backwards});
-    expect_vector(backwards, {4000, 3000, 2000, 1000});
-  } catch (const Error&) {
-    expect_vector(index, {3, 2, 1, 0});
-  }
+  gather(ints({1000, 2000, 3000, 4000}), index, {.out = backwards});
+  expect_vector(backwards, {4000, 3000, 2000, 1000});
   const Tensor x = ints({1, 2, 3, 0});
-  try {
-    scatter(x, x, ints({1000, 2000, 3000, 4000}), {.out = x});
-    expect_vector(x, {4000, 1000, 2000, 3000});
-  } catch (const Error&) {
-    expect_vector(x, {1, 2, 3, 0});
-  }
+  scatter(x, x, ints({1000, 2000, 3000, 4000}), {.out = x});
+  expect_vector(x, {4000, 1000, 2000, 3000});
 }
 
 TEST_P(Out, AnUnfitTensorIsRefusedAndLeftAlone) {

@@ -143,7 +143,7 @@ Array curvature(Device device) {
   return array_of(slope + grad({sum(slope * x)}, {x})[0]);
 }
 
-TEST(Plugins, ASmallTableGetsGradientsOfEveryOrder) {
+TEST(Plugins, ASmallTableGetsFirstAndSecondGradients) {
   expect_close(tensor_of(curvature(npu())), curvature(Device()), 1e-3);
 }
 
