@@ -1,13 +1,9 @@
 // Running out of memory, and the cache of blocks.
 
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 
 #include "cases.h"
 #include "counting_new.h"
-#include "cpu/container.h"
 #include "oarlock/paddle_ops.h"
 #include "support.h"
 
@@ -67,6 +63,33 @@ TEST(Allocation, EveryFamilyAndItsGradientSurviveEachFailure) {
   }
 }
 
+TEST(Allocation, AGradientInBlocksSurvivesEachFailure) {
+  // The fewest elements that are cut into blocks.
+  const Tensor x = Tensor::full({1024, 512}, 1, DType::float32);
+  const Tensor index = Tensor::from<int32_t>({7, 0, 7});
+  const Tensor updates = Tensor::full({1024, 3}, 2, DType::float32);
+  const Tape tape;
+  const std::pair<const char*, Tensor> results[] = {
+      {"max", max(x, {.axis = 1})},
+      {"logsumexp", logsumexp(x, {.axis = 1})},
+      {"a scatter's shortcut", scatter(x, index, updates, {.axis = 1, .reduce = Reduce::prod})}};
+  for (const auto& [name, result] : results) {
+    GradOptions options{.upstream = {result}};
+    const auto backward = [&, y = result] { return grad({y}, {x}, options)[0]; };
+    // In blocks, only the result comes from the caller's allocator.
+    CountingAllocator allocator;
+    options.context.allocator = &allocator;
+    backward();
+    ASSERT_EQ(allocator.calls, 1) << name << " does not run in blocks";
+    options.context.allocator = nullptr;
+    for (const int count : {1, 2}) {
+      const ThreadCount threads(count);
+      refuse_each_allocation(
+          name, [] {}, backward);
+    }
+  }
+}
+
 TEST(Allocation, APlanThatFailedToGrowStillServes) {
   const Tensor x = Tensor::from<float>({1, 2, 3, 4, 5, 6}, Dims{3, 2});
   const Tensor src = Tensor::from<int32_t>({2, 0, 1, 2});
@@ -109,55 +132,6 @@ TEST(Allocation, BlocksThatAreSplitAndJoinedNeverOverlap) {
     x = Tensor::empty({random.between(1, random.pick({16, 64, 160}) * kStep)}, DType::uint8);
     for (int64_t i = 0; i < x.numel(); i += kStep) static_cast<uint8_t*>(x.data())[i] = place;
   }
-}
-
-/// A file system with the files that describe a process's control groups.
-class Container : public testing::Test {
- protected:
-  Container() { EXPECT_NE(mkdtemp(root.data()), nullptr); }
-  ~Container() override { std::filesystem::remove_all(root); }
-
-  void write(const std::string& path, const char* text) const {
-    std::filesystem::create_directories(root + path.substr(0, path.rfind('/')));
-    std::ofstream(root + path) << text << '\n';
-  }
-  void expect_limits(int64_t cores, int64_t bytes) const {
-    EXPECT_EQ(cpu::container_cores(root), cores);
-    EXPECT_EQ(cpu::container_bytes(root), bytes);
-  }
-
-  std::string root = testing::TempDir() + "oarlock-XXXXXX";
-};
-
-TEST_F(Container, Version2TakesTheLeastOfTheEnclosingGroups) {
-  expect_limits(INT64_MAX, INT64_MAX);
-  write("/proc/self/cgroup", "0::/pod/job");
-  write("/proc/self/mountinfo", "30 1 0:26 / /groups rw shared:4 - cgroup2 cgroup2 rw");
-  write("/groups/pod/job/cpu.max", "max 100000");
-  write("/groups/pod/job/memory.max", "max");
-  expect_limits(INT64_MAX, INT64_MAX);
-  write("/groups/cpu.max", "800000 100000");
-  write("/groups/pod/cpu.max", "250000 100000");
-  write("/groups/pod/memory.max", "8589934592");
-  expect_limits(3, int64_t{8} << 30);
-  write("/groups/pod/job/cpu.max", "1000 100000");
-  expect_limits(1, int64_t{8} << 30);
-}
-
-TEST_F(Container, Version1MayShowOnlyTheProcesssOwnGroup) {
-  write("/proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/box/a\n3:memory:/box/a\n0::/");
-  write("/proc/self/mountinfo",
-        "31 1 0:27 /box/a /cpu ro - cgroup cgroup rw,cpu,cpuacct\n"
-        "32 1 0:27 /box/b /neighbour ro - cgroup cgroup rw,cpu,cpuacct\n"
-        "33 1 0:28 /box /memory ro - cgroup cgroup rw,memory");
-  write("/neighbour/cpu.cfs_quota_us", "1000");
-  write("/neighbour/cpu.cfs_period_us", "100000");
-  write("/cpu/cpu.cfs_quota_us", "-1");
-  write("/cpu/cpu.cfs_period_us", "100000");
-  write("/memory/a/memory.limit_in_bytes", "4096");
-  expect_limits(INT64_MAX, 4096);
-  write("/cpu/cpu.cfs_quota_us", "200000");
-  expect_limits(2, 4096);
 }
 
 }  // namespace

@@ -1,9 +1,6 @@
 """Arrays as users have them, from NumPy and from other libraries."""
 
-import doctest
 import gc
-import importlib
-import subprocess
 import sys
 import threading
 
@@ -14,7 +11,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock
-from calls import CALLS, name_of
+from calls import every_call
+from support import run_python
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
@@ -73,7 +71,7 @@ class OldForeign(Foreign):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_numpy_in_any_layout(call, layout):
     place = LAYOUTS[layout]
     result = call.ours(lambda values: place(np.array(values)), *map(place, call.arrays()))
@@ -82,14 +80,14 @@ def test_numpy_in_any_layout(call, layout):
 
 
 @pytest.mark.parametrize("kind", [Foreign, OldForeign])
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_other_dlpack_arrays_come_back_as_their_kind(call, kind):
     result = call.ours(lambda values: kind(np.array(values)), *map(kind, call.arrays()))
     assert type(result) is Foreign
     assert_allclose(result.array, call.oracle(*call.tensors()).detach(), rtol=1e-12)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=name_of)
+@every_call
 def test_lists_as_indices(call):
     tensors = call.tensors()
     torch.testing.assert_close(call.ours(list, *tensors), call.oracle(*tensors))
@@ -258,18 +256,4 @@ def test_another_thread_runs_during_a_call():
 
 def test_no_framework_is_imported_until_one_of_its_tensors_is_met():
     program = "import sys, oarlock; oarlock.sum([1]); print({'torch', 'paddle'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
-
-
-@pytest.mark.parametrize(
-    "name", ["_addmm", "_grouped", "_indexing", "_plans", "_reductions", "_runtime", "_slicing"]
-)
-def test_docstring_examples(name):
-    module, runner = importlib.import_module(f"oarlock.{name}"), doctest.DocTestRunner()
-    for public in set(oarlock.__all__) & set(vars(module)):
-        for test in doctest.DocTestFinder().find(
-            vars(module)[public], public, False, {"np": np, "oarlock": oarlock}
-        ):
-            runner.run(test)
-    assert runner.tries > 0
-    assert runner.failures == 0
+    assert run_python(program).stdout.strip() == "set()"

@@ -1,9 +1,6 @@
 """`torch.compile`, `torch.export` and the operators under `torch.ops.oarlock`."""
 
 import io
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -12,9 +9,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import oarlock
-from calls import CALLS, IDS, SRC, gradients_of, name_of
-
-every_call = pytest.mark.parametrize("call", CALLS, ids=name_of)
+from calls import IDS, SRC, every_call, gradients_of
+from support import run_python
 
 
 @pytest.fixture(autouse=True)
@@ -182,7 +178,6 @@ oarlock._native.__version__ = sys.argv[1]
 x = torch.tensor([1.0, 2.0])
 print(torch.compile(lambda x, i: oarlock.gather(x, i), fullgraph=True)(x, torch.tensor([1])).item())
 """
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     for version in ("1.0", "2.0"):
-        output = subprocess.check_output([sys.executable, "-c", program, version], env=environment)
-        assert float(output) == 2
+        result = run_python(program, version, TORCHINDUCTOR_CACHE_DIR=str(tmp_path))
+        assert float(result.stdout) == 2

@@ -1,16 +1,15 @@
-"""The drop-in for torch_scatter, against loops over single numbers in float64."""
+"""The drop-in for torch_scatter, against `torch_scatter_oracle.py`."""
 
 import inspect
-import itertools
 import math
-import subprocess
 import sys
 
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-
-import oarlock.torch_scatter as ts  # noqa: E402
+import oarlock.torch_scatter as ts
+from support import run_python
+from torch_scatter_oracle import ids_of_runs, oracle, places, replaced
 
 # Newer releases of PyTorch have these only under their private names.
 script, trace = torch.jit._script.script, torch.jit._trace.trace
@@ -60,16 +59,6 @@ def smooth(shape):
     return torch.randn(shape, dtype=torch.float64, requires_grad=True)
 
 
-def replaced(place, dim, value):
-    place = list(place)
-    place[dim] = value
-    return tuple(place)
-
-
-def places(shape):
-    return itertools.product(*map(range, shape))
-
-
 def case(layout, draw):
     """src, index, dim, and each entry's group."""
     shape, dim, drawn, passed = LAYOUTS[layout]
@@ -79,49 +68,6 @@ def case(layout, draw):
         own = [place[dim]] if index.dim() == 1 else place
         ids[place] = index[tuple(i % n for i, n in zip(own, passed, strict=False))]
     return draw(shape), index, dim, ids
-
-
-def ids_of_runs(shape, indptr):
-    """Each entry's run, or -1."""
-    dim = indptr.dim() - 1
-    rows = indptr.expand(*shape[:dim], -1)
-    ids = torch.full(shape, -1)
-    for place in places(shape):
-        for run, (start, end) in enumerate(itertools.pairwise(rows[place[:dim]].tolist())):
-            if start <= place[dim] < end:
-                ids[place] = run
-    return ids
-
-
-def fold(reduce, terms, old):
-    """A group's result. `old` is a list of what `out` held there, if anything."""
-    every = old + terms
-    if reduce == "mul":
-        return math.prod(every)
-    if not every:
-        return 0
-    if reduce == "logsumexp":
-        return torch.stack(every).logsumexp(0)
-    if reduce == "std":
-        squares = sum(old + [(term - sum(terms) / len(terms)) ** 2 for term in terms])
-        return (squares / (max(len(terms) - 1, 1) + 1e-6)) ** 0.5 if squares else 0
-    if reduce == "mean":
-        return sum(every) / max(len(terms), 1)
-    return {"sum": sum, "add": sum, "max": max, "min": min}[reduce](every)
-
-
-def oracle(reduce, src, ids, dim, size, old=None):
-    shape = replaced(src.shape, dim, size)
-    result = torch.zeros(shape, dtype=torch.float64)
-    arg = torch.full(shape, src.shape[dim])
-    for place in places(shape):
-        members = [e for e in range(src.shape[dim]) if ids[replaced(place, dim, e)] == place[dim]]
-        terms = [src[replaced(place, dim, e)] for e in members]
-        result[place] = value = fold(reduce, terms, [] if old is None else [old[place]])
-        for e, term in zip(members, terms, strict=True):
-            if term is value:
-                arg[place] = e
-    return (result, arg) if reduce in ("min", "max") else result
 
 
 def assert_same(actual, expected, inputs=()):
@@ -334,7 +280,7 @@ def test_a_bad_index_raises_and_leaves_out_alone(bad, is_full):
     "indptr", [[0, 2, 1], [0, 4], [-1, 3], [[0, 1], [0, 4]], [[0, 1], [-1, 3]]]
 )
 def test_bad_offsets_raise(indptr):
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"(indptr|offsets) must"):
         ts.segment_csr(
             torch.ones(2, 3) if isinstance(indptr[0], list) else torch.ones(3), tensor(indptr)
         )
@@ -416,4 +362,4 @@ assert scatter_softmax is torch_scatter.composite.scatter_softmax is ts.scatter_
 assert torch_scatter.__version__.startswith("2.1.")
 assert broadcast(torch.arange(3), torch.ones(2, 3, 4), -2).stride() == (0, 1, 0)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    run_python(program)
