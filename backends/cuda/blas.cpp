@@ -173,7 +173,6 @@ bool blas_multiply(const Queue& queue, const BlasShape& shape, const BlasOperand
   // For each thread, because a call writes the address of its bias into the descriptor.
   thread_local std::map<std::pair<int, BlasShape>, Recipe> recipes;
   if (recipes.size() >= kMostRecipes) recipes.clear();
-  const OutsideCapture outside;
   Recipe& recipe =
       recipes.try_emplace({queue.device(), shape}, queue, shape, operands.bias).first->second;
   return recipe.run(queue, shape.dtype, operands);

@@ -98,7 +98,6 @@ void follow_mark(const Queue& queue, void* opaque) {
     return check(cudaStreamWaitEvent(queue.stream, followed.event), "cudaStreamWaitEvent");
   }
   // A graph cannot depend on work outside it, so that work must be complete.
-  const OutsideCapture outside;
   check(cudaEventSynchronize(followed.event), "cudaEventSynchronize");
 }
 

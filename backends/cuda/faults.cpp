@@ -20,7 +20,6 @@ struct Places {
 
   Faults* take_spare() {
     if (spare.empty()) {
-      const OutsideCapture outside;
       void* memory = nullptr;
       check(cudaHostAlloc(&memory, kPlacesAtOnce * sizeof(Faults),
                           cudaHostAllocPortable | cudaHostAllocMapped),
@@ -96,7 +95,6 @@ void end_awaited_check(const Queue& queue) {
 
 void await_checks(const Queue& queue) {
   Awaited& awaited = awaited_on(queue);
-  const OutsideCapture outside;
   check(cudaEventSynchronize(awaited.event), "cudaEventSynchronize");
   if (take_from(*awaited.faults).found != 0) throw Failure{OARLOCK_BAD_INDEX};
 }

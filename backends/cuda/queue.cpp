@@ -25,7 +25,6 @@ std::atomic<const OarlockServices*> core_services;
 cudaMemPool_t pool_of(int device) {
   DeviceState& state = states[device];
   std::call_once(state.has_pool, [&] {
-    const OutsideCapture outside;
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location.type = cudaMemLocationTypeDevice;
@@ -75,9 +74,11 @@ Queue::Queue(OarlockCall& call) : call(call), stream(static_cast<cudaStream_t>(c
     has_context = true;
   }
   if (!is_in_use(call.device)) states[call.device].is_in_use = true;
+  overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
 }
 
 Queue::~Queue() {
+  overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
   if (outer_device_ != call.device) overlook(cudaSetDevice(outer_device_));
 }
 
@@ -106,16 +107,12 @@ void Queue::synchronize() const {
 void* Queue::allocate(size_t bytes) const {
   if (bytes > kMostBytes) throw Failure{OARLOCK_OUT_OF_MEMORY};
   void* buffer = nullptr;
-  const OutsideCapture outside;
   check(cudaMallocFromPoolAsync(&buffer, bytes, pool_of(device()), stream),
         "cudaMallocFromPoolAsync");
   return buffer;
 }
 
-void Queue::release(void* buffer) const {
-  const OutsideCapture outside;
-  overlook(cudaFreeAsync(buffer, stream));
-}
+void Queue::release(void* buffer) const { overlook(cudaFreeAsync(buffer, stream)); }
 
 void Queue::empty_cache() const {
   // The pool keeps whatever queued work has yet to free.

@@ -18,7 +18,8 @@ int32_t device_count();
 bool is_in_use(int device);
 void attach(const OarlockServices* services);
 
-/// One call's stream. Its device is the thread's current one while it lives.
+/// One call's stream. While it lives, its device is the thread's current one, and the thread may
+/// make the calls that CUDA otherwise forbids while any thread is capturing a graph.
 class Queue {
  public:
   explicit Queue(OarlockCall& call);
@@ -42,18 +43,7 @@ class Queue {
 
  private:
   int outer_device_ = 0;
-};
-
-/// Allows the calls that CUDA otherwise forbids while any thread is capturing a graph.
-class OutsideCapture {
- public:
-  OutsideCapture() { overlook(cudaThreadExchangeStreamCaptureMode(&mode_)); }
-  ~OutsideCapture() { overlook(cudaThreadExchangeStreamCaptureMode(&mode_)); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  cudaStreamCaptureMode other_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 /// Memory that a call works in, aligned to 256 bytes. It is given back in stream order, so queued

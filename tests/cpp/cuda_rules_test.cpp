@@ -174,6 +174,16 @@ TEST_F(CudaRules, AGraphIsReplayedOnNewValuesAndDefersItsChecks) {
   expect_result(results[1], {3, 4, kNan, kNan});
 }
 
+TEST_F(CudaRules, WaitingForAnotherStreamDoesNotSpoilACapture) {
+  ASSERT_NE(captured([&] {
+              const Context other{.stream = Stream::create(device)};
+              const Tensor sums = segment_reduce(x, ids, {.context = other});
+              other.stream.synchronize();
+              expect_tensor(sums, {3, 2}, {3, 4, 0, 0, 6, 8});
+            }),
+            nullptr);
+}
+
 TEST_F(CudaRules, AnotherStreamFollowsTheBuildingOfAPlan) {
   const Context other{.stream = Stream::create(device)};
   Tensor result;

@@ -136,6 +136,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Lock lock(machine.mutex);
   CUstream_st& stream = stream_of(handle);
   if (stream.capture != nullptr) return spoil(stream.capture, cudaErrorStreamCaptureUnsupported);
+  if (const cudaError_t error = check_unsafe_call()) return error;
   ++machine.waits;
   stream.run_until(stream.queued);
   return cudaSuccess;
