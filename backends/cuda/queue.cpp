@@ -1,6 +1,7 @@
 #include "cuda/queue.h"
 
 #include <atomic>
+#include <map>
 #include <mutex>
 
 namespace oarlock::cuda {
@@ -11,30 +12,41 @@ constexpr size_t kScratchAlignment = 256;
 /// Past any device's memory. The driver may call a larger request invalid rather than too large.
 constexpr size_t kMostBytes = size_t{1} << 42;
 
+/// A pool of our own, because keeping freed memory is a setting that others may not want.
+struct Pool {
+  explicit Pool(int device) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = device;
+    check(cudaMemPoolCreate(&handle, &properties), "cudaMemPoolCreate");
+    uint64_t kept = UINT64_MAX;
+    check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &kept),
+          "cudaMemPoolSetAttribute");
+  }
+
+  cudaMemPool_t handle = nullptr;
+  std::mutex mutex;
+  /// A graph may free only the blocks that it allocated. Others wait until the capture is over.
+  std::map<void*, uint64_t> capture_of_block;
+  std::multimap<cudaStream_t, void*> postponed;
+};
+
 struct DeviceState {
   std::atomic<bool> is_in_use;
   std::once_flag has_pool;
-  cudaMemPool_t pool;
+  /// Never destroyed, since tensors may be released after the process has begun to end.
+  Pool* pool;
 };
 
 DeviceState states[kMostDevices];
 /// Null under a core older than version 1.1 of the interface.
 std::atomic<const OarlockServices*> core_services;
 
-/// A pool of our own, because keeping freed memory is a setting that others may not want.
-cudaMemPool_t pool_of(int device) {
+Pool& pool_of(int device) {
   DeviceState& state = states[device];
-  std::call_once(state.has_pool, [&] {
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
-    properties.location.id = device;
-    check(cudaMemPoolCreate(&state.pool, &properties), "cudaMemPoolCreate");
-    uint64_t kept = UINT64_MAX;
-    check(cudaMemPoolSetAttribute(state.pool, cudaMemPoolAttrReleaseThreshold, &kept),
-          "cudaMemPoolSetAttribute");
-  });
-  return state.pool;
+  std::call_once(state.has_pool, [&] { state.pool = new Pool(device); });
+  return *state.pool;
 }
 
 }  // namespace
@@ -91,7 +103,8 @@ uint64_t Queue::capture() const {
   if (stream == nullptr) return 0;  // the default stream cannot be captured
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   unsigned long long id = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &id), "cudaStreamGetCaptureInfo");
+  // A release asks too, and may not throw. A bad stream fails at its next use anyway.
+  overlook(cudaStreamGetCaptureInfo(stream, &status, &id));
   return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
 }
 
@@ -107,17 +120,41 @@ void Queue::synchronize() const {
 void* Queue::allocate(size_t bytes) const {
   if (bytes > kMostBytes) throw Failure{OARLOCK_OUT_OF_MEMORY};
   void* buffer = nullptr;
-  check(cudaMallocFromPoolAsync(&buffer, bytes, pool_of(device()), stream),
-        "cudaMallocFromPoolAsync");
+  Pool& pool = pool_of(device());
+  check(cudaMallocFromPoolAsync(&buffer, bytes, pool.handle, stream), "cudaMallocFromPoolAsync");
+  if (const uint64_t graph = capture(); graph != 0) {
+    const std::lock_guard lock(pool.mutex);
+    pool.capture_of_block[buffer] = graph;
+  }
   return buffer;
 }
 
-void Queue::release(void* buffer) const { overlook(cudaFreeAsync(buffer, stream)); }
+void Queue::release(void* buffer) const {
+  const uint64_t graph = capture();
+  Pool& pool = pool_of(device());
+  const std::lock_guard lock(pool.mutex);
+  const auto owner = pool.capture_of_block.extract(buffer);
+  if (graph == 0) {
+    while (const auto block = pool.postponed.extract(stream)) {
+      overlook(cudaFreeAsync(block.mapped(), stream));
+    }
+  } else if (owner.empty() || owner.mapped() != graph) {
+    pool.postponed.emplace(stream, buffer);
+    return;
+  }
+  overlook(cudaFreeAsync(buffer, stream));
+}
 
 void Queue::empty_cache() const {
+  Pool& pool = pool_of(device());
+  std::unique_lock lock(pool.mutex);
+  const auto postponed = std::exchange(pool.postponed, {});
+  lock.unlock();
   // The pool keeps whatever queued work has yet to free.
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
-  check(cudaMemPoolTrimTo(pool_of(device()), 0), "cudaMemPoolTrimTo");
+  for (const auto& block : postponed) overlook(cudaFreeAsync(block.second, stream));
+  synchronize();
+  check(cudaMemPoolTrimTo(pool.handle, 0), "cudaMemPoolTrimTo");
 }
 
 Scratch::Scratch(const Queue& queue, int64_t count, int64_t element_bytes) : queue_(&queue) {

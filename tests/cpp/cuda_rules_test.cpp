@@ -184,6 +184,19 @@ TEST_F(CudaRules, WaitingForAnotherStreamDoesNotSpoilACapture) {
             nullptr);
 }
 
+TEST_F(CudaRules, AnOlderTensorThatDiesInACaptureIsFreedAfterIt) {
+  const int64_t before = gpu->bytes_in_use();
+  Tensor result = gather(x, ids, {.context = on});
+  ASSERT_NE(captured([&] { result = gather(x, ids, {.context = on}); }), nullptr);
+  result = {};
+  expect_true(gpu->bytes_in_use() == before, "the next release on the stream frees it");
+
+  result = gather(x, ids, {.context = on});
+  ASSERT_NE(captured([&] { result = {}; }), nullptr);
+  empty_cache();
+  expect_true(gpu->bytes_in_use() == before, "so does emptying the cache");
+}
+
 TEST_F(CudaRules, AnotherStreamFollowsTheBuildingOfAPlan) {
   const Context other{.stream = Stream::create(device)};
   Tensor result;

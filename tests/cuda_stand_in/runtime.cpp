@@ -51,7 +51,8 @@ struct Machine {
   std::list<CUstream_st> streams;
   std::list<Graph> graphs;
   std::list<std::vector<char>> pinned;
-  std::map<void*, int64_t> blocks;
+  /// The size of each, and the graph that allocated it.
+  std::map<void*, std::pair<int64_t, Graph*>> blocks;
   int64_t bytes_in_use = 0;
   int64_t most_bytes = int64_t{16} << 30;
   int64_t waits = 0;
@@ -209,7 +210,7 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t,
   if (size > machine.most_bytes - machine.bytes_in_use || posix_memalign(memory, 256, bytes) != 0) {
     return cudaErrorMemoryAllocation;
   }
-  machine.blocks[*memory] = size;
+  machine.blocks[*memory] = {size, stream_of(stream).capture};
   machine.bytes_in_use += size;
   std::memset(*memory, 0xff, bytes);
   return push(stream, [block = *memory, bytes] { std::memset(block, 0xff, bytes); });
@@ -217,9 +218,13 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t,
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   const Lock lock(machine.mutex);
-  const int64_t size = machine.blocks.at(memory);
+  const int64_t size = machine.blocks.at(memory).first;
+  Graph* graph = stream_of(stream).capture;
+  if (graph != nullptr && graph != machine.blocks.at(memory).second) {
+    return spoil(graph, cudaErrorInvalidValue);
+  }
   machine.bytes_in_use -= size;
-  if (stream_of(stream).capture != nullptr) return cudaSuccess;  // a graph keeps its blocks
+  if (graph != nullptr) return cudaSuccess;  // a graph keeps its blocks
   return push(stream, [=] {
     machine.blocks.erase(memory);
     explicit_bzero(memory, size);
