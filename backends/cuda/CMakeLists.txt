@@ -10,7 +10,8 @@ set_target_properties(oarlock_cuda PROPERTIES
 target_include_directories(oarlock_cuda PRIVATE ${PROJECT_SOURCE_DIR}/backends)
 target_include_directories(oarlock_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 string(REGEX MATCH "^[0-9]+" major ${CMAKE_CUDA_COMPILER_VERSION})
-target_compile_definitions(oarlock_cuda PRIVATE OARLOCK_CUBLASLT="libcublasLt.so.${major}")
+target_compile_definitions(oarlock_cuda PRIVATE
+  OARLOCK_CUBLASLT="libcublasLt.so.${major}" OARLOCK_CUDA_DRIVER="libcuda.so.1")
 # CMake 3.22 cannot ask nvcc for C++20.
 # A fused multiply-add that the compiler chose would make the bits depend on the width of a load.
 target_compile_options(oarlock_cuda PRIVATE

@@ -1,5 +1,7 @@
 #include "cuda/queue.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -43,6 +45,25 @@ DeviceState states[kMostDevices];
 /// Null under a core older than version 1.1 of the interface.
 std::atomic<const OarlockServices*> core_services;
 
+template <class Argument>
+auto find_in_driver(const char* name) {
+  void* file = dlopen(OARLOCK_CUDA_DRIVER, RTLD_NOW | RTLD_LOCAL);
+  void* function = file != nullptr ? dlsym(file, name) : nullptr;
+  if (function == nullptr) check(cudaErrorInsufficientDriver, name);
+  return reinterpret_cast<int (*)(Argument)>(function);
+}
+
+/// The run-time cannot leave a thread with no context: going back to device 0 would start it.
+struct Driver {
+  int (*get_context)(void**) = find_in_driver<void**>("cuCtxGetCurrent");
+  int (*set_context)(void*) = find_in_driver<void*>("cuCtxSetCurrent");
+};
+
+const Driver& driver() {
+  static const Driver kDriver;
+  return kDriver;
+}
+
 Pool& pool_of(int device) {
   DeviceState& state = states[device];
   std::call_once(state.has_pool, [&] { state.pool = new Pool(device); });
@@ -78,12 +99,15 @@ bool is_in_use(int device) { return states[device].is_in_use.load(); }
 void attach(const OarlockServices* services) { core_services = services; }
 
 Queue::Queue(OarlockCall& call) : call(call), stream(static_cast<cudaStream_t>(call.stream)) {
-  check(cudaGetDevice(&outer_device_), "cudaGetDevice");
-  // A thread has no current context until it sets a device, and cuBLASLt needs one.
-  thread_local bool has_context = false;
-  if (outer_device_ != call.device || !has_context) {
+  int device = 0;
+  void* context = nullptr;
+  check(cudaGetDevice(&device), "cudaGetDevice");
+  driver().get_context(&context);
+  // A thread has no context until it sets a device, and cuBLASLt needs one.
+  if (context == nullptr || device != call.device) {
     check(cudaSetDevice(call.device), "cudaSetDevice");
-    has_context = true;
+    // Having none stands for device 0, so that one may stay.
+    if (context != nullptr || call.device != 0) outer_context_ = context;
   }
   if (!is_in_use(call.device)) states[call.device].is_in_use = true;
   overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
@@ -91,7 +115,7 @@ Queue::Queue(OarlockCall& call) : call(call), stream(static_cast<cudaStream_t>(c
 
 Queue::~Queue() {
   overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
-  if (outer_device_ != call.device) overlook(cudaSetDevice(outer_device_));
+  if (outer_context_) driver().set_context(*outer_context_);
 }
 
 bool Queue::allows_tf32() const {

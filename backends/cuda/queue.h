@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include <optional>
+
 #include "common/nest.h"
 #include "common/slots.h"
 
@@ -42,7 +44,8 @@ class Queue {
   const cudaStream_t stream;  // NOLINT(misc-misplaced-const)
 
  private:
-  int outer_device_ = 0;
+  /// The driver's context to go back to, which may be null.
+  std::optional<void*> outer_context_;
   cudaStreamCaptureMode other_mode_ = cudaStreamCaptureModeRelaxed;
 };
 

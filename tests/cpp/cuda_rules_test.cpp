@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <thread>
 
 #include "../cuda_stand_in/controls.h"
 #include "support.h"
@@ -265,6 +266,20 @@ TEST_F(CudaRules, ASecondDeviceHasItsOwnStreams) {
   expect_tensor(result, {3, 2}, {5, 6, 1, 2, 5, 6});
   expect_error(Fault::value, "gather: index is on cuda:1",
                [&] { gather(x, to_device(ids, second)); });
+}
+
+TEST_F(CudaRules, WorkOnASecondDeviceLeavesTheFirstAndTheThreadAlone) {
+  const auto work = [] {
+    expect_tensor(sum(Tensor::full({3}, 2, DType::float32, {Device("cuda:1")})), {}, {6});
+  };
+  const int64_t before = gpu->starts(0);
+  std::thread([&] {
+    work();
+    expect_true(gpu->bound_device() == -1, "a new thread is left with no context");
+  }).join();
+  work();
+  expect_true(gpu->bound_device() == 0, "this thread has its own again");
+  expect_true(gpu->starts(0) == before, "the first device is not started");
 }
 
 }  // namespace

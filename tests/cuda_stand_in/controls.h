@@ -19,6 +19,10 @@ struct StandInControls {
   void (*replay)(void* graph, void* stream);
   void* (*create_stream)();
   void (*synchronize)(void* stream);
+  /// How many times a thread has set the device, which makes its context if there is none.
+  int64_t (*starts)(int device);
+  /// That of this thread's context, or -1.
+  int (*bound_device)();
 };
 
 [[gnu::visibility("default")]] extern const StandInControls stand_in_controls;

@@ -56,10 +56,13 @@ struct Machine {
   int64_t bytes_in_use = 0;
   int64_t most_bytes = int64_t{16} << 30;
   int64_t waits = 0;
+  int64_t starts[kDevices] = {};
 };
 
 Machine& machine = *new Machine;
 thread_local int current_device = 0;
+/// A device's default stream stands for its context.
+thread_local CUstream_st* current_context = nullptr;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 using Lock = std::lock_guard<std::mutex>;
@@ -111,7 +114,20 @@ cudaError_t cudaGetDevice(int* device) { return *device = current_device, cudaSu
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
+  const Lock lock(machine.mutex);
+  ++machine.starts[device];
+  current_context = &machine.defaults[device];
   return current_device = device, cudaSuccess;
+}
+
+extern "C" [[gnu::visibility("default")]] int cuCtxGetCurrent(void** context) {
+  return *context = current_context, 0;
+}
+
+extern "C" [[gnu::visibility("default")]] int cuCtxSetCurrent(void* context) {
+  current_context = static_cast<CUstream_st*>(context);
+  if (current_context != nullptr) current_device = current_context->device;
+  return 0;
 }
 
 cudaError_t cudaDeviceSynchronize() {
@@ -262,4 +278,6 @@ const StandInControls stand_in_controls = {
       cudaStream_t stream = nullptr;
       return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), stream;
     },
-    .synchronize = [](void* stream) { cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); }};
+    .synchronize = [](void* stream) { cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); },
+    .starts = [](int device) { return machine.starts[device]; },
+    .bound_device = [] { return current_context != nullptr ? current_context->device : -1; }};
