@@ -56,7 +56,7 @@ struct Stage {
     }
   }
 
-  OARLOCK_DEVICE void put(Slice& slice) const {
+  OARLOCK_DEVICE void put(const Stack&, Slice& slice) const {
 #pragma unroll
     for (int u = 0; u < kLoads; ++u) slice.chunks[line(u)][chunk()] = held[u];
   }
@@ -100,22 +100,9 @@ struct MultiplyFragments {
     Sums sums[kDown * kAcross];
 #pragma unroll
     for (Sums& fragment : sums) wmma::fill_fragment(fragment, 0.0F);
-    XStage x{};
-    YStage y{};
-    // Each round fetches the next slice while it multiplies the last.
-    for (Span left = tile.terms;; left.begin += kSlice) {
-      if (left.length() > 0) {
-        x.fetch(job.x, tile.run, tile.rows, left);
-        y.fetch(job.y, tile.run, tile.columns, left);
-      }
-      if (has_results && left.begin > tile.terms.begin)
-        multiply(sums, x_slice, y_slice, first_i, first_j);
-      if (left.length() <= 0) break;
-      __syncthreads();
-      x.put(x_slice);
-      y.put(y_slice);
-      __syncthreads();
-    }
+    job.template for_each_slice<kSlice, XStage, YStage>(tile, x_slice, y_slice, [&] {
+      if (has_results) multiply(sums, x_slice, y_slice, first_i, first_j);
+    });
     if (!has_results) return;
 
     const int lane = threadIdx.x % 32;

@@ -12,14 +12,12 @@ constexpr int kSlice = 16;
 constexpr int kPatch = 4;
 static_assert(kTile * kTile == kPatch * kPatch * kBlockThreads);
 
-/// Padded, so that threads which store along k fall in different banks.
-template <class T>
-using Slice = Pack<T, kPatch>[kSlice][kTile / kPatch + 1];
-
 /// One operand's way into shared memory. Adjacent threads go along its denser axis.
 template <class T>
 struct Stage {
   static constexpr int kLoads = kTile * kSlice / kBlockThreads;
+  /// Padded, so that threads which store along k fall in different banks.
+  using Slice = Pack<T, kPatch>[kSlice][kTile / kPatch + 1];
 
   OARLOCK_DEVICE static int i_of(const Stack& matrix, int u) {
     const int element = threadIdx.x + u * kBlockThreads;
@@ -41,7 +39,7 @@ struct Stage {
     }
   }
 
-  OARLOCK_DEVICE void put(const Stack& matrix, Slice<T>& slice) const {
+  OARLOCK_DEVICE void put(const Stack& matrix, Slice& slice) const {
 #pragma unroll
     for (int u = 0; u < kLoads; ++u) {
       slice[k_of(matrix, u)][i_of(matrix, u) / kPatch].lanes[i_of(matrix, u) % kPatch] = held[u];
@@ -57,8 +55,8 @@ struct MultiplyPatches {
   Tiling<kTile> job;
 
   OARLOCK_DEVICE void operator()() const {
-    __shared__ Slice<T> x_slice;
-    __shared__ Slice<T> y_slice;
+    __shared__ typename Stage<T>::Slice x_slice;
+    __shared__ typename Stage<T>::Slice y_slice;
     const Tile tile = job.own_tile();
     if (tile.rows.length() <= 0) return;
     const int down = threadIdx.x / (kTile / kPatch);
@@ -67,32 +65,19 @@ struct MultiplyPatches {
         down * kPatch < tile.rows.length() && across * kPatch < tile.columns.length();
 
     Pack<T, kPatch> sums[kPatch] = {};
-    Stage<T> x{};
-    Stage<T> y{};
-    // Each round fetches the next slice while it multiplies the last.
-    for (Span left = tile.terms;; left.begin += kSlice) {
-      if (left.length() > 0) {
-        x.fetch(job.x, tile.run, tile.rows, left);
-        y.fetch(job.y, tile.run, tile.columns, left);
-      }
-      if (has_results && left.begin > tile.terms.begin) {
+    job.template for_each_slice<kSlice, Stage<T>, Stage<T>>(tile, x_slice, y_slice, [&] {
+      if (!has_results) return;
 #pragma unroll
-        for (int k = 0; k < kSlice; ++k) {
-          const Pack<T, kPatch> column = x_slice[k][down];
-          const Pack<T, kPatch> row = y_slice[k][across];
+      for (int k = 0; k < kSlice; ++k) {
+        const Pack<T, kPatch> column = x_slice[k][down];
+        const Pack<T, kPatch> row = y_slice[k][across];
 #pragma unroll
-          for (int e = 0; e < kPatch * kPatch; ++e) {
-            T& sum = sums[e / kPatch].lanes[e % kPatch];
-            sum = std::fma(column.lanes[e / kPatch], row.lanes[e % kPatch], sum);
-          }
+        for (int e = 0; e < kPatch * kPatch; ++e) {
+          T& sum = sums[e / kPatch].lanes[e % kPatch];
+          sum = std::fma(column.lanes[e / kPatch], row.lanes[e % kPatch], sum);
         }
       }
-      if (left.length() <= 0) break;
-      __syncthreads();
-      x.put(job.x, x_slice);
-      y.put(job.y, y_slice);
-      __syncthreads();
-    }
+    });
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) job.write(tile, down * kPatch + i, across * kPatch, sums[i]);
   }

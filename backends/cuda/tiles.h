@@ -83,6 +83,28 @@ struct Tiling : MatrixProduct {
     return {run, {first_row, entry(offsets, run + 1)}, across, {0, depth}};
   }
 
+  /// Brings each `kSlice` terms of both operands into shared memory, and calls `multiply` on them.
+  /// Every thread of the block must come here. A round fetches one slice and multiplies the last.
+  template <int kSlice, class XStage, class YStage, class Multiply>
+  OARLOCK_DEVICE void for_each_slice(const Tile& tile, typename XStage::Slice& x_slice,
+                                     typename YStage::Slice& y_slice,
+                                     const Multiply& multiply) const {
+    XStage x_stage{};
+    YStage y_stage{};
+    for (Span left = tile.terms;; left.begin += kSlice) {
+      if (left.length() > 0) {
+        x_stage.fetch(x, tile.run, tile.rows, left);
+        y_stage.fetch(y, tile.run, tile.columns, left);
+      }
+      if (left.begin > tile.terms.begin) multiply();
+      if (left.length() <= 0) break;
+      __syncthreads();
+      x_stage.put(x, x_slice);
+      y_stage.put(y, y_slice);
+      __syncthreads();
+    }
+  }
+
   /// Finishes the V sums that start at (i, j) of the tile, as far as they lie in the result.
   template <class T, int V>
   OARLOCK_DEVICE void write(const Tile& tile, int i, int j, Pack<T, V> sums) const {
