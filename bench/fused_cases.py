@@ -50,7 +50,7 @@ def aggregate(
         return sums / degrees[:, None] if reduce == "mean" else sums
 
     def matrices() -> tuple[Tensor, Any]:
-        factors = torch.ones(count, dtype=x.dtype) if weight is None else weight
+        factors = x.new_ones(count) if weight is None else weight
         factors = factors / degrees[dst] if reduce == "mean" else factors
         shape = (nodes, nodes)
         return csr(dst, src, factors, shape), csr(src, dst, factors, shape) if grad else None

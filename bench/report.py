@@ -4,8 +4,6 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib.pyplot as plt
-
 from interfaces import INTERFACES
 from timing import LARGE_BYTES, TINY_BYTES, Result
 from workload import FUSED_FAMILIES
@@ -100,6 +98,8 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def draw_chart(results: Sequence[Result], path: Path, title: str) -> None:
+    import matplotlib.pyplot as plt  # only here, since a GPU machine may not have it
+
     families = _by_family([result for result in results if result.traffic >= LARGE_BYTES])
     figure, axes = plt.subplots(figsize=(8, 1.2 + 0.5 * len(families)), layout="constrained")
     for place, members in enumerate(families.values()):

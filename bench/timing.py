@@ -57,19 +57,26 @@ class Machine:
     operations_per_second: float
 
 
+def _wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def seconds(call: Call, repeats: int = 1) -> float:
+    _wait_for_gpu()
     start = time.perf_counter()
     if isinstance(call, CppCall):
         call.repeat(repeats)
     else:
         for _ in range(repeats):
             call()
+        _wait_for_gpu()
     return (time.perf_counter() - start) / repeats
 
 
-def measure_machine() -> Machine:
-    source, target = torch.rand(64 << 20), torch.rand(64 << 20)
-    square, product = torch.rand(2048, 2048), torch.rand(2048, 2048)
+def measure_machine(side: int = 2048, dtype: torch.dtype = torch.float32) -> Machine:
+    source, target = torch.rand(16 * side**2), torch.rand(16 * side**2)
+    square, product = torch.rand(side, side, dtype=dtype), torch.rand(side, side, dtype=dtype)
 
     def best(*calls: Call) -> float:
         return min(statistics.median(seconds(call) for _ in range(7)) for call in calls)
@@ -79,7 +86,7 @@ def measure_machine() -> Machine:
         lambda: torch.mm(square, square, out=product),
         lambda: oarlock.addmm(None, square, square, out=product),
     )
-    return Machine(2 * source.nbytes / copy, 2 * 2048**3 / gemm)
+    return Machine(2 * source.nbytes / copy, 2 * side**3 / gemm)
 
 
 def make_memory_cheap() -> None:
@@ -151,7 +158,9 @@ def time_case(case: Case, machine: Machine, compiles: bool, only: Collection[str
     first = work.inputs[0].clone() if work.in_place else None
     with torch.no_grad():
         output = work.ours(*work.inputs)
-    upstream = torch.rand(output.shape).sub_(0.5).to(output.dtype) if work.gradients else None
+    upstream = None
+    if work.gradients:
+        upstream = torch.rand(output.shape, device=output.device).sub_(0.5).to(output.dtype)
     traffic = work.bytes_read if work.bytes_read is not None else sum(x.nbytes for x in work.inputs)
     traffic += 0 if work.in_place else output.nbytes
     if work.gradients and not work.gradient_is_view:
