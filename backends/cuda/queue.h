@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include <optional>
+
 #include "common/nest.h"
 #include "common/slots.h"
 
@@ -18,7 +20,8 @@ int32_t device_count();
 bool is_in_use(int device);
 void attach(const OarlockServices* services);
 
-/// One call's stream. Its device is the thread's current one while it lives.
+/// One call's stream. While it lives, its device is the thread's current one, and the thread may
+/// make the calls that CUDA otherwise forbids while any thread is capturing a graph.
 class Queue {
  public:
   explicit Queue(OarlockCall& call);
@@ -41,19 +44,9 @@ class Queue {
   const cudaStream_t stream;  // NOLINT(misc-misplaced-const)
 
  private:
-  int outer_device_ = 0;
-};
-
-/// Allows the calls that CUDA otherwise forbids while any thread is capturing a graph.
-class OutsideCapture {
- public:
-  OutsideCapture() { overlook(cudaThreadExchangeStreamCaptureMode(&mode_)); }
-  ~OutsideCapture() { overlook(cudaThreadExchangeStreamCaptureMode(&mode_)); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  /// The driver's context to go back to, which may be null.
+  std::optional<void*> outer_context_;
+  cudaStreamCaptureMode other_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 /// Memory that a call works in, aligned to 256 bytes. It is given back in stream order, so queued

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <thread>
 
 #include "../cuda_stand_in/controls.h"
 #include "support.h"
@@ -174,6 +175,29 @@ TEST_F(CudaRules, AGraphIsReplayedOnNewValuesAndDefersItsChecks) {
   expect_result(results[1], {3, 4, kNan, kNan});
 }
 
+TEST_F(CudaRules, WaitingForAnotherStreamDoesNotSpoilACapture) {
+  ASSERT_NE(captured([&] {
+              const Context other{.stream = Stream::create(device)};
+              const Tensor sums = segment_reduce(x, ids, {.context = other});
+              other.stream.synchronize();
+              expect_tensor(sums, {3, 2}, {3, 4, 0, 0, 6, 8});
+            }),
+            nullptr);
+}
+
+TEST_F(CudaRules, AnOlderTensorThatDiesInACaptureIsFreedAfterIt) {
+  const int64_t before = gpu->bytes_in_use();
+  Tensor result = gather(x, ids, {.context = on});
+  ASSERT_NE(captured([&] { result = gather(x, ids, {.context = on}); }), nullptr);
+  result = {};
+  expect_true(gpu->bytes_in_use() == before, "the next release on the stream frees it");
+
+  result = gather(x, ids, {.context = on});
+  ASSERT_NE(captured([&] { result = {}; }), nullptr);
+  empty_cache();
+  expect_true(gpu->bytes_in_use() == before, "so does emptying the cache");
+}
+
 TEST_F(CudaRules, AnotherStreamFollowsTheBuildingOfAPlan) {
   const Context other{.stream = Stream::create(device)};
   Tensor result;
@@ -242,6 +266,20 @@ TEST_F(CudaRules, ASecondDeviceHasItsOwnStreams) {
   expect_tensor(result, {3, 2}, {5, 6, 1, 2, 5, 6});
   expect_error(Fault::value, "gather: index is on cuda:1",
                [&] { gather(x, to_device(ids, second)); });
+}
+
+TEST_F(CudaRules, WorkOnASecondDeviceLeavesTheFirstAndTheThreadAlone) {
+  const auto work = [] {
+    expect_tensor(sum(Tensor::full({3}, 2, DType::float32, {Device("cuda:1")})), {}, {6});
+  };
+  const int64_t before = gpu->starts(0);
+  std::thread([&] {
+    work();
+    expect_true(gpu->bound_device() == -1, "a new thread is left with no context");
+  }).join();
+  work();
+  expect_true(gpu->bound_device() == 0, "this thread has its own again");
+  expect_true(gpu->starts(0) == before, "the first device is not started");
 }
 
 }  // namespace

@@ -51,14 +51,18 @@ struct Machine {
   std::list<CUstream_st> streams;
   std::list<Graph> graphs;
   std::list<std::vector<char>> pinned;
-  std::map<void*, int64_t> blocks;
+  /// The size of each, and the graph that allocated it.
+  std::map<void*, std::pair<int64_t, Graph*>> blocks;
   int64_t bytes_in_use = 0;
   int64_t most_bytes = int64_t{16} << 30;
   int64_t waits = 0;
+  int64_t starts[kDevices] = {};
 };
 
 Machine& machine = *new Machine;
 thread_local int current_device = 0;
+/// A device's default stream stands for its context.
+thread_local CUstream_st* current_context = nullptr;
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 using Lock = std::lock_guard<std::mutex>;
@@ -110,7 +114,20 @@ cudaError_t cudaGetDevice(int* device) { return *device = current_device, cudaSu
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
+  const Lock lock(machine.mutex);
+  ++machine.starts[device];
+  current_context = &machine.defaults[device];
   return current_device = device, cudaSuccess;
+}
+
+extern "C" [[gnu::visibility("default")]] int cuCtxGetCurrent(void** context) {
+  return *context = current_context, 0;
+}
+
+extern "C" [[gnu::visibility("default")]] int cuCtxSetCurrent(void* context) {
+  current_context = static_cast<CUstream_st*>(context);
+  if (current_context != nullptr) current_device = current_context->device;
+  return 0;
 }
 
 cudaError_t cudaDeviceSynchronize() {
@@ -136,6 +153,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Lock lock(machine.mutex);
   CUstream_st& stream = stream_of(handle);
   if (stream.capture != nullptr) return spoil(stream.capture, cudaErrorStreamCaptureUnsupported);
+  if (const cudaError_t error = check_unsafe_call()) return error;
   ++machine.waits;
   stream.run_until(stream.queued);
   return cudaSuccess;
@@ -208,7 +226,7 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t,
   if (size > machine.most_bytes - machine.bytes_in_use || posix_memalign(memory, 256, bytes) != 0) {
     return cudaErrorMemoryAllocation;
   }
-  machine.blocks[*memory] = size;
+  machine.blocks[*memory] = {size, stream_of(stream).capture};
   machine.bytes_in_use += size;
   std::memset(*memory, 0xff, bytes);
   return push(stream, [block = *memory, bytes] { std::memset(block, 0xff, bytes); });
@@ -216,9 +234,13 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t,
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   const Lock lock(machine.mutex);
-  const int64_t size = machine.blocks.at(memory);
+  const int64_t size = machine.blocks.at(memory).first;
+  Graph* graph = stream_of(stream).capture;
+  if (graph != nullptr && graph != machine.blocks.at(memory).second) {
+    return spoil(graph, cudaErrorInvalidValue);
+  }
   machine.bytes_in_use -= size;
-  if (stream_of(stream).capture != nullptr) return cudaSuccess;  // a graph keeps its blocks
+  if (graph != nullptr) return cudaSuccess;  // a graph keeps its blocks
   return push(stream, [=] {
     machine.blocks.erase(memory);
     explicit_bzero(memory, size);
@@ -256,4 +278,6 @@ const StandInControls stand_in_controls = {
       cudaStream_t stream = nullptr;
       return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), stream;
     },
-    .synchronize = [](void* stream) { cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); }};
+    .synchronize = [](void* stream) { cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); },
+    .starts = [](int device) { return machine.starts[device]; },
+    .bound_device = [] { return current_context != nullptr ? current_context->device : -1; }};
