@@ -39,17 +39,21 @@ def numpy_call(function: Any, work: Workload) -> Call | None:
     return functools.partial(function, *(x.numpy() for x in work.inputs))
 
 
-class _NextLayer(paddle.autograd.PyLayer):  # type: ignore[misc]
+@functools.cache
+def _next_layer() -> Any:
     """Hands back an upstream, as in a model. Paddle would copy one that the caller gives it."""
 
-    @staticmethod
-    def forward(ctx: Any, result: Any, upstream: Callable[[], Any]) -> Any:
-        ctx.upstream = upstream
-        return paddle.zeros([])
+    class NextLayer(paddle.autograd.PyLayer):  # type: ignore[misc]
+        @staticmethod
+        def forward(ctx: Any, result: Any, upstream: Callable[[], Any]) -> Any:
+            ctx.upstream = upstream
+            return paddle.zeros([])
 
-    @staticmethod
-    def backward(ctx: Any, _: Any) -> Any:
-        return ctx.upstream()
+        @staticmethod
+        def backward(ctx: Any, _: Any) -> Any:
+            return ctx.upstream()
+
+    return NextLayer.apply
 
 
 def paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
@@ -61,7 +65,7 @@ def paddle_call(function: Any, work: Workload, upstream: Any) -> Call:
         x.stop_gradient = False
     if upstream.nbytes < _COSTLY_COPY_BYTES:
         return lambda: paddle.grad(function(*inputs), wanted, flowing)
-    return lambda: paddle.grad(_NextLayer.apply(function(*inputs), lambda: flowing), wanted)
+    return lambda: paddle.grad(_next_layer()(function(*inputs), lambda: flowing), wanted)
 
 
 def compiled(function: Any) -> Any:

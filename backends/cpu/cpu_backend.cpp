@@ -55,6 +55,7 @@ OarlockFused find_fused(const char* name) {
       {"segment_gemm", fused<OarlockSegmentGemm, segment_gemm>},
       {"segment_outer", fused<OarlockSegmentGemm, segment_outer>},
       {"group_distinct", fused<OarlockDistinct, group_distinct>},
+      {kScaledExp, fused<OarlockMapArgs, scaled_exp>},
   };
   for (const auto& [known, kernel] : kKernels) {
     if (known == name) return kernel;

@@ -11,6 +11,10 @@ namespace oarlock::cpu {
 
 const OarlockBackend& backend();
 
+/// A fused kernel for a shortcut, which only the CPU takes. Of the operands of an `OarlockMapArgs`
+/// it makes exp(a - b) * c.
+inline constexpr const char* kScaledExp = "scaled_exp";
+
 inline constexpr int kMaxThreads = 1024;
 void set_thread_count(int count);
 int thread_count();

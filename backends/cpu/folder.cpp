@@ -15,6 +15,8 @@ constexpr int64_t kPackedElements = 8192;
 
 constexpr int64_t kMostStreams = 40;
 constexpr int64_t kLongestEvenSpan = 256;
+/// Leaves room in a run for joining the sides.
+constexpr int64_t kLongestSide = simd::kMaxRun - 32;
 
 constexpr auto kCounting = [] {
   std::array<int32_t, kMaxSlots + kMaxLookahead> numbers{};
@@ -98,9 +100,11 @@ Folder::Folder(const FoldJob& job, int64_t panel)
   } else if (spans_) {
     // A second pass should find a block in the cache.
     slot_limit_ = (job.reduction.has_extra() ? 4 : 64) * kMaxSlots;
-    if (is_far(job) && !even_) ahead_ = slot_limit_ * size;
-    if (is_far(job) && even_ && evenly_spaced_)
-      ahead_ = std::max(kStreamAhead, 16 * group_size_ * size);
+    const int64_t block = even_ ? std::min(slot_limit_, row_limit_ * group_size_) : slot_limit_;
+    const bool is_one_pass = even_ && !job.reduction.has_extra();
+    if (is_far(job) && (!even_ || evenly_spaced_)) {
+      ahead_ = is_one_pass ? std::max(kStreamAhead, 16 * group_size_ * size) : block * size;
+    }
   } else {
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
@@ -114,6 +118,11 @@ Folder::Folder(const FoldJob& job, int64_t panel)
     if (!job.members && is_far(job)) ahead_ = distance_ahead(row_bytes, panel < job.width);
     interleaves_ = !job.members && job.member_axes.rank() == 1 && member_stride_ == row_bytes &&
                    row_bytes >= 128 && row_bytes < 4096 && !job.reduction.has_extra();
+    if (evenly_spaced_ && !job.offsets && job.groups > 1 && member_stride_ == row_bytes &&
+        panel * size_of(accumulator_) < 32 && !job.reduction.has_extra() && group_size_ >= 64 &&
+        group_size_ <= 16 * kLongestSide) {
+      sides_ = group_size_ <= 256 ? 8 : 16;
+    }
     // Later passes over a block should find it in the cache.
     slot_limit_ = std::clamp((int64_t{128} << 10) / row_bytes, run_limit_, kMaxSlots);
     if (job.weights.depth < panel) {
@@ -310,7 +319,7 @@ int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
 
 void Folder::fold_groups(int64_t begin, int64_t end, int64_t longest) {
   while (begin < end) {
-    const int64_t done = fold_short_groups(begin, end);
+    const int64_t done = sides_ > 1 ? fold_sided_groups(begin, end) : fold_short_groups(begin, end);
     begin += done > 0 ? done : fold_long_groups(begin, end, longest);
   }
 }

@@ -37,6 +37,7 @@ class Folder {
                    bool interleaved = false);
   /// Each returns how many groups from `begin` on it has dealt with.
   int64_t fold_short_groups(int64_t begin, int64_t end);
+  int64_t fold_sided_groups(int64_t begin, int64_t end);
   int64_t fold_long_groups(int64_t begin, int64_t end, int64_t longest);
   /// Joins the slots between `bounds` into `totals`, for groups from `group` on that are spans.
   void fold_long_spans(int64_t group, const int64_t* bounds, const States& totals);
@@ -70,6 +71,8 @@ class Folder {
   /// Whether a long range takes its runs across `kStreams` distant stretches of adjacent rows.
   bool interleaves_ = false;
   bool straddles_ = true;
+  /// If over 1, groups of narrow rows that lie end to end take this many at a time as one wide row.
+  int64_t sides_ = 1;
 
   Rows out_;
   Rows base_;

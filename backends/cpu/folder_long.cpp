@@ -88,6 +88,48 @@ int64_t Folder::fold_side_by_side(int64_t group, int64_t begin, int64_t end, con
   return begin + rows * kSideBySide;
 }
 
+int64_t Folder::fold_sided_groups(int64_t begin, int64_t end) {
+  const int64_t steps = group_size_ / sides_;
+  const int64_t left_over = group_size_ % sides_;
+  const int64_t runs =
+      std::min({end - begin, row_limit_, kMostRuns, simd::kMaxSpan / std::max(steps, 2 * sides_)});
+  const int64_t row_bytes = width_ * size_of(accumulator_);
+  const ScratchBytes partial(runs * (sides_ + left_over) * row_bytes);
+  const int64_t left_over_at = runs * sides_ * row_bytes;
+  // Folds `terms` rows of `columns` for each group. Term t of group g lies at `offset_of(g, t)`.
+  const auto fold = [&](simd::FoldKernel kernel, const char* data, int64_t terms, int64_t columns,
+                        char* out, int64_t ahead, const auto& offset_of) {
+    int64_t* offsets = offsets_.get();
+    for (int64_t g = 0; g < runs; ++g) {
+      for (int64_t t = 0; t < terms; ++t) *offsets++ = offset_of(g, t);
+    }
+    simd::scale(bounds_.get(), {}, 0, runs + 1, terms);
+    kernel({.data = data,
+            .offsets = offsets_.get(),
+            .bounds = bounds_.get(),
+            .count = runs,
+            .width = columns,
+            .out = out,
+            .ahead = ahead});
+  };
+  const auto in_source = [across = source_.row_stride, along = sides_ * member_stride_](
+                             int64_t g, int64_t t) { return g * across + t * along; };
+  const char* first = source_.row(begin);
+  fold(kernel_, first, steps, sides_ * width_, partial.get(), ahead_, in_source);
+  if (left_over > 0) {
+    fold(kernel_, first + in_source(0, steps), 1, left_over * width_, partial.get() + left_over_at,
+         0, in_source);
+  }
+  const States states{reinterpret_cast<char*>(states_.get()), nullptr, accumulator_, runs, width_};
+  fold(find_kernel(job_.reduction.fold(), accumulator_), partial.get(), sides_ + left_over, width_,
+       states.values, 0, [=, sides = sides_](int64_t g, int64_t t) {
+         return t < sides ? (g * sides + t) * row_bytes
+                          : left_over_at + (g * left_over + t - sides) * row_bytes;
+       });
+  write(begin, states, nullptr);
+  return runs;
+}
+
 States Folder::widen(const States& runs, DType dtype, char* bytes) const {
   const int64_t elements = runs.count * width_;
   const States wide{bytes, bytes + 8 * elements, dtype, runs.count, width_};

@@ -13,6 +13,7 @@ void iota(const OarlockCall& call, const OarlockView* out);
 void copy(const OarlockCall& call, const OarlockView* out, const OarlockView* in);
 void overlay(const OarlockCall& call, const OarlockOverlay* args);
 void map(const OarlockCall& call, const OarlockMapArgs* args);
+void scaled_exp(const OarlockCall& call, const OarlockMapArgs* args);
 void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
             const OarlockView* in);
 void scan(const OarlockCall& call, const OarlockScan* args);

@@ -27,7 +27,7 @@ void divide_by_counts(const States& states, const Destination& destination, bool
 void find_positions(const States& states, const Destination& destination, int64_t* positions) {
   copy_rows(Rows::dense(positions, OARLOCK_INT64, states.width),
             Rows::dense(states.extras, states.dtype, states.width), states.count, states.width);
-  if (destination.first_slots == nullptr) return;
+
   for (int64_t g = 0; g < states.count; ++g) {
     if (destination.counts[g] == 0) continue;
     for (int64_t c = g * states.width; c < (g + 1) * states.width; ++c) {
@@ -142,6 +142,8 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   } else if (reduction.kind == OARLOCK_LOGSUMEXP) {
     simd::map(OARLOCK_LOG, states.dtype, buffer, states.extras, nullptr, nullptr, elements);
     simd::map(OARLOCK_ADD, states.dtype, states.values, states.values, buffer, nullptr, elements);
+  } else if (reduction.is_arg() && destination.first_slots == nullptr) {
+    result = Rows::dense(states.extras, states.dtype, states.width);
   } else if (reduction.is_arg()) {
     find_positions(states, destination, scratch.get());
     result = Rows::dense(buffer, OARLOCK_INT64, states.width);

@@ -155,7 +155,7 @@ void assign(const OarlockCall& call, ScatterJob& job) {
       (is_mostly_overwritten || (is_wide && job.count > simd::kMaxRun && !job.is_sparse()))) {
     return assign_last_updates(call, job);
   }
-  if (has_whole_rows(job)) find_order(call, job);
+  find_order(call, job);
   if (!scatter_in_buckets(call, job)) scatter_directly(call, job);
 }
 
@@ -207,7 +207,7 @@ void scatter_one_way(const OarlockCall& call, ScatterJob& job) {
 
   const bool is_filled = fills_table(job);
   const bool has_near_table = job.extent * 8 <= kFarBytes;
-  if (has_whole_rows(job) && !(is_filled && job.row.extent == 1 && has_near_table))
+  if (!has_near_table || (has_whole_rows(job) && !(is_filled && job.row.extent == 1)))
     find_order(call, job);
   if (scatter_in_buckets(call, job)) return;
   const bool sums_in_single = job.reduction.operation() == OARLOCK_ADD && is_float(job.out.dtype) &&

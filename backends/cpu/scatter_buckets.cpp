@@ -158,10 +158,11 @@ bool scatter_in_buckets(const OarlockCall& call, const ScatterJob& whole) {
   const int64_t size = size_of(job.out.dtype);
   const int64_t table_bytes = job.extent * width * std::max<int64_t>(4, size);
   const bool assigns = job.reduction.kind == OARLOCK_ASSIGN;
-  // Rows that can be applied as they come are quicker to prefetch than to move twice.
+  // Rows that can be applied as they come are quicker to prefetch than to move twice, and threads
+  // can share them out.
   const bool rows_pay = job.count >= kFewestUpdates && table_bytes > 4 * kFarBytes &&
                         width * size <= kLongestRowBytes &&
-                        (width == 1 || !(assigns || may_apply_directly(job)));
+                        (width * job.lanes.count() == 1 || !(assigns || may_apply_directly(job)));
   const bool elements_pay = !assigns && job.extent > kTallestStrip && table_bytes > 2 * kFarBytes &&
                             width <= kChunkUpdates && job.can_flatten();
   if (!(job.shares_index() ? rows_pay : elements_pay) || table_bytes > kMostBuckets << 30)

@@ -162,6 +162,15 @@ void Launch::map(OarlockMap op, const Tensor& out, const Tensor& a, const Tensor
   if (out.numel() > 0) run(&OarlockBackend::map, &args);
 }
 
+void Launch::scaled_exp(const Tensor& out, const Tensor& x, const Tensor& shift,
+                        const Tensor& scale) const {
+  const OarlockMapArgs args{OARLOCK_EXP,
+                            static_cast<OarlockDType>(out.dtype()),
+                            view_of(out),
+                            {view_of(x), view_of(shift), view_of(scale)}};
+  if (out.numel() > 0 && !run_fused(cpu::kScaledExp, &args)) refuse(OARLOCK_UNSUPPORTED, {});
+}
+
 void Launch::reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const {
   const bool only_copies = out.numel() == in.numel() && kind < OARLOCK_ARGMAX;
   if (only_copies) return copy(out, in);

@@ -88,6 +88,9 @@ class Launch {
   void copy(const Tensor& out, const Tensor& in) const;
   void map(OarlockMap op, const Tensor& out, const Tensor& a, const Tensor& b = {},
            const Tensor& condition = {}) const;
+  /// exp(x - shift) * scale, for the CPU alone.
+  void scaled_exp(const Tensor& out, const Tensor& x, const Tensor& shift,
+                  const Tensor& scale) const;
   /// Over the axes on which `out`, of the same rank, has size 1. `in` is not empty.
   void reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const;
 

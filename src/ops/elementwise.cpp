@@ -79,8 +79,7 @@ constexpr Operator kWhere = map_operator<OARLOCK_WHERE>("where", [](Rule& rule) 
 /// The larger of its input and a constant.
 constexpr Operator kRelu = map_operator<OARLOCK_MAXIMUM>("relu", [](Rule& rule) {
   const Value zero = constant(rule, 0);
-  const Value positive = rule.emit(kGreater, {rule.output(), zero}, Typing{DType::boolean});
-  rule.give(0, where(positive, rule.upstream(), zero));
+  rule.give(0, where(greater(rule.output(), zero), rule.upstream(), zero));
 });
 
 constexpr Operator kCast{
@@ -164,6 +163,7 @@ Value multiply(Value a, Value b, DType dtype) { return a.rule->emit(kMul, {a, b}
 Value divide(Value a, Value b, DType dtype) { return a.rule->emit(kDiv, {a, b}, Typing{dtype}); }
 Value exp(Value x) { return x.rule->emit(kExp, {x}); }
 Value equal(Value a, Value b) { return a.rule->emit(kEqual, {a, b}, Typing{DType::boolean}); }
+Value greater(Value a, Value b) { return a.rule->emit(kGreater, {a, b}, Typing{DType::boolean}); }
 Value same(Value a, Value b) { return a.rule->emit(kSame, {a, b}, Typing{DType::boolean}); }
 Value where(Value condition, Value a, Value b) { return a.rule->emit(kWhere, {a, b, condition}); }
 Value cast(Value x, DType dtype) { return x.rule->emit(kCast, {x}, Typing{dtype}); }

@@ -18,6 +18,7 @@ Value multiply(Value a, Value b, DType dtype);
 Value divide(Value a, Value b, DType dtype);
 Value exp(Value x);
 Value equal(Value a, Value b);
+Value greater(Value a, Value b);
 /// Equal, or both NaN.
 Value same(Value a, Value b);
 Value where(Value condition, Value a, Value b);

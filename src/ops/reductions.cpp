@@ -109,6 +109,19 @@ constexpr Operator kTermCount{.name = "term_count",
                                 return launch.full({}, std::max<int64_t>(count, 1), DType::int64);
                               }};
 
+/// Its inputs have one shape and type.
+constexpr Operator kScaledExp{
+    .name = "scaled_exp",
+    .arguments = {"x", "shift", "scale"},
+    .infer =
+        [](const Call& call) {
+          return Signature{call[0].shape(), call[0].dtype()};
+        },
+    .lower = [](const Call& call, const Launch& launch,
+                const Target& out) { launch.scaled_exp(out.tensor, call[0], call[1], call[2]); },
+    .in_place_inputs = 0b011,
+    .is_elementwise = true};
+
 const Registration kRegistration{&kSum, &kMean, &kProd,   &kMax,    &kMin,    &kLogSumExp,
                                  &kAll, &kAny,  &kArgMax, &kArgMin, &kSpread, &kTermCount};
 
@@ -150,6 +163,13 @@ void logsumexp_gradient(Rule& rule) {
   allow_cuts_on_kept_axes(rule);
   const DType dtype = rule.kind(0).dtype;
   const DType wide = at_least_single(dtype);
+  if (dtype == wide) {
+    // A result of under 64 is rounded so little that the sum may be taken for 1.
+    const Value is_small = greater(constant(rule, 64 * 64, dtype), rule.output() * rule.output());
+    const Value scale = where(is_small, rule.upstream(), constant(rule, NAN, dtype));
+    rule.give(0, rule.emit(kScaledExp, {rule.input(0), spread(rule.output()), spread(scale)}));
+    rule.keep_as_shortcut();
+  }
   const Value is_masked = equal(rule.output(), constant(rule, -INFINITY, DType::float32));
   const Value shift = where(is_masked, constant(rule, 0, wide), rule.output());
   const Value terms = exp(rule.input(0) - spread(shift));

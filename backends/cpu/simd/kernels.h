@@ -32,6 +32,10 @@ void convert(char* to, DType to_type, const char* from, DType from_type, int64_t
 void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, const char* c,
          int64_t count);
 
+/// out = exp(x - shift) * scale, on dense blocks of float32 or float64.
+void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const char* scale,
+                int64_t count);
+
 // decode.cpp
 
 /// Marks a position that is out of range.

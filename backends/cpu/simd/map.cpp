@@ -50,6 +50,24 @@ void arithmetic(D d, char* out, const char* a, const char* b, int64_t bytes) {
   }
 }
 
+template <class D>
+void scaled_exp_as(D d, char* out, const char* x, const char* shift, const char* scale,
+                   int64_t bytes) {
+  using T = hn::TFromD<D>;
+  const int64_t step = hn::Lanes(d) * sizeof(T);
+  int64_t i = 0;
+  for (; i + step <= bytes; i += step) {
+    prefetch_far(x + i + kStreamAhead);
+    prefetch_far(out + i + kStreamAhead);
+    const auto power = hn::Sub(load_as<T>(d, x + i), load_as<T>(d, shift + i));
+    store_vector(d, hn::Mul(apply<OARLOCK_EXP>(d, power, power), load_as<T>(d, scale + i)),
+                 out + i);
+  }
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    scaled_exp_as(hn::CappedTag<T, 1>(), out + i, x + i, shift + i, scale + i, bytes - i);
+  }
+}
+
 // Highway has no cheap way between masks and bytes; the compiler vectorises these two well.
 
 template <OarlockMap kOp, class T>
@@ -120,6 +138,13 @@ void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, co
   with_compute_type<Map>(dtype, op, out, a, b, c, count);
 }
 
+void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const char* scale,
+                int64_t count) {
+  if (dtype == OARLOCK_FLOAT32)
+    return scaled_exp_as(hn::ScalableTag<float>(), out, x, shift, scale, 4 * count);
+  scaled_exp_as(hn::ScalableTag<double>(), out, x, shift, scale, 8 * count);
+}
+
 }  // namespace oarlock::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -127,10 +152,16 @@ HWY_AFTER_NAMESPACE();
 namespace oarlock::cpu::simd {
 
 HWY_EXPORT(map);
+HWY_EXPORT(scaled_exp);
 
 void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, const char* c,
          int64_t count) {
   OARLOCK_DISPATCH(map)(op, dtype, out, a, b, c, count);
+}
+
+void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const char* scale,
+                int64_t count) {
+  OARLOCK_DISPATCH(scaled_exp)(dtype, out, x, shift, scale, count);
 }
 
 }  // namespace oarlock::cpu::simd

@@ -96,6 +96,10 @@ def _even_spans():
             yield from _around(
                 f"{what} {dtype} spans", f"result/{name}", "shape", limit, make, **kind
             )
+        for length in (64, 256, 1536):
+            yield from _around(
+                f"sides of {dtype}", f"result/{name}", "shape", length, lambda n: (70, n, 3), **kind
+            )
 
 
 def _buckets():
