@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(oarlock VERSION 0.3.0 LANGUAGES CXX
+project(oarlock VERSION 0.3.1 LANGUAGES CXX
   DESCRIPTION "Fast, repeatable, differentiable gather, scatter, slice, reduce and addmm")
 
 option(OARLOCK_TESTS "Build the tests" OFF)
