@@ -156,8 +156,14 @@ template <class T, class Value, class Index, class Apply>
                                  [=](int64_t i, int64_t at) { prefetch_far(place_of(i, at)); });
   }
   for (const int64_t wrap = grid.wrap ? grid.extent : 0; i < grid.count; ++i) {
-    int64_t at = load<Index>(index + i * sizeof(Index));
-    at += (at >> 63) & wrap;
+    const auto wrapped = [=](int64_t i) {
+      const int64_t at = load<Index>(index + i * sizeof(Index));
+      return at + ((at >> 63) & wrap);
+    };
+    if (const int64_t coming = i + kPrefetchDistance; share.is_far && coming < grid.count) {
+      prefetch_far(place_of(coming, wrapped(coming)));
+    }
+    const int64_t at = wrapped(i);
     if (!grid.skip && (at < 0 || at >= grid.extent)) throw BadIndex();
     update(i, at);
   }

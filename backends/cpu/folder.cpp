@@ -14,6 +14,7 @@ constexpr int64_t kMaxPanel = 1024;
 constexpr int64_t kPackedElements = 8192;
 
 constexpr int64_t kMostStreams = 40;
+constexpr int64_t kStripRows = 16;
 constexpr int64_t kLongestEvenSpan = 256;
 /// Leaves room in a run for joining the sides.
 constexpr int64_t kLongestSide = simd::kMaxRun - 32;
@@ -44,6 +45,12 @@ bool reads_type(const FoldJob& job) {
   return simd::find_row_fold(first_pass(job), job.source.dtype, accumulator_of(job)) != nullptr;
 }
 
+/// Whether long groups of wide rows need converting, which is best done a few whole rows at a time.
+bool packs_in_strips(const FoldJob& job) {
+  return !job.offsets && job.width > 64 && job.member_axes.count() > kStripRows &&
+         job.source.has_dense_rows(job.width);
+}
+
 bool is_far(const FoldJob& job) {
   return job.first_slot(job.groups) * job.width * job.lanes.count() * size_of(job.source.dtype) >
          4 * kFarBytes;
@@ -63,7 +70,8 @@ int64_t panel_width(const FoldJob& job) {
   int64_t limit = kMaxPanel;
   if (!job.source.has_dense_rows(job.width) || !reads_type(job)) {
     const int64_t run = job.offsets ? simd::kMaxRun : job.member_axes.count();
-    limit = std::clamp<int64_t>(kPackedElements / run / 64 * 64, 64, kMaxPanel);
+    limit = std::clamp<int64_t>(
+        kPackedElements / (packs_in_strips(job) ? kStripRows : run) / 64 * 64, 64, kMaxPanel);
   } else if (combines_first(job) || job.weights.depth < 4) {
     limit = 256;
   } else if (!job.offsets && job.member_axes.count() <= 8) {
@@ -96,6 +104,8 @@ Folder::Folder(const FoldJob& job, int64_t panel)
            (spans_ ? !adjacent : !job.source.has_dense_rows(job.width));
   if (packs_) {
     kernel_ = find_kernel(first_pass(job), accumulator_);
+    if (packs_in_strips(job))
+      run_limit_ = std::clamp(kPackedElements / panel, kStripRows, run_limit_);
     slot_limit_ = std::clamp(kPackedElements / panel, run_limit_, kMaxSlots);
   } else if (spans_) {
     // A second pass should find a block in the cache.
@@ -108,7 +118,7 @@ Folder::Folder(const FoldJob& job, int64_t panel)
   } else {
     const int64_t row_bytes = panel * size;
     // Dense rows that far apart are best read a few at a time, each from end to end.
-    if (!job.members && row_bytes >= 1024 && group_size_ > kMostStreams) run_limit_ = 16;
+    if (!job.members && row_bytes >= 1024 && group_size_ > kMostStreams) run_limit_ = kStripRows;
     const bool is_near = job.members && group_size_ * row_bytes <= kFarBytes / 2;
 
     if (!is_near &&

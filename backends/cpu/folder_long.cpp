@@ -181,7 +181,7 @@ void Folder::fold_long_spans(int64_t group, const int64_t* bounds, const States&
       run_kernels(block, narrow);
     }
     const States wide = widen(narrow, totals.dtype, wide_bytes);
-    if (job_.reduction.has_extra() || size_of(wide.dtype) == 1) {
+    if (job_.reduction.has_extra() || size_of(wide.dtype) < 4) {
       for (int64_t r = 0; r < runs; ++r) {
         join(job_.reduction, totals.row(owners[r]), wide.row(r), 1, places[r]);
       }

@@ -3,6 +3,7 @@
 #include "cpu/blas.h"
 #include "cpu/memory.h"
 #include "cpu/primitives.h"
+#include "cpu/product.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
 
@@ -13,26 +14,18 @@ constexpr int64_t kBlockRows = 192;
 constexpr int64_t kBlockColumnBytes = 1024;
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kMostSlices = 32;
-constexpr int64_t kMostDotColumns = 3;
 
-struct Product {
-  int64_t m, n, k;
-  Rows a, b, c, addend;
-  double alpha, beta;
+int64_t block_columns(const Product& product) {
+  return kBlockColumnBytes / size_of(product.compute());
+}
 
-  Product transposed() const {
-    return {n,     m,   k, b.transposed(), a.transposed(), c.transposed(), addend.transposed(),
-            alpha, beta};
-  }
-  DType compute() const { return a.dtype == OARLOCK_FLOAT64 ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32; }
-  int64_t block_columns() const { return kBlockColumnBytes / size_of(compute()); }
-  /// With few rows, `b` is read once from memory, and that goes best a few of its rows at a time.
-  int64_t block_depth() const {
-    return m <= 4 && b.has_dense_rows(n) && n * k > kBlockDepth * kBlockDepth ? 16 : kBlockDepth;
-  }
-  /// In the unit that `parallel_for` takes.
-  int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
-};
+/// With few rows, `b` is read once from memory, and that goes best a few of its rows at a time.
+bool streams_b(const Product& product) {
+  return product.m <= 4 && product.b.has_dense_rows(product.n) &&
+         product.n * product.k > kBlockDepth * kBlockDepth;
+}
+
+int64_t block_depth(const Product& product) { return streams_b(product) ? 16 : kBlockDepth; }
 
 /// Multiplies blocks of the output on one thread.
 class Multiplier {
@@ -41,14 +34,14 @@ class Multiplier {
       : dtype_(product.compute()),
         size_(size_of(dtype_)),
         pair_(product.a.dtype == OARLOCK_BFLOAT16 && simd::multiplies_pairs() ? 2 : 1),
-        depth_(ceil_div(product.k, pair_ * ceil_div(product.k, pair_ * product.block_depth()))),
+        depth_(ceil_div(product.k, pair_ * ceil_div(product.k, pair_ * block_depth(product)))),
         a_buffer_((std::min(product.m, kBlockRows) + 32) * depth_ * size_),
         b_buffer_(depth_ * (std::min(product.n * size_, kBlockColumnBytes) + simd::kMaxPanelBytes)),
         c_buffer_(std::min(product.m, kBlockRows) *
                   std::min(product.n * size_, kBlockColumnBytes)) {}
 
   void run(const Product& product, int64_t row, int64_t rows, int64_t column) {
-    const int64_t columns = std::min(product.block_columns(), product.n - column);
+    const int64_t columns = std::min(block_columns(product), product.n - column);
     const Rows out = product.c.from(row, column);
     const Rows staged = Rows::dense(c_buffer_.get(), dtype_, columns);
     const bool direct = is_native(out, columns);
@@ -73,6 +66,7 @@ class Multiplier {
       block.k = ceil_div(depth, pair_);
       block.a = block.paired ? pair_a(a, rows, depth) : pack_a(a, rows, depth);
       pack_b(product.b.from(k, column), depth, block);
+      if (streams_b(product)) prefetch_next(product, k + depth, column, columns);
       simd::gemm_block(block);
       block.addend = block.c;
       block.beta = 1;
@@ -83,6 +77,13 @@ class Multiplier {
  private:
   bool is_native(const Rows& rows, int64_t width) const {
     return rows.dtype == dtype_ && rows.has_dense_rows(width);
+  }
+
+  void prefetch_next(const Product& product, int64_t k, int64_t column, int64_t columns) const {
+    const Rows b = product.b.from(0, column);
+    for (int64_t row = k; row < std::min(product.k, k + pair_ * depth_); ++row) {
+      for (int64_t i = 0; i < columns * b.column_stride; i += 64) prefetch_far(b.row(row) + i);
+    }
   }
 
   Rows pack_a(const Rows& a, int64_t rows, int64_t depth) const {
@@ -133,47 +134,9 @@ class Multiplier {
   std::array<int64_t, 3> packed_{};
 };
 
-/// With so few columns, vectors are better laid along the rows of `a`.
-bool is_made_of_dots(const Product& product) {
-  return product.n <= kMostDotColumns && product.k >= 8 * product.n &&
-         product.a.has_dense_rows(product.k);
-}
-
-void multiply_by_dots(const OarlockCall& call, const Product& product) {
-  const DType dtype = product.a.dtype;
-  const int64_t size = size_of(dtype);
-  const ScratchBytes packed(product.n * product.k * size);
-  const Rows columns =
-      Rows::dense(as_dense(product.b.transposed(), dtype, product.n, product.k, packed.get()),
-                  dtype, product.k);
-  const int64_t step = std::clamp<int64_t>(kBytesPerTask / (product.k * size), 1, kBlockRows);
-  parallel_each(call, ceil_div(product.m, step), step * product.k * size, [&](int64_t block) {
-    const int64_t row = block * step;
-    const int64_t rows = std::min(step, product.m - row);
-    double sums[kMostDotColumns * kBlockRows] = {};
-    double addends[kMostDotColumns * kBlockRows];
-    for (int64_t k = 0; k < product.k; k += simd::kMaxSpan) {
-      for (int64_t j = 0; j < product.n; ++j) {
-        simd::dot_rows(sums + j * rows, product.a.from(row, k), {columns.from(j, k).data, dtype},
-                       rows, std::min(simd::kMaxSpan, product.k - k));
-      }
-    }
-    const bool adds = product.addend.data != nullptr;
-    if (adds) {
-      copy_rows(Rows::dense(addends, OARLOCK_FLOAT64, rows),
-                product.addend.from(row, 0).transposed(), product.n, rows);
-    }
-    for (int64_t i = 0; i < product.n * rows; ++i) {
-      sums[i] = product.alpha * sums[i] + (adds ? product.beta * addends[i] : 0);
-    }
-    copy_rows(product.c.from(row, 0).transposed(), Rows::dense(sums, OARLOCK_FLOAT64, rows),
-              product.n, rows);
-  });
-}
-
 void multiply(const OarlockCall& call, const Product& product) {
   if (is_made_of_dots(product)) return multiply_by_dots(call, product);
-  const int64_t across = ceil_div(product.n, product.block_columns());
+  const int64_t across = ceil_div(product.n, block_columns(product));
   // Rows are independent, so their blocks may follow the thread count.
   const int64_t threads = product.cost() >= 2 * kBytesPerTask ? threads_for(call) : 1;
   const int64_t least_down = ceil_div(ceil_div(product.m, kBlockRows) * across, threads) * threads;
@@ -186,7 +149,7 @@ void multiply(const OarlockCall& call, const Product& product) {
                  for (int64_t tile = begin; tile < end; ++tile) {
                    const int64_t row = tile % down * rows;
                    multiplier.run(product, row, std::min(rows, product.m - row),
-                                  tile / down * product.block_columns());
+                                  tile / down * block_columns(product));
                  }
                });
 }
@@ -216,6 +179,18 @@ void multiply_in_slices(const OarlockCall& call, const Product& product, int64_t
   copy_rows(product.c, Rows::dense(partials.get(), dtype, product.n), product.m, product.n);
 }
 
+bool is_better_transposed(const Product& product) {
+  if (is_made_of_dots(product)) return false;
+  const int64_t size = size_of(product.a.dtype);
+  // Vectors run along the output's rows, so one with few columns is turned over if that is free.
+  if (product.n < 8 && product.m > product.n) return product.a.row_stride == size;
+  // With a few rows, a transposed `b` would cost more to pack than to multiply.
+  const bool spares_packing = product.m <= (product.a.dtype == OARLOCK_BFLOAT16 ? 4 : 16) &&
+                              product.n >= 8 * product.m && product.k >= kBlockDepth &&
+                              product.b.row_stride == size;
+  return spares_packing || is_made_of_dots(product.transposed());
+}
+
 }  // namespace
 
 void gemm(const OarlockCall& call, const OarlockGemm* args) {
@@ -230,14 +205,9 @@ void gemm(const OarlockCall& call, const OarlockGemm* args) {
                   args->alpha,
                   args->beta};
   if (args->input.buffer != nullptr) product.addend = Rows::of(args->input);
-  // Vectors run along the output's rows, so with few columns turn the product over if that is free.
-  const bool is_tall = product.n < 8 && product.m > product.n;
-  if (!is_made_of_dots(product) && (is_tall ? product.a.row_stride == size_of(product.a.dtype)
-                                            : is_made_of_dots(product.transposed()))) {
-    product = product.transposed();
-  }
+  if (is_better_transposed(product)) product = product.transposed();
   const int64_t tiles =
-      ceil_div(product.m, kBlockRows) * ceil_div(product.n, product.block_columns());
+      ceil_div(product.m, kBlockRows) * ceil_div(product.n, block_columns(product));
   const int64_t slices = std::min(kMostSlices / tiles, product.k / (4 * kBlockDepth));
   slices > 1 ? multiply_in_slices(call, product, slices) : multiply(call, product);
 }

@@ -76,10 +76,12 @@ OarlockElement Reduction::identity(DType dtype) const {
                        : op == OARLOCK_MINIMUM ? infinity
                                                : static_cast<double>(op == OARLOCK_MUL);
   if (value == 0) return element;
-  if (size_of(dtype) == 1) {
+  if (dtype == OARLOCK_BOOL || dtype == OARLOCK_UINT8) {
     bytes[0] = value < 0 ? 0 : -1;
-  } else if (dtype == OARLOCK_INT32 && std::isinf(value)) {
-    store<int32_t>(bytes, value < 0 ? INT32_MIN : INT32_MAX);
+  } else if (!is_float(dtype) && std::isinf(value)) {
+    // The top bytes of a 64-bit limit are the limit of a narrower type.
+    const int64_t limit = (value < 0 ? INT64_MIN : INT64_MAX) >> (64 - 8 * size_of(dtype));
+    simd::convert(bytes, dtype, reinterpret_cast<const char*>(&limit), OARLOCK_INT64, 1);
   } else {
     simd::convert(bytes, dtype, reinterpret_cast<const char*>(&value), OARLOCK_FLOAT64, 1);
   }
@@ -87,6 +89,8 @@ OarlockElement Reduction::identity(DType dtype) const {
 }
 
 DType Reduction::accumulator(DType source, DType out) const {
+  const bool is_extreme = kind == OARLOCK_MAX || kind == OARLOCK_MIN;
+  if (is_extreme && source == OARLOCK_UINT8) return source;
   if (out == OARLOCK_BOOL && operation() != OARLOCK_ADD && !is_arg()) return OARLOCK_BOOL;
   // A float32 partial product could overflow or vanish where the whole product does not.
   if (kind == OARLOCK_PROD) return widened(out);
@@ -98,7 +102,7 @@ DType Reduction::accumulator(DType source, DType out) const {
   if (kind == OARLOCK_SUM && source >= OARLOCK_INT32) {
     return out == OARLOCK_INT32 ? out : widened(out);
   }
-  if (source == OARLOCK_UINT8 && (kind == OARLOCK_MAX || kind == OARLOCK_MIN)) return source;
+  if (is_extreme && source != OARLOCK_BOOL) return source;
   return source == OARLOCK_INT64 ? OARLOCK_INT64 : OARLOCK_INT32;
 }
 
@@ -111,7 +115,7 @@ void join(const Reduction& reduction, const States& total, const States& next, i
     return simd::join_winners(reduction.kind == OARLOCK_ARGMAX, total.dtype, kept, added,
                               total.width, scale, shift);
   }
-  if (size_of(total.dtype) == 1) {  // the map has no kernel for bytes, and the fold has
+  if (size_of(total.dtype) < 4) {  // the map has no kernel for these, and the fold has
     const int64_t offsets[] = {0, next.values - total.values};
     const int64_t bounds[] = {0, 2};
     return simd::find_row_fold(reduction.fold(), total.dtype, total.dtype)({.data = total.values,

@@ -77,7 +77,13 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
     return simd::convert(to.data, to.dtype, from.data, from.dtype, count * width);
   }
   if (width >= 64 && to.has_dense_rows(width) && from.has_dense_rows(width)) {
+    const bool is_strip = from.offsets == nullptr &&
+                          from.row_stride > 2 * width * from.column_stride &&
+                          width * from.column_stride < kStreamAhead;
     for (int64_t r = 0; r < count; ++r) {
+      // The hardware does not foresee short rows that lie far apart.
+      for (int64_t i = 0; is_strip && i < width * from.column_stride; i += 64)
+        prefetch_far(from.row(r + 8) + i);
       simd::convert(to.row(r), to.dtype, from.row(r), from.dtype, width);
     }
     return;

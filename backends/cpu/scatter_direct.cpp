@@ -81,8 +81,11 @@ void scatter_in_order(const OarlockCall& call, const ScatterJob& job) {
 int64_t panel_of(const ScatterJob& job, bool by_element, bool apart) {
   if (!by_element) return UpdateBlock::kMostElements / 4;
   const int64_t size = size_of(job.out.dtype);
+  // In place, only the cache lines that are updated count.
+  const int64_t places =
+      apart && job.reduction.in_place ? std::min(job.extent, job.count * 64 / size) : job.extent;
   const int64_t fitting =
-      (apart ? kFarBytes / 64 : kFarBytes / 4) / (std::max(job.extent, job.count) * size);
+      (apart ? kFarBytes / 64 : kFarBytes / 4) / (std::max(places, job.count) * size);
   return std::clamp<int64_t>(fitting, apart ? 1 : 128 / size, UpdateBlock::kMostKeys);
 }
 

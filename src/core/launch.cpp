@@ -24,6 +24,34 @@ bool can_hold(DType dtype, Scalar value) {
   return real >= -limit && real < limit;
 }
 
+constexpr int64_t kFewestRepeats = 4096;
+
+/// Reduces what a broadcast repeats only once. Returns false if that leaves nothing out.
+bool reduce_distinct(const Launch& launch, OarlockReduce kind, const Tensor& out,
+                     const Tensor& in) {
+  const bool drops_terms =
+      kind == OARLOCK_SUM || kind == OARLOCK_MEAN || kind == OARLOCK_MAX || kind == OARLOCK_MIN;
+  uint32_t whole_axes = 0;
+  for (int i = 0; i < in.rank(); ++i)
+    whole_axes |= out.shape()[i] == 1 && !drops_terms ? 1U << i : 0;
+  const Tensor distinct = without_repeats(in, whole_axes);
+  if (distinct.numel() == in.numel()) return false;
+  Dims shape = distinct.shape();
+  int64_t repeats = 1;
+  for (int i = 0; i < in.rank(); ++i) {
+    if (out.shape()[i] != 1) continue;
+    repeats *= in.shape()[i] / shape[i];
+    shape[i] = 1;
+  }
+  const bool scales = kind == OARLOCK_SUM && repeats > 1;
+  const Tensor partial = launch.empty(
+      shape, scales && is_float(out.dtype()) ? std::max(out.dtype(), DType::float32) : out.dtype());
+  launch.reduce(kind, partial, distinct);
+  scales ? launch.map(OARLOCK_MUL, out, partial, launch.full({}, repeats, DType::int64))
+         : launch.copy(out, partial);
+  return true;
+}
+
 }  // namespace
 
 OarlockElement element_of(const char* name, const char* argument, Scalar value, DType dtype) {
@@ -174,6 +202,7 @@ void Launch::scaled_exp(const Tensor& out, const Tensor& x, const Tensor& shift,
 void Launch::reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const {
   const bool only_copies = out.numel() == in.numel() && kind < OARLOCK_ARGMAX;
   if (only_copies) return copy(out, in);
+  if (in.numel() >= kFewestRepeats && reduce_distinct(*this, kind, out, in)) return;
   const OarlockView to = view_of(out);
   const OarlockView from = view_of(in);
   run(&OarlockBackend::reduce, kind, &to, &from);

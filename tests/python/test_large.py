@@ -150,9 +150,11 @@ class TestWholeTensors:
         assert oarlock.any(x)
         assert_array_equal(oarlock.max(x, 0), x[-1])
         assert_array_equal(oarlock.sum(x, 1), self.ids * 3 * WIDTH)
-        ones = repeated(1, (COUNT,), np.float32)
-        assert (oarlock.sum(ones), oarlock.mean(ones)) == (COUNT, 1)
-        assert oarlock.logsumexp(ones) == pytest.approx(1 + np.log(COUNT))
+        # A sum reads each of the overlapping windows, but the repeats of a broadcast only once.
+        windows = np.lib.stride_tricks.sliding_window_view(np.ones(ROWS + WIDTH - 1, "f4"), WIDTH)
+        for ones in (windows, repeated(1, (COUNT,), np.float32)):
+            assert (oarlock.sum(ones), oarlock.mean(ones)) == (COUNT, 1)
+            assert oarlock.logsumexp(ones) == pytest.approx(1 + np.log(COUNT))
 
     def test_segments_of_rows(self):
         sums = oarlock.segment_reduce(self.marked(np.float16), self.ids[::-1])

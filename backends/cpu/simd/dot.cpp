@@ -11,8 +11,9 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-template <class T, class D>
-HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width) {
+/// With `kFetches`, it meanwhile prefetches as much from `coming`.
+template <class T, bool kFetches, class D>
+HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width, const char* coming) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
   constexpr int64_t kSize = sizeof(T);
   constexpr int kSums = std::max<int>(4, 32 / kLanes);
@@ -22,6 +23,8 @@ HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width) {
     hn::Vec<D> sums[kSums];
     for (int v = 0; v < kSums; ++v) sums[v] = sum;
     for (; i + kSums * kLanes <= width; i += kSums * kLanes) {
+      for (int64_t line = 0; kFetches && line < kSums * kLanes * kSize; line += 64)
+        prefetch_far(coming + i * kSize + line);
       for (int v = 0; v < kSums; ++v) {
         const int64_t at = (i + v * kLanes) * kSize;
         sums[v] = hn::MulAdd(load_wide<T>(d, x + at), load_wide<T>(d, y + at), sums[v]);
@@ -43,10 +46,17 @@ HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width) {
 template <class T, class Acc>
 void dot_rows_as(double* sums, const Rows x, const Rows y, int64_t count, int64_t width) {
   const int64_t bytes = width * sizeof(T);
+  if (x.offsets == nullptr && x.row_stride == bytes) {  // the hardware follows one stream well
+    for (int64_t i = 0; i < count; ++i)
+      sums[i] += dot<T, false>(SpanTag<Acc>(), x.row(i), y.row(i), width, nullptr);
+    return;
+  }
   const int64_t ahead = rows_ahead(bytes);
   for (int64_t i = 0; i < count; ++i) {
-    if (x.offsets != nullptr && i + ahead < count) prefetch_bytes(x.row(i + ahead), bytes);
-    sums[i] += dot<T>(SpanTag<Acc>(), x.row(i), y.row(i), width);
+    const char* coming = x.row(x.offsets != nullptr ? std::min(i + ahead, count - 1) : i + ahead);
+    const int64_t tail = std::min<int64_t>(bytes, 32 * sizeof(T));
+    prefetch_bytes(coming + bytes - tail, tail);
+    sums[i] += dot<T, true>(SpanTag<Acc>(), x.row(i), y.row(i), width, coming);
   }
 }
 

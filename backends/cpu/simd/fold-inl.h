@@ -89,6 +89,8 @@ auto find_for_types(DType source, DType accumulator)
     if (is(OARLOCK_BOOL, OARLOCK_INT32)) return Family<kFold, Bool, int32_t>::get();
   }
   if constexpr (kExtreme) {
+    if (is(OARLOCK_INT8, OARLOCK_INT8)) return Family<kFold, int8_t, int8_t>::get();
+    if (is(OARLOCK_INT16, OARLOCK_INT16)) return Family<kFold, int16_t, int16_t>::get();
     if (is(OARLOCK_UINT8, OARLOCK_UINT8) || is(OARLOCK_BOOL, OARLOCK_BOOL)) {
       return Family<kFold, uint8_t, uint8_t>::get();
     }

@@ -54,15 +54,10 @@ class SpanFolder {
     }
   }
 
-  /// From element `i` on.
-  HWY_INLINE Acc finish(int64_t i) {
+  /// From element `i` on. Memory may be read up to `readable_end`.
+  HWY_INLINE Acc finish(int64_t i, const char* readable_end) {
     const D d;
-    if (length_ < kLanes) {
-      const hn::CappedTag<Acc, 1> one;
-      auto sum = hn::Set(one, Op::template kIdentity<Acc>);
-      for (; i < length_; ++i) sum = Op::combine(sum, terms(one, i));
-      return hn::GetLane(sum);
-    }
+    if (length_ < kLanes) return finish_short(readable_end);
     if constexpr (kFold == Fold::first_match) i = narrow_to_match();
     for (; i + kStep <= length_; i += kStep) step(i);
     auto sum = joined_sums();
@@ -79,6 +74,20 @@ class SpanFolder {
   template <class Tag>
   HWY_INLINE hn::Vec<Tag> terms(Tag d, int64_t i) const {
     return terms_at<kFold, T>(d, data_, i, reference_);
+  }
+
+  /// With no loop, whose length the processor would have to guess.
+  HWY_INLINE Acc finish_short(const char* readable_end) const {
+    const D d;
+    const char* data = data_;
+    char padded[kLanes * sizeof(T)];
+    if (readable_end - data < static_cast<int64_t>(sizeof padded)) [[unlikely]] {
+      std::memset(padded, 0, sizeof padded);
+      std::memcpy(padded, std::exchange(data, padded), length_ * sizeof(T));
+    }
+    return across_lanes<Op>(
+        d, hn::IfThenElse(hn::FirstN(d, length_), terms_at<kFold, T>(d, data, 0, reference_),
+                          hn::Set(d, Op::template kIdentity<Acc>)));
   }
 
   HWY_INLINE hn::Vec<D> joined_sums() {
@@ -122,6 +131,9 @@ template <Fold kFold, class T, class Acc>
 void fold_spans(const Runs& block) {
   using Folder = SpanFolder<kFold, T, Acc>;
   const Runs runs = block;
+  const int64_t last = runs.count - 1;
+  const char* end =
+      runs.data + runs.offsets[last] + (runs.bounds[last + 1] - runs.bounds[last]) * sizeof(T);
   int64_t r = 0;
   // One core reads four streams from memory a third faster than one. A second pass reads the cache.
   if constexpr (!Rule<kFold>::kHasReference && HWY_TARGET != HWY_SCALAR) {
@@ -136,14 +148,14 @@ void fold_spans(const Runs& block) {
       }
       char* out = runs.out + r * sizeof(Acc);
       for (Folder each : {a, b, c, d}) {
-        store(std::exchange(out, out + quarter * sizeof(Acc)), each.finish(i));
+        store(std::exchange(out, out + quarter * sizeof(Acc)), each.finish(i, end));
       }
     }
     r *= 4;
   }
   for (; r < runs.count; ++r) {
     __builtin_prefetch(runs.data + runs.offsets[r] + 2048);
-    store(runs.out + r * sizeof(Acc), Folder(runs, r).finish(0));
+    store(runs.out + r * sizeof(Acc), Folder(runs, r).finish(0, end));
   }
 }
 

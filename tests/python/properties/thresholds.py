@@ -102,6 +102,18 @@ def _even_spans():
             )
 
 
+def _small_types_and_repeats():
+    for name, dtype in (("max", "int8"), ("min", "int16"), ("any", "uint8"), ("sum", "int16")):
+        for axis in (0, 1):
+            kind = {"dtype": dtype, "axis": axis}
+            yield from _around(
+                f"{dtype} along {axis}", f"result/{name}", "shape", 17, lambda n: (n, 4200), **kind
+            )
+    for name in ("sum", "mean", "prod", "max", "argmin", "logsumexp"):
+        kind = {"layout": "broadcast", "values": "factors"}
+        yield from _around("repeats", f"result/{name}", "shape", 64, lambda n: (8, n, 8), **kind)
+
+
 def _buckets():
     """From 65,536 updates to a table of 4 MiB, or of 2 MiB with an index for each column."""
     many = {"positions": (70_000,)}
@@ -257,6 +269,10 @@ def _products():
         yield from _around(f"{dtype} slices", "result/addmm", "k", 2048, m=20, n=33, dtype=dtype)
         yield from _around(f"{dtype} blocks", "result/addmm", "n", 256, m=200, k=260, dtype=dtype)
     yield from _around("most slices", "result/addmm", "k", 32768, m=9, n=9)
+    for dtype, m in (("float32", 1), ("bfloat16", 3), ("float64", 2)):
+        yield from _around(f"{dtype} strips", "gradient/addmm", "k", 60, m=m, n=1100, dtype=dtype)
+    turned = {"k": 260, "n": 150, "layout": "permuted"}
+    yield from _around("few rows", "result/addmm", "m", 16, **turned)
     runs = {"m": 1200, "n": 520, "extent": 2, "end": 1200}
     yield from _around("BLAS", "result/segment_addmm", "k", 384, **runs)
 
@@ -273,6 +289,7 @@ THRESHOLDS = [
         _streamed_stores,
         _long_groups,
         _even_spans,
+        _small_types_and_repeats,
         _buckets,
         _sorting,
         _scatters,
