@@ -13,6 +13,8 @@ configure_sanitizer = $(CMAKE) -B build/$(1) -DOARLOCK_SANITIZE=$(1) -DCMAKE_BUI
 SANITIZER_OPTIONS := ASAN_OPTIONS=allocator_may_return_null=1:detect_stack_use_after_return=1 \
   UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
   TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1
+# torch_scatter is built against PyTorch, and kept from the tests of its drop-in.
+PEERS := $(CACHE)/peers-$(shell sed -n 's/^torch==//p' requirements/development.txt)
 AARCH64 := $(CACHE)/aarch64
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.c' '*.cl' '*.h' \
   '*.cu' '*.cuh')
@@ -83,7 +85,9 @@ bench: everything
 ifneq ($(filter cuda%,$(DEVICE)),)
 	$(PYTHON) bench/gpu.py --device $(DEVICE) $(if $(SEED),--seed $(SEED)) $(if $(ONLY),--only '$(ONLY)')
 else
-	$(PYTHON) bench/run.py $(if $(SEED),--seed $(SEED)) \
+	test -d "$(PEERS)/torch_scatter" || FORCE_ONLY_CPU=1 $(VENV)/bin/pip install --no-build-isolation \
+	  --no-deps --no-cache-dir --target "$(PEERS)" torch_scatter==2.1.2
+	PYTHONPATH="build/python:$(PEERS)" $(VENV)/bin/python bench/run.py $(if $(SEED),--seed $(SEED)) \
 	  $(if $(ONLY),--only '$(ONLY)') $(if $(QUICK),--quick) $(if $(ONE_READING),--one-reading) \
 	  $(if $(SIMD),--simd $(SIMD))
 endif

@@ -98,6 +98,9 @@ def aggregate_max(count: int, nodes: int, width: int, pattern: str = "uniform") 
             ),
         },
         paddle={"send_u_recv": lambda x: paddle.geometric.send_u_recv(x, *in_paddle, "max")},
+        torch_scatter={
+            "scatter": lambda ts, x: ts.scatter_max(x.index_select(0, src), dst, 0, None, nodes)[0]
+        },
         gradients=(0,),
         bytes_read=x.nbytes + 8 * count,
     )
@@ -226,6 +229,7 @@ def softmax(
         (x, ids),
         lambda x, ids: oarlock.segment_softmax(x, ids if plan is None else plan, groups),
         {"scatter": lambda x, ids: softmax_by(ids, x, groups)},
+        torch_scatter={"softmax": lambda ts, x, ids: ts.scatter_softmax(x, ids, 0, groups)},
         gradients=(0,) if grad else (),
         plan=(groups, ids),
     )
@@ -242,6 +246,7 @@ def grouped_logsumexp(count: int, groups: int, width: int) -> Workload:
         (values((count, width)),),
         lambda x: oarlock.segment_reduce(x, ids, "logsumexp", groups),
         {"scatter": eager},
+        torch_scatter={"logsumexp": lambda ts, x: ts.scatter_logsumexp(x, ids, 0, dim_size=groups)},
         gradients=(0,),
     )
 

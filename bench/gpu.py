@@ -25,7 +25,7 @@ from workload import Case, Workload
 def _on(device: torch.device, case: Case) -> Case:
     def build() -> Workload:
         with device:  # not while timing, since it slows each of PyTorch's calls
-            return dataclasses.replace(case.build(), numpy={}, paddle={})
+            return dataclasses.replace(case.build(), numpy={}, paddle={}, torch_scatter={})
 
     return dataclasses.replace(case, build=build)
 

@@ -49,6 +49,9 @@ def gather(
         spellings,
         {"take": lambda x, i: x.take(i, axis)},
         {"gather": lambda x, i: paddle.gather(x, i, axis % x.ndim)},
+        {"gather_coo": lambda ts, x, i: ts.gather_coo(x, i.long())}
+        if pattern == "sorted" and axis == 0
+        else {},
         gradients=(0,) if grad else (),
         bytes_read=index.nbytes + x.nbytes // rows * len(index.unique()),
     )
@@ -162,6 +165,15 @@ def scatter(
         spellings["index_put"] = lambda x, i, u: target(x).index_put_((i,), u, reduce == "sum")
     if width == 1 and axis == 0 and reduce == "sum" and dtype in ("f32", "f64") and not grad:
         spellings["bincount"] = lambda x, i, u: x + torch.bincount(i, u, rows)
+    in_torch_scatter: Spellings = {}
+    if reduce in ("max", "prod") and not grad:  # `out` gets no gradient, and its sum is PyTorch's
+        in_torch_scatter["scatter"] = lambda ts, x, i, u: ts.scatter(
+            u, i.long(), axis, target(x), reduce="mul" if reduce == "prod" else reduce
+        )
+    if reduce in ("sum", "max") and not grad and pattern == "sorted" and axis == 0:
+        in_torch_scatter["segment_coo"] = lambda ts, x, i, u: ts.segment_coo(
+            u, i.long(), target(x), reduce=reduce
+        )
     touched = x.nbytes // rows * len(index.unique())
     quick_in_numpy = reduce == "assign" or (width == 1 and reduce != "mean")
     return Workload(
@@ -170,6 +182,7 @@ def scatter(
         spellings,
         {"at": numpy_scatter} if quick_in_numpy else {},
         {} if in_place else in_paddle,
+        in_torch_scatter,
         gradients=(0, 2) if grad else (),
         bytes_read=index.nbytes
         + (touched if reduce == "assign" else updates.nbytes)
@@ -198,6 +211,9 @@ def put_along(
         (values(shape, dtype), index, values(index.shape, dtype)),
         lambda x, i, u: oarlock.put_along_axis(x, i, u, axis, reduce),
         {"scatter": spellings[reduce]},
+        torch_scatter={"scatter": lambda ts, x, i, u: ts.scatter_max(u, i, axis, x.clone())[0]}
+        if reduce == "max" and not grad
+        else {},
         gradients=(0, 2) if grad else (),
     )
 
@@ -244,10 +260,21 @@ def segments(
     if reduce == "sum":
         spellings["scatter_add"] = lambda v, i: sum_by(i, v, rows)
         spellings["index_add"] = lambda v, i: v.new_zeros(rows, width).index_add_(0, i, v)
+
+    def in_torch_scatter(ts: Any, v: Tensor, i: Tensor) -> Tensor:
+        if reduce != "argmax":
+            return ts.scatter(v, i, 0, dim_size=rows, reduce=reduce)
+        places = ts.scatter_max(v, i, 0, dim_size=rows)[1]
+        return places.masked_fill_(places == count, -1)
+
+    rivals: Spellings = {"scatter": in_torch_scatter}
+    if pattern == "sorted" and reduce != "argmax":
+        rivals["segment_coo"] = lambda ts, v, i: ts.segment_coo(v, i, dim_size=rows, reduce=reduce)
     return Workload(
         (terms, ids),
         lambda v, i: oarlock.segment_reduce(v, i, reduce, rows),
         spellings,
+        torch_scatter=rivals,
         gradients=(0,) if grad else (),
         plan=(rows, ids),
     )
@@ -276,6 +303,10 @@ def planned_segments(
         work.torch["csr @"] = lambda v, _: matrix @ v
     if pattern == "sorted" and reduce == "sum":
         work.torch["segment_reduce"] = lambda v, _: torch.segment_reduce(v, reduce, offsets=offsets)
+    if pattern == "sorted":
+        work.torch_scatter["segment_csr"] = lambda ts, v, _: ts.segment_csr(
+            v, offsets, reduce=reduce
+        )
     work.ours = lambda v, _: oarlock.segment_reduce(v, groups, reduce)
     work.bytes_read = terms.nbytes + (0 if pattern == "sorted" else 4 * count)
     return work

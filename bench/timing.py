@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import dataclasses
+import functools
+import importlib
 import math
 import statistics
 import time
@@ -102,6 +104,9 @@ def _peers(work: Workload, upstream: Any, compiles: bool, torch_only: bool) -> d
         spellings["compiled"] = compiled(next(iter(spellings.values())))
     peers = {f"torch {name}": torch_call(f, work, upstream) for name, f in spellings.items()}
     if not torch_only:
+        for name, f in work.torch_scatter.items():
+            bound = functools.partial(f, importlib.import_module("torch_scatter"))
+            peers[f"torch_scatter {name}"] = torch_call(bound, work, upstream)
         peers |= {f"numpy {name}": numpy_call(f, work) for name, f in work.numpy.items()}
         peers |= {
             f"paddle {name}": paddle_call(f, work, upstream) for name, f in work.paddle.items()

@@ -30,6 +30,8 @@ class Workload:
     torch: Spellings
     numpy: Spellings = dataclasses.field(default_factory=dict)
     paddle: Spellings = dataclasses.field(default_factory=dict)
+    #: These take the module `torch_scatter` first.
+    torch_scatter: Spellings = dataclasses.field(default_factory=dict)
     #: The inputs to differentiate. If there are any, forward and backward are timed together.
     gradients: tuple[int, ...] = ()
     #: What must be read. The result, and any upstream and gradients, are added to it.

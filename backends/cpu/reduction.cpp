@@ -19,9 +19,19 @@ void divide_by_counts(const States& states, const Destination& destination, bool
   for (int64_t g = 0; g < rows; ++g) {
     divisors[g] = std::max<int64_t>(1, counts[g] + (include_self ? 1 : 0));
   }
-  copy_rows(Rows::dense(buffer, states.dtype, elements / rows),
-            {reinterpret_cast<char*>(divisors.get()), OARLOCK_INT64, 8, 0}, rows, elements / rows);
-  simd::map(OARLOCK_DIV, states.dtype, states.values, states.values, buffer, nullptr, elements);
+  const int64_t width = elements / rows;
+  const auto divide = [&](int64_t first, int64_t count) {
+    char* values = states.values + first * states.row_bytes();
+    copy_rows(Rows::dense(buffer, states.dtype, width),
+              {reinterpret_cast<char*>(divisors.get() + first), OARLOCK_INT64, 8, 0}, count, width);
+    simd::map(OARLOCK_DIV, states.dtype, values, values, buffer, nullptr, count * width);
+  };
+  if (width < 128) return divide(0, rows);
+  // Wide rows are worth passing over where they have one term or none.
+  for (int64_t first = 0, end = 0; first < rows; first = ++end) {
+    while (end < rows && divisors[end] > 1) ++end;
+    if (end > first) divide(first, end - first);
+  }
 }
 
 void find_positions(const States& states, const Destination& destination, int64_t* positions) {
