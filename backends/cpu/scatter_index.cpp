@@ -13,6 +13,23 @@ namespace {
 
 constexpr int64_t kFewestOrdered = int64_t{16} << 10;
 
+/// Whether one of the `steps` positions after the first is negative, or less than the one before.
+template <class Index>
+bool has_fall(const Rows& index, int64_t steps) {
+  using Bits = std::make_unsigned_t<Index>;
+  const auto signs_by = [&](int64_t stride) {
+    Bits signs = 0;
+    for (int64_t i = 0; i < steps; ++i) {
+      const auto next = load<Bits>(index.data + (i + 1) * stride);
+      signs |= next | (next - load<Bits>(index.data + i * stride));
+    }
+    return static_cast<Index>(signs);
+  };
+  // The constant lets the compiler use vectors.
+  return (index.row_stride == sizeof(Index) ? signs_by(sizeof(Index))
+                                            : signs_by(index.row_stride)) < 0;
+}
+
 /// An upper bound on the updates that any one place gets, from counters that places share.
 bool has_only_short_groups(const OarlockCall& call, const ScatterJob& job) {
   const int bits =
@@ -58,9 +75,10 @@ void find_order(const OarlockCall& call, ScatterJob& job) {
     for (; stretch < end && !falls.load(std::memory_order_relaxed); ++stretch) {
       const int64_t first = stretch * kStretch;
       const int64_t last = std::min(first + kStretch, job.count - 1);
-      bool fell = false;
-      for (int64_t i = first; i < last; ++i) fell |= job.position(i + 1) < job.position(i);
-      if (fell) falls = true;
+      const Rows index = job.index.from(first, 0);
+      if ((index.dtype == OARLOCK_INT64 ? has_fall<int64_t> : has_fall<int32_t>)(index,
+                                                                                 last - first))
+        falls = true;
       if (last - first == kStretch && job.position(first) == job.position(last)) {
         has_long_group.store(true, std::memory_order_relaxed);
       }
