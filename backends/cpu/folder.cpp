@@ -15,7 +15,8 @@ constexpr int64_t kPackedElements = 8192;
 
 constexpr int64_t kMostStreams = 40;
 constexpr int64_t kStripRows = 16;
-constexpr int64_t kLongestEvenSpan = 256;
+/// With no vectors, such a span is one run.
+constexpr int64_t kLongestEvenSpan = simd::kMaxRun;
 /// Leaves room in a run for joining the sides.
 constexpr int64_t kLongestSide = simd::kMaxRun - 32;
 

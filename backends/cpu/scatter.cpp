@@ -139,9 +139,7 @@ void scatter_from_packed(const OarlockCall& call, const ScatterJob& job) {
   for (int64_t lane = 0; lane < job.lanes.count(); ++lane) {
     ScatterJob part = job.part(lane, 0, width);
     copy_nest(call, loops, packed.data, dtype, part.updates.data, dtype, Stores::cached);
-    part.updates = packed;
-    part.positions = {};
-    part.positions.push({job.count, {0, 0, packed.row_stride, job.index.row_stride}});
+    part.take_updates(packed);
     scatter_by_groups(call, part);
   }
 }

@@ -97,6 +97,13 @@ ScatterJob ScatterJob::part(int64_t lane, int64_t column, int64_t columns) const
   return part;
 }
 
+void ScatterJob::take_updates(const Rows& values) {
+  updates = values;
+  row.stride[kUpdates] = values.column_stride;
+  positions = {};
+  positions.push({count, {0, 0, values.row_stride, index.row_stride}});
+}
+
 ScatterJob ScatterJob::restated(int64_t places, int64_t length, const Rows& keys,
                                 const Rows& values) const {
   ScatterJob job = *this;
@@ -104,10 +111,7 @@ ScatterJob ScatterJob::restated(int64_t places, int64_t length, const Rows& keys
   job.count = length;
   job.most_per_place = std::min(most_per_place, length);
   job.index = {keys.data, keys.dtype, size_of(keys.dtype), 0};
-  job.updates = values;
-  job.row.stride[kUpdates] = values.column_stride;
-  job.positions = {};
-  job.positions.push({length, {0, 0, values.row_stride, job.index.row_stride}});
+  job.take_updates(values);
   job.group_offsets = job.group_order = {};
   job.reduction.stores = Stores::cached;
   job.wrap = false;

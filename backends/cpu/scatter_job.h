@@ -56,6 +56,8 @@ struct ScatterJob {
 
   /// `columns` of the row from `column` on, in one lane.
   ScatterJob part(int64_t lane, int64_t column, int64_t columns) const;
+  /// For positions on one axis, reads the updates from `values`.
+  void take_updates(const Rows& values);
   /// The same part, but small enough for the cache, with a checked index and updates of its own.
   ScatterJob restated(int64_t places, int64_t length, const Rows& keys, const Rows& values) const;
   /// Whether the rows of the tables and of the updates lie end to end.

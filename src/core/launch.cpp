@@ -45,7 +45,8 @@ bool reduce_distinct(const Launch& launch, OarlockReduce kind, const Tensor& out
   }
   const bool scales = kind == OARLOCK_SUM && repeats > 1;
   const Tensor partial = launch.empty(
-      shape, scales && is_float(out.dtype()) ? std::max(out.dtype(), DType::float32) : out.dtype());
+      shape, scales && is_float(out.dtype()) ? std::max({out.dtype(), in.dtype(), DType::float32})
+                                             : out.dtype());
   launch.reduce(kind, partial, distinct);
   scales ? launch.map(OARLOCK_MUL, out, partial, launch.full({}, repeats, DType::int64))
          : launch.copy(out, partial);

@@ -83,9 +83,12 @@ Gradients of_plain_prod(Rule& rule, const SameIndex& index, bool with_self) {
   const DType dtype = rule.kind(kUpdates).dtype;
   const Value updates = rule.input(kUpdates);
   const Value products = index.scatter(index.table_of(1, DType::float64), updates, Reduce::prod);
-  const Value to_table = multiply(products, rule.upstream(), dtype);
-  const Value flowing = (with_self ? products * rule.input(kTable) : products) * rule.upstream();
-  return {to_table, divide(index.gather(flowing), updates, dtype)};
+  // Those could overflow or vanish where the result, which starts from the old value, does not.
+  const Value results =
+      with_self ? index.scatter(cast(rule.input(kTable), DType::float64), updates, Reduce::prod)
+                : products;
+  return {multiply(products, rule.upstream(), dtype),
+          divide(index.gather(results * rule.upstream()), updates, dtype)};
 }
 
 /// A factor's gradient is the product of the others. Dividing it out fails for zeros, infinities

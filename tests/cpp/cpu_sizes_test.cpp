@@ -1,4 +1,4 @@
-// Sizes at which the CPU's kernels change their ways, for the sanitizers to see. The values are
+// Sizes at which the CPU's kernels change their ways, for the sanitizers to see. Most values are
 // small integers, so that every order of summing gives the exact answer.
 
 #include <random>
@@ -46,6 +46,27 @@ TEST(CpuSizes, ManyShortGroupsEndWithTheirMemory) {
         expect_integers(sum(x, {.axis = 1}), sums, "the sums of " + what);
         expect_integers(min(x, {.axis = 1}), least, "the least of " + what);
       });
+    }
+  }
+}
+
+TEST(CpuSizes, SmallTermsAfterALargeOneAreKeptInEveryShortGroup) {
+  constexpr int64_t kGroups = 40;
+  for (const int64_t length : {100, 128, 200, 256, 1500}) {
+    for (const int64_t width : {1, 3}) {
+      for (const int64_t large : {int64_t{0}, length - 1}) {
+        std::vector<float> group(length * width, 0x1p-24F);
+        std::fill_n(group.begin() + large * width, width, 1);
+        const Tensor x =
+            cast(broadcast_to(Tensor::wrap(group.data(), DType::float32, {length, width}),
+                              {kGroups, length, width}),
+                 DType::float32);
+        on_every_simd_target([&] {
+          const double lost =
+              1 + static_cast<double>(length - 1) * 0x1p-24 - min(sum(x, {.axis = 1})).item();
+          expect_true(std::abs(lost) < 1e-5, "the bound on groups of " + std::to_string(length));
+        });
+      }
     }
   }
 }

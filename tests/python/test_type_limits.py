@@ -41,3 +41,26 @@ def test_partial_results_overflow_as_in_numpy_and_float64_is_the_way_out():
         assert np.isnan([oarlock.prod(factors), factors.prod()]).all()
     assert oarlock.mean(large, dtype=np.float64) == large[0]
     assert oarlock.prod(np.array([3e38, 3e38, 0], np.float32)) == 0
+
+
+@pytest.mark.parametrize(("old", "factor"), [(1e-300, 1e200), (1e300, 1e-200), (0, 3)])
+def test_a_scattered_products_gradient_starts_from_the_old_value(old, factor):
+    x = torch.tensor([old], dtype=torch.float64)
+    factors = torch.full((2,), factor, dtype=torch.float64, requires_grad=True)
+    oarlock.scatter(x, [0, 0], factors, reduce="prod").sum().backward()
+    assert factors.grad.tolist() == pytest.approx([old * factor] * 2, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("offset", [-1e4, -70, -60, 0, 58, 70, 1e4])
+def test_the_gradient_of_logsumexp_is_not_spoilt_by_a_rounded_result(offset):
+    generator = torch.Generator().manual_seed(0)
+    x = (torch.rand(300, 50, generator=generator) + offset).requires_grad_()
+    upstream = torch.rand(300, generator=generator) - 0.5
+    (found,) = torch.autograd.grad(oarlock.logsumexp(x, 1), x, upstream)
+    expected = x.double().softmax(1) * upstream[:, None]
+    torch.testing.assert_close(found.double(), expected, rtol=5e-6, atol=0)
+
+
+def test_the_sum_of_a_broadcast_is_rounded_once():
+    x = np.broadcast_to(1 + 2**-11 + 2**-30, (4096,))
+    assert oarlock.sum(x, dtype="float16") == 4100

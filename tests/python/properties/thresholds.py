@@ -91,7 +91,7 @@ def _even_spans():
             ("few", 32, lambda n: (n, 21)),
             ("short", 4, lambda n: (1100, n)),
             ("overread", 8, lambda n: (523, n)),
-            ("long", 256, lambda n: (45, n)),
+            ("long", 128, lambda n: (45, n)),
         ):
             yield from _around(
                 f"{what} {dtype} spans", f"result/{name}", "shape", limit, make, **kind
