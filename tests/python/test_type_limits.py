@@ -35,7 +35,7 @@ def test_offsets_past_int64_are_refused():
 
 
 def test_partial_results_overflow_as_in_numpy_and_float64_is_the_way_out():
-    large, factors = np.full(4, 3e38, np.float32), np.array([1e200, 1e200, 0])
+    large, factors = np.full(4, 3e38, np.float32), np.array([1e200] * 40 + [0])
     with np.errstate(all="ignore"):
         assert oarlock.mean(large) == large.mean() == np.inf
         assert np.isnan([oarlock.prod(factors), factors.prod()]).all()
