@@ -35,10 +35,12 @@ Tensor constant_like(const Tensor& x, Scalar value, const Context& context) {
 
 namespace {
 
-constexpr int64_t kFewestReordered = 4096;
+/// Up to this many elements a program runs as it is written, and so gives the bits that a compiled
+/// or recorded pass does.
+constexpr int64_t kLargestSmall = 4096;
 
 bool is_permuted(const Tensor& x) {
-  return x.defined() && x.numel() > kFewestReordered && !x.is_dense() && !may_overlap_itself(x);
+  return x.defined() && x.numel() > kLargestSmall && !x.is_dense() && !may_overlap_itself(x);
 }
 
 /// An elementwise step keeps the order of a transposed operand, and so spares each a transposition.
@@ -62,7 +64,7 @@ struct Places {
 
 /// Whether an elementwise step can write over this operand, which nothing else will read.
 bool can_overwrite(const Call& call, const Tensor& operand) {
-  if (!call.op.is_elementwise || operand.numel() <= kFewestReordered || is_intercepted() ||
+  if (!call.op.is_elementwise || operand.numel() <= kLargestSmall || is_intercepted() ||
       !TensorAccess::is_sole_owner(operand)) {
     return false;
   }
@@ -129,7 +131,9 @@ Gradients run(const Program& program, const CallTensors& saved, Tensor upstream,
 /// Looking at a shortcut's results waits for them, so only the CPU does.
 Gradients run_shortest(const Program& program, const CallTensors& saved, Tensor upstream,
                        const Plan& plan, const Context& context, const Places& places) {
-  if (program.shortcut != nullptr && upstream.device().is_cpu() && !is_intercepted()) {
+  const auto is_large = [](const Tensor& x) { return x.numel() > kLargestSmall; };
+  if (program.shortcut != nullptr && std::ranges::any_of(saved, is_large) &&
+      upstream.device().is_cpu() && !is_intercepted()) {
     Gradients gradients = run(*program.shortcut, saved, upstream, plan, context, places);
     const auto has_nan = [&](const Tensor& x) {
       return x.defined() && x.numel() > 0 && std::isnan(max(x, {.context = context}).item());

@@ -232,6 +232,11 @@ def _gradients_in_blocks():
         yield from _around(
             f"{reduce} blocks", "gradient/put_along_axis", "outer", 8192, _one, **lanes
         )
+    for values in ("factors", "ties"):
+        product = {"extent": 900, "reduce": "prod", "twice": False, "values": values}
+        yield from _around(
+            f"shortcut of {values}", "gradient/scatter", "positions", 4096, _one, **product
+        )
     lanes = {"extent": 50, "reduce": "min", **once}
     yield from _around("blocks", "gradient/scatter", "outer", 512, _one, positions=(1024,), **lanes)
     yield from _around("blocks", "gradient/segment_reduce", "outer", 512, _one, count=1024, **lanes)
