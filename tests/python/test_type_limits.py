@@ -44,11 +44,11 @@ def test_partial_results_overflow_as_in_numpy_and_float64_is_the_way_out():
 
 
 @pytest.mark.parametrize(("old", "factor"), [(1e-300, 1e200), (1e300, 1e-200), (0, 3)])
-@pytest.mark.parametrize("width", [1, 5000])
-def test_a_scattered_products_gradient_starts_from_the_old_value(old, factor, width):
-    x = torch.full((1, width), old, dtype=torch.float64)
-    factors = torch.full((2, width), factor, dtype=torch.float64, requires_grad=True)
-    oarlock.scatter(x, [0, 0], factors, reduce="prod").sum().backward()
+@pytest.mark.parametrize("places", [1, 5000])
+def test_a_scattered_products_gradient_starts_from_the_old_value(old, factor, places):
+    x = torch.full((places,), old, dtype=torch.float64)
+    factors = torch.full((2 * places,), factor, dtype=torch.float64, requires_grad=True)
+    oarlock.scatter(x, torch.arange(places).repeat(2), factors, reduce="prod").sum().backward()
     expected = torch.full_like(factors, old * factor)
     torch.testing.assert_close(factors.grad, expected, rtol=1e-12, atol=0)
 
