@@ -1,6 +1,7 @@
-cmake_minimum_required(VERSION 3.22)
-project(oarlock VERSION 0.3.1 LANGUAGES CXX
+cmake_minimum_required(VERSION 4.4)
+project(oarlock VERSION 0.4.0 LANGUAGES CXX
   DESCRIPTION "Fast, repeatable, differentiable gather, scatter, slice, reduce and addmm")
+include(cmake/compiler.cmake)
 
 option(OARLOCK_TESTS "Build the tests" OFF)
 option(OARLOCK_CONFORMANCE "Build oarlock-conformance, as the tests also do" OFF)
@@ -13,8 +14,12 @@ set(OARLOCK_SANITIZE "" CACHE STRING "address (with undefined behaviour and the 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CUDA_STANDARD 20) # the newest that nvcc 13.0 has
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -22,22 +27,29 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 # A fused multiply-add that the compiler chose would make the bits differ between targets.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv -ffp-contract=off)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fwrapv;-ffp-contract=off>")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # GCC would copy small structures with `rep movs`, whose start-up is a seventh of a tiny call.
-  add_compile_options(-mstringop-strategy=libcall)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-mstringop-strategy=libcall>)
 endif()
 
-# The kernels need a vector length that is known when they are compiled, which rules out SVE.
-set(disabled_simd_targets "HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+# The same instruction sets with every release of Highway. The kernels need a vector length that is
+# known when they are compiled, which rules out SVE.
+set(simd_targets HWY_AVX3 HWY_AVX2 HWY_SSE4 HWY_NEON HWY_SCALAR)
 include(cmake/sanitizers.cmake)
+
+# For a module that is loaded into any process: it carries its own C++ library, and exports only
+# its entry point. An older libstdc++ that conda or PyTorch has loaded then cannot get in its way.
+add_library(oarlock_self_contained INTERFACE)
+target_link_options(oarlock_self_contained INTERFACE
+  -static-libstdc++ LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/entry_points.map)
 
 add_subdirectory(backends/cpu)
 add_subdirectory(src)
 if(OARLOCK_PYTHON)
   add_subdirectory(python)
 endif()
-target_link_libraries(oarlock_core PRIVATE ${CMAKE_DL_LIBS})
 include(cmake/backends.cmake)
 if(OARLOCK_EXAMPLES)
   add_subdirectory(examples/gcn)
@@ -45,6 +57,7 @@ if(OARLOCK_EXAMPLES)
 endif()
 if(OARLOCK_TESTS)
   enable_language(C)
+  add_subdirectory(tests/headers)
 endif()
 if(OARLOCK_TESTS AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT OARLOCK_SANITIZE STREQUAL thread)
   add_subdirectory(tests/cuda_stand_in)

@@ -2,20 +2,22 @@
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/oarlock
 VENV := $(CACHE)/venv
 PYTHON := PYTHONPATH=build/python $(VENV)/bin/python
-CMAKE := cmake -S . -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python" \
-  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
-CONFIGURE := $(CMAKE) -B build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DOARLOCK_EXAMPLES=ON \
-  -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_ARCHITECTURES=$(shell scripts/cuda-architecture)
-configure_sanitizer = $(CMAKE) -B build/$(1) -DOARLOCK_SANITIZE=$(1) -DCMAKE_BUILD_TYPE=None \
-  -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DOARLOCK_TESTS=ON -DOARLOCK_OPENCL=OFF \
-  -DOARLOCK_CUDA=OFF
+# $(call configure,PRESET), with the presets of CMakePresets.json.
+configure = cmake --preset $(1) --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
+export CUDAARCHS ?= $(shell scripts/cuda-architecture)
+# clang would take the system's C++ library, which may be older than that of g++.
+GCC_LIBRARY = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
 # A request for too much memory must fail as it does without a sanitizer.
 SANITIZER_OPTIONS := ASAN_OPTIONS=allocator_may_return_null=1:detect_stack_use_after_return=1 \
   UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
   TSAN_OPTIONS=allocator_may_return_null=1:halt_on_error=1
 # torch_scatter is built against PyTorch, and kept from the tests of its drop-in.
 PEERS := $(CACHE)/peers-$(shell sed -n 's/^torch==//p' requirements/development.txt)
-AARCH64 := $(CACHE)/aarch64
+export AARCH64 := $(CACHE)/aarch64
+HIGHWAY := $(CACHE)/highway
+# The stable ABI needs Python 3.12 or later to build, so an older python3 gets one from conda-forge.
+PYTHON_3_12 := $(CACHE)/python3.12/bin/python
+WHEEL_PYTHON ?= $(shell python3 -c 'import sys; print("python3" if sys.version_info >= (3, 12) else "$(PYTHON_3_12)")')
 CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.c' '*.cl' '*.h' \
   '*.cu' '*.cuh')
 # The C++ tests in a build folder. Where it has the CUDA stand-in, that is the CUDA device.
@@ -25,21 +27,23 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: library demo conformance test test-packages bench bench-device lint format wheel setup \
   setup-opencl setup-development setup-clang everything soak sanitize sanitize-address \
-  sanitize-thread fuzz test-large test-aarch64 bench-scaling
+  sanitize-thread fuzz test-large test-aarch64 test-highway bench-scaling gpu-bundle setup-wheel
 .NOTPARALLEL:
 
 library: setup
-	$(CONFIGURE)
+	$(call configure,library)
 	cmake --build build --target oarlock
 
-demo: $(if $(filter opencl%,$(DEVICE)),setup-opencl) library
-	cmake --build build --target gcn
-	build/examples/gcn/gcn $(if $(DATA),--data "$(DATA)") $(if $(DEVICE),--device $(DEVICE)) \
+demo: setup $(if $(filter opencl%,$(DEVICE)),setup-opencl)
+	$(call configure,demo) $(if $(filter opencl%,$(DEVICE)),-DOARLOCK_OPENCL=ON) \
+	  $(if $(filter cuda%,$(DEVICE)),-DOARLOCK_CUDA=ON)
+	cmake --build build/demo --target gcn
+	build/demo/examples/gcn/gcn $(if $(DATA),--data "$(DATA)") $(if $(DEVICE),--device $(DEVICE)) \
 	  $(if $(PLUGIN),--plugin "$(PLUGIN)") $(if $(SEED),--seed $(SEED)) \
 	  $(if $(THREADS),--threads $(THREADS))
 
 conformance: setup
-	$(CONFIGURE) -DOARLOCK_CONFORMANCE=ON
+	$(call configure,library) -DOARLOCK_CONFORMANCE=ON
 	cmake --build build --target oarlock-conformance
 	$(if $(PLUGIN),build/tests/cpp/oarlock-conformance "$(PLUGIN)")
 
@@ -57,12 +61,12 @@ soak: everything
 sanitize: sanitize-address sanitize-thread
 
 sanitize-address sanitize-thread: sanitize-%: setup-clang
-	$(call configure_sanitizer,$*)
+	$(call configure,$*) -DCMAKE_CXX_FLAGS=$(GCC_LIBRARY)
 	cmake --build build/$* --target oarlock_tests
 	$(SANITIZER_OPTIONS) $(call run_tests,build/$*)
 
 fuzz: setup-clang
-	$(call configure_sanitizer,address)
+	$(call configure,address) -DCMAKE_CXX_FLAGS=$(GCC_LIBRARY)
 	cmake --build build/address --target fuzz_run_op
 	mkdir -p build/corpus
 	$(SANITIZER_OPTIONS) build/address/tests/cpp/fuzz_run_op build/corpus -artifact_prefix=build/ \
@@ -72,14 +76,19 @@ fuzz: setup-clang
 test-large: everything
 	OARLOCK_TEST_LARGE=1 $(PYTHON) -m pytest tests/python/test_large.py
 
+test-highway: setup
+	scripts/install-from-conda-forge "$(HIGHWAY)" --no-deps libhwy=1.4.0
+	$(call configure,highway) -Dhwy_DIR="$(HIGHWAY)/lib/cmake/hwy"
+	cmake --build build/highway --target oarlock-conformance
+	build/highway/tests/cpp/oarlock-conformance cpu
+
 test-aarch64: setup
-	scripts/install-system-packages g++-aarch64-linux-gnu qemu-user
+	scripts/install-system-packages clang-22 lld-22 qemu-user
 	scripts/fetch-aarch64-libraries "$(AARCH64)" "$(VENV)/bin/pip"
-	$(CMAKE) -B build/aarch64 --toolchain cmake/aarch64.cmake -DOARLOCK_SYSROOT="$(AARCH64)" \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 -DOARLOCK_CONFORMANCE=ON -DOARLOCK_OPENCL=OFF \
-	  -DOARLOCK_CUDA=OFF
+	$(call configure,aarch64)
 	cmake --build build/aarch64 --target oarlock-conformance
-	qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu build/aarch64/tests/cpp/oarlock-conformance cpu
+	qemu-aarch64 -cpu neoverse-n1 -L "$(AARCH64)/gcc/aarch64-conda-linux-gnu/sysroot" \
+	  -E LD_LIBRARY_PATH="$(AARCH64)/gcc/lib" build/aarch64/tests/cpp/oarlock-conformance cpu
 
 bench: everything
 ifneq ($(filter cuda%,$(DEVICE)),)
@@ -98,27 +107,40 @@ bench-device: everything
 bench-scaling: everything
 	$(PYTHON) bench/scaling.py
 
-wheel: setup-development
-	$(VENV)/bin/python -m build
+wheel: setup-wheel
+	scripts/build-wheel "$(CACHE)/wheel" dist
+
+gpu-bundle: everything setup-wheel
+	cmake --preset stable-abi --log-level=WARNING -DPython_EXECUTABLE="$(CACHE)/wheel/bin/python"
+	cmake --build build-stable-abi --target _native
+	scripts/pack-gpu-bundle
+
+setup-wheel: setup setup-opencl $(filter $(PYTHON_3_12),$(WHEEL_PYTHON))
+	scripts/make-environment "$(CACHE)/wheel" requirements/wheel.txt "$(WHEEL_PYTHON)"
+
+$(PYTHON_3_12):
+	scripts/install-from-conda-forge "$(CACHE)/python3.12" python=3.12
 
 lint: everything
-	scripts/install-system-packages clang-format clang-tidy
-	@clang-format --dry-run --Werror $(CXX_FILES)
+	scripts/install-system-packages clang-format-22 clang-tidy-22
+	@clang-format-22 --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	@# clang does not know this option of GCC's.
 	mkdir -p build/tidy
 	sed 's/ -mstringop-strategy=libcall//' build/compile_commands.json >build/tidy/compile_commands.json
-	@echo $(filter %.cpp %.c %.cu,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy -p build/tidy --quiet \
+	@echo $(filter %.cpp %.c %.cu,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy-22 -p build/tidy --quiet \
+	  --extra-arg=$(GCC_LIBRARY) \
 	  --extra-arg=-isystem$$(echo $(VENV)/lib/*/site-packages/tvm_ffi/include)
 
 format: setup-development
-	@clang-format -i $(CXX_FILES)
+	scripts/install-system-packages clang-format-22
+	@clang-format-22 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
 
 setup:
-	scripts/install-system-packages g++ cmake ninja-build ccache git libhwy-dev python3-venv
+	scripts/install-system-packages ninja-build ccache git libhwy-dev python3-venv
 	scripts/make-environment "$(VENV)" requirements/library.txt
 
 # PoCL is a driver that runs OpenCL on the CPU.
@@ -126,12 +148,12 @@ setup-opencl:
 	scripts/install-system-packages ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd
 
 setup-clang: setup
-	scripts/install-system-packages clang libclang-rt-dev llvm libgtest-dev
+	scripts/install-system-packages clang-22 libclang-rt-22-dev llvm-22 libgtest-dev
 
 setup-development: setup setup-opencl
 	scripts/install-system-packages libgtest-dev python3-dev
 	scripts/make-environment "$(VENV)" requirements/development.txt
 
 everything: setup-development
-	$(CONFIGURE) -DOARLOCK_TESTS=ON -DOARLOCK_PYTHON=ON
+	$(call configure,development)
 	cmake --build build

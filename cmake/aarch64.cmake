@@ -1,9 +1,12 @@
-# A toolchain file for Debian's cross compiler. scripts/fetch-aarch64-libraries fills OARLOCK_SYSROOT.
+# A toolchain file for clang. scripts/fetch-aarch64-libraries fills the folder $AARCH64.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
-set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
-set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-set(CMAKE_FIND_ROOT_PATH ${OARLOCK_SYSROOT})
+set(CMAKE_CXX_COMPILER clang++-22)
+set(CMAKE_CXX_COMPILER_TARGET aarch64-conda-linux-gnu)
+set(CMAKE_CXX_COMPILER_EXTERNAL_TOOLCHAIN $ENV{AARCH64}/gcc)
+set(CMAKE_LINKER_TYPE LLD)
+set(CMAKE_SYSROOT $ENV{AARCH64}/gcc/aarch64-conda-linux-gnu/sysroot)
+set(CMAKE_FIND_ROOT_PATH $ENV{AARCH64})
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
-set(OARLOCK_OPENBLAS ${OARLOCK_SYSROOT}/python/scipy_openblas32)
+set(OARLOCK_OPENBLAS $ENV{AARCH64}/python/scipy_openblas32)

@@ -7,15 +7,15 @@ if(NOT hwy_FOUND)
   foreach(part CONTRIB EXAMPLES INSTALL TESTS)
     set(HWY_ENABLE_${part} OFF CACHE BOOL "")
   endforeach()
-  FetchContent_Declare(highway GIT_REPOSITORY https://github.com/google/highway GIT_TAG 1.0.3)
+  FetchContent_Declare(highway GIT_REPOSITORY https://github.com/google/highway GIT_TAG 1.4.0
+    GIT_SHALLOW ON SYSTEM EXCLUDE_FROM_ALL)
   FetchContent_MakeAvailable(highway)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
-# This OpenBLAS has prefixed symbols, so it cannot clash with the one in the user's program.
 set(python_parts Interpreter)
 if(OARLOCK_PYTHON)
-  list(APPEND python_parts Development.Module NumPy)
+  list(APPEND python_parts Development.Module Development.SABIModule NumPy)
 endif()
 find_package(Python 3.10 REQUIRED COMPONENTS ${python_parts})
 
@@ -31,6 +31,7 @@ function(find_python_package variable module distribution)
   set(${variable} ${folder} PARENT_SCOPE)
 endfunction()
 
+# This OpenBLAS has prefixed symbols, so it cannot clash with the one in the user's program.
 if(OARLOCK_OPENBLAS)
   set(openblas_folder ${OARLOCK_OPENBLAS})
 else()

@@ -7,8 +7,7 @@ if(OARLOCK_SANITIZE STREQUAL address)
   # The two checks left out compare type information, which C plug-ins do not have.
   set(sanitizer -fsanitize=address,undefined -fno-sanitize=vptr,function)
   # Checked kernels compile slowly, so the widest two targets and the scalar one stand for all.
-  string(APPEND disabled_simd_targets "|HWY_SSE4")
-  add_compile_definitions(HWY_BROKEN_EMU128=1)
+  list(REMOVE_ITEM simd_targets HWY_SSE4)
 elseif(OARLOCK_SANITIZE STREQUAL thread)
   set(sanitizer -fsanitize=thread)
   # Linking as C leaves out its `operator new`, which would clash with the tests' own.

@@ -4,13 +4,14 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake NO_DEFAULT_
 find_python_package(dlpack_folder tvm_ffi apache-tvm-ffi)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+# From Python 3.12 on, one module serves every later release.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder}/include ${Python_NumPy_INCLUDE_DIRS})
 target_compile_definitions(_native PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2>)
 # The adapters need the operator records, which the shared library does not export.
-target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_ops oarlock_paddle_ops)
-target_link_options(_native PRIVATE LINKER:-Bsymbolic-functions)
+target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_ops oarlock_paddle_ops
+  oarlock_self_contained)
 foreach(function PyObject_Vectorcall PyObject_VectorcallMethod PyObject_GetAttr
     PyObject_GetAttrString PyImport_ImportModule PyNumber_Index PySequence_Tuple)
   target_link_options(_native PRIVATE LINKER:--wrap=${function})  # src/shutdown.cpp

@@ -77,7 +77,7 @@ class Tiles {
 
   /// Returns whether the rows now follow another loop.
   bool lengthen_rows() {
-    if (outer_.rank() == 0 || rows_.extent * columns_.extent >= kTinyTile) return false;
+    if (outer_.rank() <= 0 || rows_.extent * columns_.extent >= kTinyTile) return false;
     int longer = outer_.rank() - 1;
     int64_t inside = rows_.extent * columns_.extent;
     while (longer > 0 && outer_[longer].extent < 4 * rows_.extent &&

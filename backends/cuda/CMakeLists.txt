@@ -1,8 +1,4 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-# The host compiler's options are not for nvcc.
-get_directory_property(host_options COMPILE_OPTIONS)
-set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-
 add_library(oarlock_cuda MODULE ${sources})
 # With the run-time linked in and cuBLASLt opened on first need, it loads where there is no CUDA.
 set_target_properties(oarlock_cuda PROPERTIES
@@ -12,11 +8,9 @@ target_include_directories(oarlock_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCL
 string(REGEX MATCH "^[0-9]+" major ${CMAKE_CUDA_COMPILER_VERSION})
 target_compile_definitions(oarlock_cuda PRIVATE
   OARLOCK_CUBLASLT="libcublasLt.so.${major}" OARLOCK_CUDA_DRIVER="libcuda.so.1")
-# CMake 3.22 cannot ask nvcc for C++20.
 # A fused multiply-add that the compiler chose would make the bits depend on the width of a load.
 target_compile_options(oarlock_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CXX>:${host_options}>" $<$<COMPILE_LANGUAGE:CXX>:-Wno-unknown-pragmas>
-  $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --fmad=false -Xcompiler=-O1>)
-target_link_libraries(oarlock_cuda PRIVATE oarlock::backend ${CMAKE_DL_LIBS})
-target_link_options(oarlock_cuda PRIVATE LINKER:--exclude-libs,ALL)
+  $<$<COMPILE_LANGUAGE:CXX>:-Wno-unknown-pragmas>
+  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-O1>)
+target_link_libraries(oarlock_cuda PRIVATE ${CMAKE_DL_LIBS})
 ship_backend(oarlock_cuda cuda)

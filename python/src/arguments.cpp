@@ -29,8 +29,8 @@ void refuse_past_int64(Place place, const Tensor& widened, nb::handle out_of_ran
   if (least >= 0) return;
   const std::string complaint =
       " has " + std::to_string(static_cast<uint64_t>(least)) + ", which is past int64's range";
-  if (is_index) fail<IndexError>(place.name, place.argument, complaint);
-  fail<ValueError>(place.name, place.argument, complaint);
+  if (is_index) fail<IndexError>(place.name, "{}{}", place.argument, complaint);
+  fail<ValueError>(place.name, "{}{}", place.argument, complaint);
 }
 
 /// The shape and type of an array whose memory cannot be read. Nothing runs on it.
@@ -39,7 +39,7 @@ Borrowed placeholder(Place place, const Framework& framework, nb::handle array) 
   std::string_view type = nb::cast<const char*>(description[0]);
   const bool is_unsigned = type.starts_with("uint") && type != "uint8";
   const std::optional<DType> dtype = dtype_named(type.substr(is_unsigned ? 1 : 0));
-  if (!dtype) fail<TypeError>(place.name, place.argument, " has the unsupported type ", type);
+  if (!dtype) fail<TypeError>(place.name, "{} has the unsupported type {}", place.argument, type);
   const Dims shape = integers_from(place, description[1]);
   return {broadcast(Tensor::zeros({}, *dtype), shape), {}, is_unsigned};
 }
@@ -71,8 +71,8 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
     const Framework* framework = object.is_none() ? nullptr : Framework::of(object);
     if (framework == nullptr) return false;
     if (framework_ != nullptr && framework != framework_) {
-      fail<TypeError>(name, "the arrays must come from one framework, but there is a ",
-                      nb::inst_name(found[0]).c_str(), " and a ", nb::inst_name(object).c_str());
+      fail<TypeError>(name, "the arrays must come from one framework, but there is a {} and a {}",
+                      nb::inst_name(found[0]).c_str(), nb::inst_name(object).c_str());
     }
     framework_ = framework;
     found[count++] = object.ptr();
@@ -80,7 +80,7 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
   };
   for (const nb::handle object : arrays) consider(object);
   if (!consider(out) && !out.is_none()) {
-    fail<TypeError>(name, "out must be an array, but it is a ", nb::inst_name(out).c_str());
+    fail<TypeError>(name, "out must be an array, but it is a {}", nb::inst_name(out).c_str());
   }
   if (framework_ == nullptr) framework_ = &Framework::numpy();
   route_ = route ? *route : framework_->route({found.data(), count});
@@ -117,7 +117,7 @@ void Arguments::follow_arrays(Tensor& list) const {
 const Tensor& Arguments::array(nb::handle object, const char* argument) {
   const Borrowed& borrowed = convert(object, argument).borrowed;
   if (borrowed.is_unsigned) {
-    fail<TypeError>(name_, argument, " has the unsupported type u", borrowed.tensor.dtype());
+    fail<TypeError>(name_, "{} has the unsupported type u{}", argument, borrowed.tensor.dtype());
   }
   return borrowed.tensor;
 }
@@ -138,7 +138,7 @@ const Tensor& Arguments::array_like(nb::handle object, const char* argument, con
   const Tensor& given = array(object, argument);
   Tensor typed = cast(given, model.dtype());
   if (!is_float(model.dtype()) && !all(equal(cast(typed, given.dtype()), given)).item<bool>()) {
-    fail<ValueError>(name_, argument, " has a value that ", model.dtype(), " cannot hold");
+    fail<ValueError>(name_, "{} has a value that {} cannot hold", argument, model.dtype());
   }
   follow_arrays(typed);
   return entries_[count_ - 1]->borrowed.tensor = std::move(typed);
@@ -175,7 +175,7 @@ IndexArg Arguments::index(nb::handle object, const char* argument, nb::handle ou
 const Graph& Arguments::graph(nb::handle object) {
   native_plan_ = native_plan_of(object);
   if (!nb::isinstance<Graph>(native_plan_)) {
-    fail<TypeError>(name_, "graph must be a Graph, but it is a ", nb::inst_name(object).c_str());
+    fail<TypeError>(name_, "graph must be a Graph, but it is a {}", nb::inst_name(object).c_str());
   }
   plan_object_ = object;
   return *nb::inst_ptr<Graph>(native_plan_);

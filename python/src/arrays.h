@@ -32,6 +32,7 @@ Dims shape_of(Place place, const int64_t* extents, int64_t rank);
 // numpy_arrays.cpp
 
 void import_numpy();
+bool is_numpy_bool(nb::handle object);
 /// Also takes lists and numbers. It copies only what the kernels cannot read, such as swapped
 /// bytes, and then the tensor is read-only.
 Borrowed from_numpy(Place place, nb::handle object);

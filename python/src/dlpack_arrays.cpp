@@ -20,16 +20,16 @@ Device device_of(Place place, DLDevice device) {
   try {
     if (device.device_type == kDLCUDA) return dlpack::cuda_device(device.device_id);
   } catch (const ValueError& error) {
-    reason = concat("; ", error.what());
+    reason = formatted("; {}", error.what());
   }
-  fail<ValueError>(place.name, place.argument,
-                   " is on a device that no loaded back end has (DLPack device type ",
-                   static_cast<int>(device.device_type), ')', reason);
+  fail<ValueError>(place.name,
+                   "{} is on a device that no loaded back end has (DLPack device type {}){}",
+                   place.argument, static_cast<int>(device.device_type), reason);
 }
 
 DLDevice dlpack_device(Device device) {
   if (!device.is_cpu() && !dlpack::is_cuda(device)) {
-    fail<ValueError>("DLPack", "an array on ", device.name(), " cannot be exchanged");
+    fail<ValueError>("DLPack", "an array on {} cannot be exchanged", device.name());
   }
   return {device.is_cpu() ? kDLCPU : kDLCUDA, device.ordinal()};
 }
@@ -41,17 +41,17 @@ Borrowed borrow(Place place, nb::handle object, const DLTensor& source, bool rea
   const std::optional<DType> dtype = dlpack::type_of(
       is_unsigned ? uint8_t{kDLInt} : source.dtype.code, source.dtype.bits, source.dtype.lanes);
   if (!dtype) {
-    fail<TypeError>(place.name, place.argument, " has the unsupported type ",
+    fail<TypeError>(place.name, "{} has the unsupported type {}", place.argument,
                     nb::str(nb::getattr(object, "dtype", nb::none())).c_str());
   }
   const Dims shape = shape_of(place, source.shape, source.ndim);
   if (source.data == nullptr && std::ranges::count(shape, 0) == 0) {
-    fail<TypeError>(place.name, place.argument, " is not a strided array in memory");
+    fail<TypeError>(place.name, "{} is not a strided array in memory", place.argument);
   }
   char* first = static_cast<char*>(source.data) + source.byte_offset;
   if (!options.device.is_cpu() && reinterpret_cast<intptr_t>(first) % size_of(*dtype) != 0) {
-    fail<ValueError>(place.name, place.argument,
-                     " is not aligned to its elements, as it must be on ", options.device.name());
+    fail<ValueError>(place.name, "{} is not aligned to its elements, as it must be on {}",
+                     place.argument, options.device.name());
   }
   if (source.strides != nullptr) options.strides = shape_of(place, source.strides, source.ndim);
   Tensor x = Tensor::wrap(first, *dtype, shape, std::move(options));
@@ -140,8 +140,8 @@ Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
     if (table->dltensor_from_py_object_no_sync(object.ptr(), &source) != 0) {
       const nb::python_error cause;
       const std::string text = nb::str(cause.value()).c_str();
-      fail<TypeError>(place.name, place.argument,
-                      " is not a strided array in memory: ", text.substr(0, text.find('\n')));
+      fail<TypeError>(place.name, "{} is not a strided array in memory: {}", place.argument,
+                      text.substr(0, text.find('\n')));
     }
     return borrow(place, object, source, false, {});
   }
@@ -152,7 +152,7 @@ Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
     const auto* managed =
         static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), kVersionedName));
     if (managed->version.major != DLPACK_MAJOR_VERSION) {
-      fail<TypeError>(place.name, place.argument, " speaks DLPack ", managed->version.major);
+      fail<TypeError>(place.name, "{} speaks DLPack {}", place.argument, managed->version.major);
     }
     const bool read_only =
         (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;

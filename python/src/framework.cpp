@@ -163,7 +163,7 @@ void* Framework::current_stream(Device device) const {
 
 Context Framework::context(Device device) const {
   if (device.is_cpu() || !dlpack::is_cuda(device)) return context();
-  if (std::ranges::count(gpus_in_use, std::pair(this, device)) == 0) {
+  if (!std::ranges::contains(gpus_in_use, std::pair(this, device))) {
     gpus_in_use.emplace_back(this, device);
   }
   return {.stream = Stream::borrow(device, current_stream(device)),

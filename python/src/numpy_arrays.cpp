@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "arrays.h"
 #include "core/fail.h"
 #include "core/layout.h"
@@ -21,7 +23,8 @@ std::optional<DType> element_type(PyArrayObject* array) {
   const PyArray_Descr* type = PyArray_DESCR(array);
   const int64_t size = PyArray_ITEMSIZE(array);
   if (PyTypeNum_ISUSERDEF(type->type_num)) {
-    if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bfloat16;
+    const nb::str name = nb::type_name(reinterpret_cast<PyObject*>(type->typeobj));
+    if (std::string_view(name.c_str()).ends_with("bfloat16")) return DType::bfloat16;
   } else if (type->kind == 'f' && size <= 8) {
     return size == 4 ? DType::float32 : size == 8 ? DType::float64 : DType::float16;
   } else if (type->kind == 'i' || type->kind == 'u') {
@@ -44,7 +47,7 @@ bool is_readable(PyArrayObject* array) {
 PyArray_Descr* new_descriptor(DType dtype) {
   constexpr int kNumbers[] = {NPY_BOOL,  NPY_INT8, NPY_UINT8, NPY_INT16,   NPY_INT32,
                               NPY_INT64, NPY_HALF, 0,         NPY_FLOAT32, NPY_FLOAT64};
-  if (dtype != DType::bfloat16) return PyArray_DescrFromType(kNumbers[static_cast<int>(dtype)]);
+  if (dtype != DType::bfloat16) return PyArray_DescrFromType(kNumbers[std::to_underlying(dtype)]);
   const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
   return PyArray_DescrFromTypeObject(type.ptr());
 }
@@ -52,7 +55,7 @@ PyArray_Descr* new_descriptor(DType dtype) {
 }  // namespace
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) {
+  for (int i = 0; i <= std::to_underlying(DType::float64); ++i) {
     if (name_of(static_cast<DType>(i)) == name) return static_cast<DType>(i);
   }
   return std::nullopt;
@@ -60,7 +63,7 @@ std::optional<DType> dtype_named(std::string_view name) {
 
 Dims shape_of(Place place, const int64_t* extents, int64_t rank) {
   if (rank > kMaxRank) {
-    fail<ValueError>(place.name, place.argument, " has ", rank, " axes, but the most is ",
+    fail<ValueError>(place.name, "{} has {} axes, but the most is {}", place.argument, rank,
                      kMaxRank);
   }
   return std::span(extents, rank);
@@ -69,6 +72,8 @@ Dims shape_of(Place place, const int64_t* extents, int64_t rank) {
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
+
+bool is_numpy_bool(nb::handle object) { return PyArray_IsScalar(object.ptr(), Bool); }
 
 Borrowed from_numpy(Place place, nb::handle object) {
   nb::object keeper = nb::borrow(object);
@@ -80,8 +85,8 @@ Borrowed from_numpy(Place place, nb::handle object) {
         throw nb::python_error();  // such as Ctrl-C, which is no fault of the argument
       }
       const nb::python_error cause;
-      fail<ValueError>(place.name, place.argument,
-                       " is not an array: ", nb::str(cause.value()).c_str());
+      fail<ValueError>(place.name, "{} is not an array: {}", place.argument,
+                       nb::str(cause.value()).c_str());
     }
   }
   const std::optional<DType> dtype = element_type(as_array(keeper));
@@ -89,7 +94,7 @@ Borrowed from_numpy(Place place, nb::handle object) {
     const nb::str type = keeper.is(object) || PyArray_NDIM(as_array(keeper)) > 0
                              ? nb::str(nb::getattr(keeper, "dtype"))
                              : nb::inst_name(object);
-    fail<TypeError>(place.name, place.argument, " has the unsupported type ", type.c_str());
+    fail<TypeError>(place.name, "{} has the unsupported type {}", place.argument, type.c_str());
   }
   const bool is_unsigned = PyArray_DESCR(as_array(keeper))->kind == 'u' && dtype != DType::uint8;
   if (!is_readable(as_array(keeper))) {

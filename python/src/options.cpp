@@ -8,7 +8,7 @@ namespace {
 
 [[noreturn]] void refuse_type(Place place, const char* wanted, nb::handle object) {
   PyErr_Clear();
-  fail<TypeError>(place.name, place.argument, " must be ", wanted, ", but it is a ",
+  fail<TypeError>(place.name, "{} must be {}, but it is a {}", place.argument, wanted,
                   nb::inst_name(object).c_str());
 }
 
@@ -24,8 +24,8 @@ size_t choice_from(Place place, nb::handle object, std::span<const char* const> 
     if (PyUnicode_CompareWithASCIIString(object.ptr(), names[i]) == 0) return i;
   }
   std::string known;
-  for (const char* name : names) known += concat(known.empty() ? "" : ", ", name);
-  fail<ValueError>(place.name, place.argument, " must be one of ", known, ", but it is ",
+  for (const char* name : names) known += formatted("{}{}", known.empty() ? "" : ", ", name);
+  fail<ValueError>(place.name, "{} must be one of {}, but it is {}", place.argument, known,
                    nb::repr(object).c_str());
 }
 
@@ -50,8 +50,8 @@ Dims integers_from(Place place, nb::handle object, const std::function<int64_t(i
   if (PySequence_Check(object.ptr()) == 0) return {integer_from(place, object)};
   const nb::object items = items_of(place, object);
   if (nb::len(items) > kMaxRank) {
-    fail<ValueError>(place.name, place.argument, " has ", nb::len(items),
-                     " entries, but there can be at most ", kMaxRank, " axes");
+    fail<ValueError>(place.name, "{} has {} entries, but there can be at most {} axes",
+                     place.argument, nb::len(items), kMaxRank);
   }
   Dims values;
   for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
@@ -70,8 +70,8 @@ std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle obje
   for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
     const Dims pair = integers_from(place, item);
     if (pair.size() != 2) {
-      fail<ValueError>(place.name, place.argument, '[', pairs.size(),
-                       "] must be a (before, after) pair, but it is ", pair);
+      fail<ValueError>(place.name, "{}[{}] must be a (before, after) pair, but it is {}",
+                       place.argument, pairs.size(), pair);
     }
     pairs.emplace_back(pair[0], pair[1]);
   }
@@ -99,7 +99,7 @@ std::optional<DType> dtype_from(const char* name, nb::handle object) {
   if (object.is_none()) return std::nullopt;
   const nb::str text(nb::module_::import_("oarlock._adapter").attr("dtype_name")(object));
   const std::optional<DType> dtype = dtype_named(text.c_str());
-  if (!dtype) fail<TypeError>(name, "dtype is the unsupported type ", text.c_str());
+  if (!dtype) fail<TypeError>(name, "dtype is the unsupported type {}", text.c_str());
   return dtype;
 }
 

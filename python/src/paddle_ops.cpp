@@ -15,10 +15,10 @@ using paddle_ops::Slot;
 using paddle_ops::Slots;
 
 const char* text_from(Place place, nb::handle object) {
-  const char* text = PyUnicode_Check(object.ptr()) ? PyUnicode_AsUTF8(object.ptr()) : nullptr;
+  const char* text = PyUnicode_Check(object.ptr()) ? PyUnicode_AsUTF8AndSize(object.ptr(), nullptr) : nullptr;
   if (text == nullptr) {
     PyErr_Clear();
-    fail<TypeError>(place.name, place.argument, " must be a string, but it is ",
+    fail<TypeError>(place.name, "{} must be a string, but it is {}", place.argument,
                     nb::repr(object).c_str());
   }
   return text;
@@ -29,7 +29,7 @@ nb::tuple items_of(Place place, nb::handle object, const char* wanted) {
   PyObject* items = PyUnicode_Check(object.ptr()) ? nullptr : PySequence_Tuple(object.ptr());
   if (items == nullptr) {
     PyErr_Clear();
-    fail<TypeError>(place.name, place.argument, " must be ", wanted, ", but it is a ",
+    fail<TypeError>(place.name, "{} must be {}, but it is a {}", place.argument, wanted,
                     nb::inst_name(object).c_str());
   }
   return nb::steal<nb::tuple>(items);
@@ -42,7 +42,7 @@ bool is_mapping(nb::handle object) {
 nb::dict dict_of(Place place, nb::handle object) {
   if (PyDict_Check(object.ptr())) return nb::borrow<nb::dict>(object);
   if (!is_mapping(object)) {
-    fail<TypeError>(place.name, place.argument, " must be a mapping, but it is a ",
+    fail<TypeError>(place.name, "{} must be a mapping, but it is a {}", place.argument,
                     nb::inst_name(object).c_str());
   }
   nb::dict copy;
@@ -92,9 +92,7 @@ Attribute attribute_from(Place place, nb::handle value) {
     PyErr_Clear();  // an array of rank 0
   }
   // NumPy's bool is no integer to Python.
-  if (std::string_view(Py_TYPE(value.ptr())->tp_name).starts_with("numpy.bool")) {
-    return {place.argument, flag_from(value)};
-  }
+  if (is_numpy_bool(value)) return {place.argument, flag_from(value)};
   return {place.argument, number_from(place, value)};
 }
 
@@ -115,7 +113,7 @@ class SlotCall {
       }
       inputs_.push_back({name});  // so that the name of an empty list is checked too
       for (const nb::handle entry : items_of({type_, name}, value, "a list of arrays")) {
-        if (entry.is_none()) fail<TypeError>(type_, name, " must not hold None");
+        if (entry.is_none()) fail<TypeError>(type_, "{} must not hold None", name);
         inputs_.push_back(slot_from(name, entry));
       }
     }
@@ -128,7 +126,7 @@ class SlotCall {
       const char* name = text_from({type_, "a slot's name"}, key);
       const nb::handle buffer = array_in(value);
       if (!buffer.is_none() && Framework::of(buffer) == nullptr) {
-        fail<TypeError>(type_, "the buffer of ", name, " must be an array, but it is a ",
+        fail<TypeError>(type_, "the buffer of {} must be an array, but it is a {}", name,
                         nb::inst_name(buffer).c_str());
       }
       wanted.push_back(slot_from(name, buffer));
@@ -170,7 +168,7 @@ class SlotCall {
  private:
   bool has_lod(nb::handle value) const { return value.type().is(lod_tensor_); }
   nb::handle array_in(nb::handle value) const {
-    return has_lod(value) ? PyTuple_GET_ITEM(value.ptr(), 0) : value;
+    return has_lod(value) ? PyTuple_GetItem(value.ptr(), 0) : value;
   }
 
   Slot slot_from(const char* name, nb::handle value) {
@@ -182,29 +180,32 @@ class SlotCall {
     Borrowed borrowed =
         framework != nullptr ? framework->borrow(place, array) : from_numpy(place, array);
     if (borrowed.is_unsigned) {
-      fail<TypeError>(type_, name, " has the unsupported type u", borrowed.tensor.dtype());
+      fail<TypeError>(type_, "{} has the unsupported type u{}", name, borrowed.tensor.dtype());
     }
     // Another thread may empty the caller's dictionary while this one runs without the lock.
     keepers_.push_back(nb::borrow(array));
     keepers_.push_back(std::move(borrowed.keeper));
     return {name, std::move(borrowed.tensor),
-            has_lod(value) ? lod_from(place, PyTuple_GET_ITEM(value.ptr(), 1)) : LoD()};
+            has_lod(value) ? lod_from(place, PyTuple_GetItem(value.ptr(), 1)) : LoD()};
   }
 
   void admit(Place place, const Framework& framework, nb::handle array) {
     if (framework_ != nullptr && framework_ != &framework) {
-      fail<TypeError>(type_, "the arrays must come from one framework, but ", place.argument,
-                      " is a ", nb::inst_name(array).c_str(), ", unlike those before it");
+      fail<TypeError>(
+          type_, "the arrays must come from one framework, but {} is a {}, unlike those before it",
+          place.argument, nb::inst_name(array).c_str());
     }
     framework_ = &framework;
     PyObject* object = array.ptr();
     const Route route = framework.route({&object, 1});
     if (route == Route::recorded) {
-      fail<ValueError>(type_, place.argument, " needs a gradient, but run_op records none: ",
-                       "detach it or call under no_grad, and run the _grad type");
+      fail<ValueError>(type_,
+                       "{} needs a gradient, but run_op records none: detach it or call under "
+                       "no_grad, and run the _grad type",
+                       place.argument);
     }
     if (route == Route::delegated) {
-      fail<TypeError>(type_, place.argument, " must be a plain tensor, outside any transform");
+      fail<TypeError>(type_, "{} must be a plain tensor, outside any transform", place.argument);
     }
   }
 

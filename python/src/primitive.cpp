@@ -84,10 +84,9 @@ unsigned prepare(Recorded& call, unsigned wanted) {
 void require_as_recorded(const Recorded& call, int slot, const Tensor& saved) {
   const Tensor& recorded = call.tensors[slot];
   if (saved.shape() == recorded.shape() && saved.dtype() == recorded.dtype()) return;
-  fail<ValueError>("grad", "the gradient of ", call.op->name, " needs its ",
-                   slot == kOutput ? "result" : call.op->arguments[slot], ", which was ",
-                   recorded.dtype(), recorded.shape(), " but is now ", saved.dtype(),
-                   saved.shape());
+  fail<ValueError>("grad", "the gradient of {} needs its {}, which was {}{} but is now {}{}",
+                   call.op->name, slot == kOutput ? "result" : call.op->arguments[slot],
+                   recorded.dtype(), recorded.shape(), saved.dtype(), saved.shape());
 }
 
 /// The whole gradient program in one call. A gradient that is `upstream` comes back as that object,

@@ -23,9 +23,8 @@ Program checked_program(const Node& node, unsigned wanted) {
   for (int slot = 0; slot <= kOutput; ++slot) {
     if (program.reads(slot) &&
         TensorAccess::storage(node.tensors[slot]).version != node.versions[slot]) {
-      fail<ValueError>(kName, "the gradient of ", node.op->name, " needs its ",
-                       slot == kOutput ? "result" : node.op->arguments[slot],
-                       ", which has been overwritten");
+      fail<ValueError>(kName, "the gradient of {} needs its {}, which has been overwritten",
+                       node.op->name, slot == kOutput ? "result" : node.op->arguments[slot]);
     }
   }
   return program;
@@ -122,16 +121,16 @@ Tensor checked_upstream(const std::vector<Tensor>& outputs, size_t i, const Grad
   const Tensor& output = outputs[i];
   if (options.upstream.empty()) {
     if (output.numel() != 1) {
-      fail<ValueError>(kName, "outputs[", i, "] has shape ", output.shape(),
-                       ", so it needs an upstream gradient");
+      fail<ValueError>(kName, "outputs[{}] has shape {}, so it needs an upstream gradient", i,
+                       output.shape());
     }
     return constant_like(output, 1, options.context);
   }
   const Tensor& upstream = options.upstream[i];
   require_type_of(kName, "an upstream gradient", upstream, "its output", output);
   if (upstream.shape() != output.shape()) {
-    fail<ValueError>(kName, "upstream[", i, "] has shape ", upstream.shape(), ", but outputs[", i,
-                     "] has ", output.shape());
+    fail<ValueError>(kName, "upstream[{}] has shape {}, but outputs[{}] has {}", i,
+                     upstream.shape(), i, output.shape());
   }
   return upstream;
 }
@@ -145,15 +144,15 @@ std::vector<std::variant<Tensor, SparseRows>> run_backward(const std::vector<Ten
   for (const Tensor& x : outputs) require_float(kName, "an output", x);
   for (const Tensor& x : inputs) require_float(kName, "an input", x);
   if (!options.upstream.empty() && options.upstream.size() != outputs.size()) {
-    fail<ValueError>(kName, "there are ", outputs.size(), " outputs, but ", options.upstream.size(),
-                     " upstream gradients");
+    fail<ValueError>(kName, "there are {} outputs, but {} upstream gradients", outputs.size(),
+                     options.upstream.size());
   }
 
   const InterceptorScope scope(options.create_graph ? recording : nullptr);
   BackwardPass pass(*recording, inputs, options, allows_sparse);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!pass.has_seen(outputs[i])) {
-      fail<ValueError>(kName, "outputs[", i, "] was not computed while the Tape recorded");
+      fail<ValueError>(kName, "outputs[{}] was not computed while the Tape recorded", i);
     }
     pass.add_gradient(outputs[i], checked_upstream(outputs, i, options));
   }

@@ -72,7 +72,7 @@ OarlockStatus retry(const Launch& launch, Way last, const std::string& what,
     const OarlockStatus status = call(attempt);
     if (status != OARLOCK_UNSUPPORTED) return status;
   }
-  fail<UnsupportedError>(launch.name(), launch.device().name(), " does not support ", what);
+  fail<UnsupportedError>(launch.name(), "{} does not support {}", launch.device().name(), what);
 }
 
 Tensor tensor_of(const Launch& launch, const OarlockView& view) {
@@ -100,7 +100,7 @@ void upload_bytes(const Launch& launch, const Tensor& dense_out, const void* hos
 std::string describe(const char* slot, OarlockReduce kind, OarlockDType dtype) {
   constexpr const char* kNames[] = {"assign", "sum",       "mean",   "prod",  "max",
                                     "min",    "logsumexp", "argmax", "argmin"};
-  return concat(slot, " (", kNames[kind], ") of ", static_cast<DType>(dtype));
+  return formatted("{} ({}) of {}", slot, kNames[kind], static_cast<DType>(dtype));
 }
 
 }  // namespace oarlock

@@ -34,9 +34,10 @@ struct Plugin {
 // first stands for the CPU.
 constinit std::atomic<const Plugin*> plugins[kMostBackends];
 
-template <class... Parts>
-[[noreturn]] void refuse(const std::string& path, const Parts&... parts) {
-  fail<ValueError>("load_backend", '"', path, "\" ", parts...);
+template <class... Values>
+[[noreturn]] void refuse(const std::string& path, std::format_string<const Values&...> reason,
+                         const Values&... values) {
+  fail<ValueError>("load_backend", "\"{}\" {}", path, formatted(reason, values...));
 }
 
 bool is_valid_name(std::string_view name) {
@@ -68,7 +69,7 @@ void require_slots(const std::string& path, const OarlockBackend& table) {
       {"follow_mark", table.follow_mark || needs_none},
       {"release_mark", table.release_mark || needs_none}};
   for (const auto& [name, is_filled] : slots) {
-    if (!is_filled) refuse(path, "leaves the slot ", name, " empty, but a back end needs it");
+    if (!is_filled) refuse(path, "leaves the slot {} empty, but a back end needs it", name);
   }
 }
 
@@ -79,9 +80,10 @@ OarlockBackend checked_table(const std::string& path, void* library) {
   const OarlockBackend* given = entry();
   if (given == nullptr) refuse(path, "is not a back end: its oarlock_backend returned null");
   if (given->major_version != OARLOCK_BACKEND_MAJOR) {
-    refuse(path, "was built for version ", given->major_version, '.', given->minor_version,
-           " of the back-end interface, but this library has version ", OARLOCK_BACKEND_MAJOR, '.',
-           OARLOCK_BACKEND_MINOR);
+    refuse(
+        path,
+        "was built for version {}.{} of the back-end interface, but this library has version {}.{}",
+        given->major_version, given->minor_version, OARLOCK_BACKEND_MAJOR, OARLOCK_BACKEND_MINOR);
   }
   OarlockBackend table{};
   std::memcpy(&table, given, std::min(given->size, sizeof table));
@@ -122,19 +124,18 @@ void* open_library(const std::string& path) {
   if (path.find('\0') != std::string::npos) refuse(path.c_str(), "is followed by a null byte");
   // Given a bare name, the dynamic linker would search folders that the caller did not choose.
   if (path.find('/') == std::string::npos) {
-    refuse(path, "names no folder, and none is searched; for the current one, write \"./", path,
-           '"');
+    refuse(path, "names no folder, and none is searched; for the current one, write \"./{}\"",
+           path);
   }
   struct stat status;
   if (stat(path.c_str(), &status) != 0) {
-    refuse(path, "cannot be opened: ", std::generic_category().message(errno));
+    refuse(path, "cannot be opened: {}", std::generic_category().message(errno));
   }
   if (!S_ISREG(status.st_mode)) refuse(path, "is not a file");
-  if (is_cut_short(path, status.st_size))
-    refuse(path, "is cut short, at ", status.st_size, " bytes");
+  if (is_cut_short(path, status.st_size)) refuse(path, "is cut short, at {} bytes", status.st_size);
   // The linker knows a library by the name that it was given, and "./a.so" may be another by now.
   void* library = dlopen(whole_path(path.c_str()).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) refuse(path, "cannot be loaded: ", dlerror());
+  if (library == nullptr) refuse(path, "cannot be loaded: {}", dlerror());
   return library;
 }
 
@@ -188,11 +189,10 @@ int load_plugin(const std::string& path) {
     }
     if (earlier->library == plugin->library) return number;
     if (std::string_view(earlier->table.name) == plugin->table.name) {
-      refuse(path, "has the name ", plugin->table.name, ", which \"", earlier->path,
-             "\" has taken");
+      refuse(path, "has the name {}, which \"{}\" has taken", plugin->table.name, earlier->path);
     }
   }
-  refuse(path, "is one too many: a process holds ", kMostBackends, " back ends");
+  refuse(path, "is one too many: a process holds {} back ends", kMostBackends);
 }
 
 const std::string& load_shipped_plugins() {
@@ -202,7 +202,7 @@ const std::string& load_shipped_plugins() {
       try {
         load_plugin(file);
       } catch (const ValueError& error) {
-        failures += concat("; ", error.what());
+        failures += formatted("; {}", error.what());
       }
     }
     return failures;

@@ -10,7 +10,7 @@ namespace {
 
 std::string device_name(int backend, int ordinal) {
   const char* name = backend_at(backend).name;
-  return backend == 0 ? name : concat(name, ':', ordinal);
+  return backend == 0 ? name : formatted("{}:{}", name, ordinal);
 }
 
 void add_devices(std::vector<Device>& list, int backend) {
@@ -40,10 +40,11 @@ Device::Device(std::string_view name) {
   }
   std::string known;
   for (const Device device : devices()) known += (known.empty() ? "" : ", ") + device.name();
-  fail<ValueError>("Device", "there is no device \"", name, "\", only ", known,
+  fail<ValueError>("Device", "there is no device \"{}\", only {}{}", name, known,
                    backend_ < 0 ? load_shipped_plugins()
-                   : count == 0 ? concat("; the ", family, " back end found no driver or no device")
-                                : "");
+                   : count == 0
+                       ? formatted("; the {} back end found no driver or no device", family)
+                       : "");
 }
 
 std::string Device::name() const { return device_name(backend_, ordinal_); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "oarlock/device.h"
 #include "oarlock/dtype.h"
@@ -14,7 +15,7 @@ enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kBool = 
 constexpr TypeCode code_of(DType dtype) {
   constexpr TypeCode kCodes[] = {kBool, kInt,   kUInt,   kInt,   kInt,
                                  kInt,  kFloat, kBFloat, kFloat, kFloat};
-  return kCodes[static_cast<int>(dtype)];
+  return kCodes[std::to_underlying(dtype)];
 }
 
 constexpr std::optional<DType> type_of(uint8_t code, int bits, int lanes) {

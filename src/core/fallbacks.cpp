@@ -10,8 +10,8 @@ namespace {
 
 OarlockStatus upload(OarlockCall* call, const OarlockView* out, const void*) {
   const Launch& launch = launch_of(call);
-  fail<UnsupportedError>(launch.name(), launch.device().name(), " does not support ",
-                         static_cast<DType>(out->dtype), " tensors");
+  fail<UnsupportedError>(launch.name(), "{} does not support {} tensors", launch.device().name(),
+                         static_cast<DType>(out->dtype));
 }
 
 OarlockStatus fill(OarlockCall* call, const OarlockView* out, OarlockElement value) {
@@ -35,8 +35,9 @@ OarlockStatus copy(OarlockCall* call, const OarlockView* out, const OarlockView*
   const Tensor source = tensor_of(launch, *in);
   const Tensor target = tensor_of(launch, *out);
   if (out->dtype == in->dtype) {
-    fail<UnsupportedError>(launch.name(), launch.device().name(), " does not support a copy of ",
-                           source.dtype(), ", which every back end must");
+    fail<UnsupportedError>(launch.name(),
+                           "{} does not support a copy of {}, which every back end must",
+                           launch.device().name(), source.dtype());
   }
   if (const Tensor distinct = without_repeats(source); distinct.numel() < source.numel()) {
     launch.copy(target, launch.copied(distinct, target.dtype()));
@@ -71,7 +72,7 @@ OarlockStatus map(OarlockCall* call, const OarlockMapArgs* args) {
   const Launch& launch = launch_of(call);
   const auto compute = static_cast<DType>(args->compute);
   const bool compares = args->op >= OARLOCK_EQUAL && args->op <= OARLOCK_GREATER;
-  const std::string what = concat("map (", kNames[args->op], ") of ", compute);
+  const std::string what = formatted("map ({}) of {}", kNames[args->op], compute);
   return retry(launch, last_resort(compute == DType::float32), what, [&](Attempt& attempt) {
     OarlockMapArgs staged = *args;
     staged.out = attempt.out(tensor_of(launch, args->out), compares ? DType::boolean : compute);
@@ -111,7 +112,7 @@ OarlockStatus scan(OarlockCall* call, const OarlockScan* args) {
 
 OarlockStatus gemm(OarlockCall* call, const OarlockGemm* args) {
   const Launch& launch = launch_of(call);
-  const std::string what = concat("gemm of ", static_cast<DType>(args->out.dtype));
+  const std::string what = formatted("gemm of {}", static_cast<DType>(args->out.dtype));
   return retry(launch, last_resort(is_single_or_less(args->out.dtype)), what,
                [&](Attempt& attempt) {
                  const OarlockGemm staged{attempt.out(tensor_of(launch, args->out)),

@@ -154,7 +154,7 @@ OarlockStatus gather(OarlockCall* call, const OarlockGather* args) {
     return attempt.run(&OarlockBackend::gather, &staged);
   }
   const Way last = last_resort(is_single_or_less(args->out.dtype));
-  return retry(launch, last, concat("gather of ", table.dtype()), [&](Attempt& attempt) {
+  return retry(launch, last, formatted("gather of {}", table.dtype()), [&](Attempt& attempt) {
     const OarlockGather staged{rows.as_values(attempt.out(rows.values(args->out))),
                                rows.as_table(attempt.in(table)), rows.axis_stride(),
                                rows.index(attempt)};

@@ -59,7 +59,7 @@ OarlockElement element_of(const char* name, const char* argument, Scalar value, 
   OarlockElement element{};
   if (value.is_integer() && value.integer() == 0) return element;
   if (!can_hold(dtype, value)) {
-    fail<ValueError>(name, argument, " is ", value, ", which ", dtype, " cannot hold");
+    fail<ValueError>(name, "{} is {}, which {} cannot hold", argument, value, dtype);
   }
   int64_t integer = value.integer();
   double real = value.real();
@@ -73,23 +73,23 @@ OarlockElement element_of(const char* name, const char* argument, Scalar value, 
 
 void Launch::check_context() const {
   if (context_.max_threads < 0) {
-    fail<ValueError>(name_, "max_threads must not be negative, but it is ", context_.max_threads);
+    fail<ValueError>(name_, "max_threads must not be negative, but it is {}", context_.max_threads);
   }
   if (context_.stream.device() != device_) {
-    fail<ValueError>(name_, "the stream is on ", context_.stream.device().name(),
-                     ", but the tensors are on ", device_.name());
+    fail<ValueError>(name_, "the stream is on {}, but the tensors are on {}",
+                     context_.stream.device().name(), device_.name());
   }
 }
 
 void Launch::refuse(OarlockStatus status, const OarlockCall& call) const {
   if (status == OARLOCK_OUT_OF_MEMORY) {
-    fail<MemoryError>(name_, device_.name(), " has no memory left to work in");
+    fail<MemoryError>(name_, "{} has no memory left to work in", device_.name());
   }
   if (status == OARLOCK_BAD_INDEX) fail<IndexError>(name_, "an index changed during the call");
   if (status == OARLOCK_UNSUPPORTED) {
-    fail<UnsupportedError>(name_, device_.name(), " does not support this call");
+    fail<UnsupportedError>(name_, "{} does not support this call", device_.name());
   }
-  fail<DeviceError>(name_, device_.name(), " failed with code ", call.vendor_code, ": ",
+  fail<DeviceError>(name_, "{} failed with code {}: {}", device_.name(), call.vendor_code,
                     call.vendor_text != nullptr ? call.vendor_text : "no text");
 }
 
@@ -127,8 +127,8 @@ Tensor Launch::empty(const Dims& shape, DType dtype) const {
   const int64_t bytes = count * size_of(dtype);
   std::shared_ptr<Storage> storage = allocate_storage(bytes, *this);
   if (storage == nullptr) {
-    fail<MemoryError>(name_, device_.name(), " has no room for ", bytes, " bytes (", dtype, ' ',
-                      shape, ')');
+    fail<MemoryError>(name_, "{} has no room for {} bytes ({} {})", device_.name(), bytes, dtype,
+                      shape);
   }
   return TensorAccess::make(std::move(storage), device_, dtype, shape, dense_strides(shape), count);
 }

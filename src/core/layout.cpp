@@ -62,15 +62,15 @@ void TensorAccess::renew_identity(Tensor& x) {
 
 int64_t checked_count(const char* name, const Dims& shape, DType dtype) {
   if (dtype < DType::boolean || dtype > DType::float64) {
-    fail<TypeError>(name, "there is no type number ", static_cast<int>(dtype));
+    fail<TypeError>(name, "there is no type number {}", std::to_underlying(dtype));
   }
   int64_t count = 1;
   int64_t bytes = size_of(dtype);
   for (const int64_t extent : shape) {
-    if (extent < 0) fail<ValueError>(name, "shape ", shape, " has a negative extent");
+    if (extent < 0) fail<ValueError>(name, "shape {} has a negative extent", shape);
     // An empty shape is checked too, since its strides must fit.
     if (__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes)) {
-      fail<ValueError>(name, "shape ", shape, " is too large: its size in bytes overflows");
+      fail<ValueError>(name, "shape {} is too large: its size in bytes overflows", shape);
     }
     count *= extent;
   }

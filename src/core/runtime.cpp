@@ -10,8 +10,8 @@ namespace oarlock {
 
 void set_num_threads(int count) {
   if (count < 1 || count > cpu::kMaxThreads) {
-    fail<ValueError>("set_num_threads", "the count must be from 1 to ", cpu::kMaxThreads,
-                     ", but it is ", count);
+    fail<ValueError>("set_num_threads", "the count must be from 1 to {}, but it is {}",
+                     cpu::kMaxThreads, count);
   }
   cpu::set_thread_count(count);
 }
@@ -41,7 +41,7 @@ void set_simd_target(std::string_view name) {
   if (found == names.end()) {
     std::string known;
     for (const std::string& each : names) known += (known.empty() ? "" : ", ") + each;
-    fail<ValueError>("set_simd_target", "there is no target \"", name, "\", only ", known);
+    fail<ValueError>("set_simd_target", "there is no target \"{}\", only {}", name, known);
   }
   cpu::choose_simd_target(found - names.begin());
 }

@@ -8,14 +8,14 @@ namespace {
 
 void check_strides(const Dims& shape, const Dims& strides, DType dtype) {
   if (strides.size() != shape.size()) {
-    fail<ValueError>("wrap", "strides ", strides, " do not match shape ", shape);
+    fail<ValueError>("wrap", "strides {} do not match shape {}", strides, shape);
   }
   double reach = 0;
   for (int i = 0; i < shape.size(); ++i) {
     reach += std::abs(static_cast<double>(strides[i])) * static_cast<double>(shape[i] - 1);
   }
   if (reach * static_cast<double>(size_of(dtype)) >= 0x1p62) {
-    fail<ValueError>("wrap", "strides ", strides, " with shape ", shape, " reach past all memory");
+    fail<ValueError>("wrap", "strides {} with shape {} reach past all memory", strides, shape);
   }
 }
 
@@ -46,7 +46,7 @@ Tensor Tensor::wrap(const void* pointer, DType dtype, const Dims& shape, WrapOpt
 
 int64_t Tensor::size(int axis) const {
   if (axis < -rank() || axis >= rank()) {
-    fail<ValueError>("size", "axis ", axis, " is out of range for shape ", shape_);
+    fail<ValueError>("size", "axis {} is out of range for shape {}", axis, shape_);
   }
   return shape_[axis < 0 ? axis + rank() : axis];
 }
@@ -61,14 +61,14 @@ bool Tensor::is_dense() const {
 
 void* Tensor::data() const {
   if (!defined()) fail<ValueError>("data", "the tensor is undefined");
-  if (!device_.is_cpu()) fail<ValueError>("data", "the tensor is on ", device_.name());
+  if (!device_.is_cpu()) fail<ValueError>("data", "the tensor is on {}", device_.name());
   return static_cast<char*>(storage_->buffer) + byte_offset_;
 }
 
 Tensor Tensor::from_host(const void* values, int64_t count, DType dtype,
                          const std::optional<Dims>& shape, const TensorOptions& options) {
   if (shape && checked_count("from", *shape, dtype) != count) {
-    fail<ValueError>("from", count, " values do not fill shape ", *shape);
+    fail<ValueError>("from", "{} values do not fill shape {}", count, *shape);
   }
   const Launch launch("from", options.device, options.context);
   Tensor x = launch.empty(shape.value_or(Dims{count}), dtype);
@@ -78,7 +78,7 @@ Tensor Tensor::from_host(const void* values, int64_t count, DType dtype,
 
 void Tensor::to_host(const char* name, void* values, int64_t count, DType dtype) const {
   if (!defined()) fail<ValueError>(name, "the tensor is undefined");
-  if (count != numel_) fail<ValueError>(name, "it needs one element, but the shape is ", shape_);
+  if (count != numel_) fail<ValueError>(name, "it needs one element, but the shape is {}", shape_);
   const Context context;
   Launch(name, device_, context).download(values, dtype, *this);
 }

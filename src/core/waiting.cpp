@@ -13,8 +13,8 @@ thread_local QueuedChecks* innermost_checks = nullptr;
 }  // namespace
 
 std::string FaultSource::describe_bound(int component) const {
-  return bound != nullptr ? concat(bound, " is ")
-                          : concat("axis ", first_axis + component, " of x has size ");
+  return bound != nullptr ? formatted("{} is ", bound)
+                          : formatted("axis {} of x has size ", first_axis + component);
 }
 
 void raise_deferred_fault(const Launch& launch) {
@@ -25,10 +25,11 @@ void raise_deferred_fault(const Launch& launch) {
   const auto source = std::bit_cast<FaultSource>(fault.note);
   constexpr const char* kWhen = ", in an earlier call whose check was deferred";
   if (source.is_offsets != 0) {
-    fail<ValueError>(source.name, "offsets must start at 0, never fall and end ", source.bound,
-                     fault.extent, ", but one was ", fault.value, kWhen);
+    fail<ValueError>(source.name,
+                     "offsets must start at 0, never fall and end {}{}, but one was {}{}",
+                     source.bound, fault.extent, fault.value, kWhen);
   }
-  fail<IndexError>(source.name, source.argument, " had ", fault.value, ", but ",
+  fail<IndexError>(source.name, "{} had {}, but {}{}{}", source.argument, fault.value,
                    source.describe_bound(fault.component), fault.extent, kWhen);
 }
 

@@ -14,8 +14,9 @@ Signature infer_addmm(const Call& call) {
   const Dims& x = call[kX].shape();
   const Dims& y = call[kY].shape();
   if (x[1] != y[0]) {
-    fail<ValueError>(call.name(), "x has shape ", x, " and y has ", y, ", but the columns of x ",
-                     "must match the rows of y");
+    fail<ValueError>(call.name(),
+                     "x has shape {} and y has {}, but the columns of x must match the rows of y",
+                     x, y);
   }
   const Dims shape{x[0], y[1]};
   require_broadcast(call.name(), "input", call[kInput].shape(), shape);

@@ -13,9 +13,8 @@ Addressing::Addressing(const Call& call, const Dims& table_shape)
       call.groups != nullptr ? Dims{call.groups->num_positions()} : call[kIndex].shape();
   const Dims& table = table_shape;
   const int axis = how_.axis;
-  const auto refuse = [&](const auto&... rule) {
-    fail<ValueError>(call.name(), "x has shape ", table, " and index has ", index, ", but ",
-                     rule...);
+  const auto refuse = [&](std::string_view rule) {
+    fail<ValueError>(call.name(), "x has shape {} and index has {}, but {}", table, index, rule);
   };
 
   if (how_.form == Form::along) {
@@ -24,7 +23,8 @@ Addressing::Addressing(const Call& call, const Dims& table_shape)
       if (i == axis || (table[i] == 1 && index[i] != 1)) {
         add_axis(index[i], -1, i);
       } else {
-        if (index[i] != 1 && index[i] != table[i]) refuse("they must broadcast on axis ", i);
+        if (index[i] != 1 && index[i] != table[i])
+          refuse(formatted("they must broadcast on axis {}", i));
         add_axis(table[i], i, index[i] == 1 ? -1 : i);
       }
     }
@@ -36,15 +36,15 @@ Addressing::Addressing(const Call& call, const Dims& table_shape)
   const int last_position = index.size() - (nd ? 1 : 0);
   if (nd) {
     if (index[last_position] > table.size() - axis) {
-      refuse("there are only ", table.size() - axis, " axes for its last axis to address");
+      refuse(formatted("there are only {} axes for its last axis to address", table.size() - axis));
     }
     addressed_ = static_cast<int>(index[last_position]);
   }
   if (table.size() - addressed_ + last_position - first_position > kMaxRank) {
-    refuse("together they give more than ", kMaxRank, " axes");
+    refuse(formatted("together they give more than {} axes", kMaxRank));
   }
   for (int i = 0; i < axis; ++i) {
-    if (nd && index[i] != table[i]) refuse("they must agree on batch axis ", i);
+    if (nd && index[i] != table[i]) refuse(formatted("they must agree on batch axis {}", i));
     add_axis(table[i], i, nd ? i : -1);
   }
   for (int i = first_position; i < last_position; ++i) add_axis(index[i], -1, i);

@@ -3,6 +3,7 @@
 #include "ops/aggregate.h"
 
 #include <cmath>
+#include <utility>
 
 #include "ops/checks.h"
 #include "ops/edge_kernels.h"
@@ -60,8 +61,8 @@ Dims weight_shape(const Call& call) {
 Dims destination_shape(const Call& call) {
   Dims shape = call[kX].shape();
   if (shape[0] != call.graph->num_src()) {
-    fail<ValueError>(call.name(), call.op.arguments[kX], " has shape ", shape,
-                     ", but the graph has ", call.graph->num_src(), " sources");
+    fail<ValueError>(call.name(), "{} has shape {}, but the graph has {} sources",
+                     call.op.arguments[kX], shape, call.graph->num_src());
   }
   shape[0] = call.graph->num_dst();
   return shape;
@@ -70,8 +71,8 @@ Dims destination_shape(const Call& call) {
 Signature infer_aggregate(const Call& call) {
   const Dims shape = destination_shape(call);
   if (call[kWeight].defined() && call[kWeight].shape() != weight_shape(call)) {
-    fail<ValueError>(call.name(), "weight has shape ", call[kWeight].shape(), ", but ",
-                     call.op.arguments[kX], " has ", call[kX].shape(), " and there are ",
+    fail<ValueError>(call.name(), "weight has shape {}, but {} has {} and there are {}{}",
+                     call[kWeight].shape(), call.op.arguments[kX], call[kX].shape(),
                      call.graph->num_edges(), &call.op == &kAggregate ? " edges" : " ids");
   }
   return {shape, call.get<Aggregating>().dtype};
@@ -96,9 +97,8 @@ void lower_aggregate(const Call& call, const Launch& launch, const Target& targe
 
 Signature infer_edge_dot(const Call& call) {
   if (call[kY].shape() != destination_shape(call)) {
-    fail<ValueError>(call.name(), "y has shape ", call[kY].shape(), ", but x has ",
-                     call[kX].shape(), " and the graph has ", call.graph->num_dst(),
-                     " destinations");
+    fail<ValueError>(call.name(), "y has shape {}, but x has {} and the graph has {} destinations",
+                     call[kY].shape(), call[kX].shape(), call.graph->num_dst());
   }
   return {weight_shape(call), call.get<Aggregating>().dtype};
 }
@@ -240,8 +240,9 @@ Aggregating checked_aggregating(const Operator& op, const Tensor& x, Reduce redu
   }
   if (weight.rank() == 1) return how;
   if (weight.rank() != x.rank()) {
-    fail<ValueError>(op.name, "weight must be 1-d or have the rank of ", argument,
-                     ", but it has shape ", weight.shape(), " and ", argument, " has ", x.shape());
+    fail<ValueError>(op.name,
+                     "weight must be 1-d or have the rank of {}, but it has shape {} and {} has {}",
+                     argument, weight.shape(), argument, x.shape());
   }
   how.keepdims = true;
   for (int i = 1; i < x.rank(); ++i) {
@@ -259,8 +260,8 @@ using namespace ops;
 Tensor aggregate(const Tensor& x, const Graph& graph, const AggregateOptions& options) {
   Aggregating how = checked_aggregating(kAggregate, x, options.reduce, options.weight);
   if (options.combine != Combine::mul && options.combine != Combine::add) {
-    fail<ValueError>(kAggregate.name, "combine must be mul or add, but it is ",
-                     static_cast<int>(options.combine));
+    fail<ValueError>(kAggregate.name, "combine must be mul or add, but it is {}",
+                     std::to_underlying(options.combine));
   }
   how.combine = options.combine;
   how.fill = options.fill;
@@ -273,7 +274,8 @@ Tensor edge_dot(const Tensor& x, const Tensor& y, const Graph& graph, const Call
   require_type_of(kEdgeDot.name, "y", y, "x", x);
   if (x.rank() < 2) {
     fail<ValueError>(kEdgeDot.name,
-                     "x needs an axis of nodes and one of features, but its shape is ", x.shape());
+                     "x needs an axis of nodes and one of features, but its shape is {}",
+                     x.shape());
   }
   const Aggregating how{.dtype = x.dtype(), .shared_axes = 1U << (x.rank() - 1)};
   return invoke({kEdgeDot, {&x, &y}, how, nullptr, &graph}, options.context, options.out);

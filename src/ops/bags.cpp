@@ -42,12 +42,12 @@ SparseRows embedding_bag_grad(const Tensor& upstream, const Tensor& table, Index
   if (options.out.defined()) fail<ValueError>(kName, "it takes no out");
   const Bags bags(table, ids, offsets, options);
   if (common_device(bags.call) != upstream.device()) {
-    fail<ValueError>(kName, "upstream is on ", upstream.device().name(), ", but table is on ",
+    fail<ValueError>(kName, "upstream is on {}, but table is on {}", upstream.device().name(),
                      table.device().name());
   }
   const Dims shape = kEmbeddingBag.infer(bags.call).shape;
   if (upstream.shape() != shape) {
-    fail<ValueError>(kName, "upstream has shape ", upstream.shape(), ", but the bags have ", shape);
+    fail<ValueError>(kName, "upstream has shape {}, but the bags have {}", upstream.shape(), shape);
   }
   SavedCall saved(bags.call, upstream);
   const Program program = saved.program(1);

@@ -1,5 +1,7 @@
 #include "ops/checks.h"
 
+#include <utility>
+
 #include "oarlock/backend.h"
 
 namespace oarlock::ops {
@@ -9,21 +11,21 @@ static_assert(static_cast<int>(Reduce::argmin) == OARLOCK_ARGMIN);
 void require_rank(const char* name, const char* argument, const Tensor& x, int rank) {
   require_defined(name, argument, x);
   if (x.rank() != rank) {
-    fail<ValueError>(name, argument, " must be ", rank, "-d, but its shape is ", x.shape());
+    fail<ValueError>(name, "{} must be {}-d, but its shape is {}", argument, rank, x.shape());
   }
 }
 
 void require_float(const char* name, const char* argument, const Tensor& x) {
   require_defined(name, argument, x);
   if (!is_float(x.dtype())) {
-    fail<TypeError>(name, argument, " must have a float type, but it is ", x.dtype());
+    fail<TypeError>(name, "{} must have a float type, but it is {}", argument, x.dtype());
   }
 }
 
 void require_arithmetic(const char* name, const char* argument, const Tensor& x) {
   require_defined(name, argument, x);
   if (x.dtype() < DType::int32) {
-    fail<TypeError>(name, argument, " must have a float type, int32 or int64, but it is ",
+    fail<TypeError>(name, "{} must have a float type, int32 or int64, but it is {}", argument,
                     x.dtype());
   }
 }
@@ -31,7 +33,7 @@ void require_arithmetic(const char* name, const char* argument, const Tensor& x)
 void require_integer(const char* name, const char* argument, const Tensor& x) {
   require_defined(name, argument, x);
   if (x.dtype() == DType::boolean || is_float(x.dtype())) {
-    fail<TypeError>(name, argument, " must have an integer type, but it is ", x.dtype());
+    fail<TypeError>(name, "{} must have an integer type, but it is {}", argument, x.dtype());
   }
 }
 
@@ -39,8 +41,8 @@ void require_type_of(const char* name, const char* argument, const Tensor& x,
                      const char* model_argument, const Tensor& model) {
   require_defined(name, argument, x);
   if (x.dtype() != model.dtype()) {
-    fail<TypeError>(name, argument, " is ", x.dtype(), ", but ", model_argument, " is ",
-                    model.dtype(), "; they must have one type");
+    fail<TypeError>(name, "{} is {}, but {} is {}; they must have one type", argument, x.dtype(),
+                    model_argument, model.dtype());
   }
 }
 
@@ -49,29 +51,30 @@ void require_broadcast(const char* name, const char* argument, const Dims& from,
   bool fits = missing >= 0;
   for (int i = 0; fits && i < from.size(); ++i) fits = from[i] == 1 || from[i] == to[i + missing];
   if (!fits) {
-    fail<ValueError>(name, argument, " has shape ", from, ", which does not broadcast to ", to);
+    fail<ValueError>(name, "{} has shape {}, which does not broadcast to {}", argument, from, to);
   }
 }
 
 void refuse_reduce(const char* name, Reduce reduce, std::string_view allowed) {
   const auto number = static_cast<size_t>(reduce);
-  fail<ValueError>(name, "reduce must be one of ", allowed, ", but it is ",
-                   number < std::size(kReduceNames) ? kReduceNames[number] : concat(number));
+  fail<ValueError>(
+      name, "reduce must be one of {}, but it is {}", allowed,
+      number < std::size(kReduceNames) ? kReduceNames[number] : std::to_string(number));
 }
 
 void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last) {
   if (reduce >= first && reduce <= last) return;
   std::string allowed;
   for (int i = static_cast<int>(first); i <= static_cast<int>(last); ++i) {
-    allowed += concat(allowed.empty() ? "" : ", ", kReduceNames[i]);
+    allowed += formatted("{}{}", allowed.empty() ? "" : ", ", kReduceNames[i]);
   }
   refuse_reduce(name, reduce, allowed);
 }
 
 bool skips(const char* name, OutOfRange mode) {
   if (mode < OutOfRange::raise || mode > OutOfRange::defer) {
-    fail<ValueError>(name, "out_of_range must be raise, skip or defer, but it is ",
-                     static_cast<int>(mode));
+    fail<ValueError>(name, "out_of_range must be raise, skip or defer, but it is {}",
+                     std::to_underlying(mode));
   }
   return mode == OutOfRange::skip;
 }
@@ -79,8 +82,7 @@ bool skips(const char* name, OutOfRange mode) {
 int checked_axis(const char* name, const char* argument, const Tensor& x, int64_t axis) {
   require_defined(name, argument, x);
   if (axis < -x.rank() || axis >= x.rank()) {
-    fail<ValueError>(name, "axis ", axis, " is out of range for ", argument, " of shape ",
-                     x.shape());
+    fail<ValueError>(name, "axis {} is out of range for {} of shape {}", axis, argument, x.shape());
   }
   return static_cast<int>(axis < 0 ? axis + x.rank() : axis);
 }
@@ -90,7 +92,7 @@ uint32_t checked_axes(const char* name, const Tensor& x, const Dims& axes) {
   uint32_t mask = 0;
   for (const int64_t axis : axes) {
     const uint32_t bit = 1U << checked_axis(name, "x", x, axis);
-    if ((mask & bit) != 0) fail<ValueError>(name, "axes ", axes, " name an axis twice");
+    if ((mask & bit) != 0) fail<ValueError>(name, "axes {} name an axis twice", axes);
     mask |= bit;
   }
   return mask;
@@ -103,7 +105,7 @@ Dims broadcast_shapes(const char* name, const Dims& a, const Dims& b) {
     if (shape[axis] == 1) {
       shape[axis] = other[i];
     } else if (other[i] != 1 && other[i] != shape[axis]) {
-      fail<ValueError>(name, "shapes ", a, " and ", b, " do not broadcast");
+      fail<ValueError>(name, "shapes {} and {} do not broadcast", a, b);
     }
   }
   return shape;
@@ -112,8 +114,8 @@ Dims broadcast_shapes(const char* name, const Dims& a, const Dims& b) {
 DType checked_result_type(const char* name, Reduce kind, DType source, DType wanted) {
   const bool needs_float = is_float(source) || kind == Reduce::mean;
   if (wanted > DType::float64 || wanted < (needs_float ? DType::float16 : DType::int8)) {
-    fail<TypeError>(name, "the ", kReduceNames[static_cast<int>(kind)], " of ", source,
-                    " cannot have dtype ", wanted);
+    fail<TypeError>(name, "the {} of {} cannot have dtype {}",
+                    kReduceNames[std::to_underlying(kind)], source, wanted);
   }
   return wanted;
 }

@@ -10,7 +10,7 @@ inline constexpr const char* kReduceNames[] = {"assign", "sum",       "mean",   
                                                "min",    "logsumexp", "argmax", "argmin"};
 
 inline void require_defined(const char* name, const char* argument, const Tensor& x) {
-  if (!x.defined()) fail<ValueError>(name, argument, " is undefined");
+  if (!x.defined()) fail<ValueError>(name, "{} is undefined", argument);
 }
 
 void require_rank(const char* name, const char* argument, const Tensor& x, int rank);

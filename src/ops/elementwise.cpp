@@ -210,7 +210,7 @@ Tensor greater(Term a, Term b, const CallOptions& options) {
 Tensor where(const Tensor& condition, Term a, Term b, const CallOptions& options) {
   require_defined("where", "condition", condition);
   if (condition.dtype() != DType::boolean) {
-    fail<TypeError>("where", "condition must be bool, but it is ", condition.dtype());
+    fail<TypeError>("where", "condition must be bool, but it is {}", condition.dtype());
   }
   return binary(kWhere, require_defined, a, b, options, {}, &condition);
 }

@@ -12,18 +12,18 @@ namespace oarlock::ops {
 namespace {
 
 constexpr Operator gather_operator(const char* name) {
-  return {
-      .name = name,
-      .arguments = {"x", "index"},
-      .infer =
-          [](const Call& call) {
-            return Signature{Addressing(call, call[kTable].shape()).shape(), call[kTable].dtype()};
-          },
-      .lower =
-          [](const Call& call, const Launch& launch, const Target& out) {
-            Addressing(call, call[kTable].shape()).gather(launch, out, call[kTable]);
-          },
-      .gradient = gather_gradient};
+  return {.name = name,
+          .arguments = {"x", "index"},
+          .infer =
+              [](const Call& call) {
+                return Signature{Addressing(call, call[kTable].shape()).shape(),
+                                 call[kTable].dtype()};
+              },
+          .lower =
+              [](const Call& call, const Launch& launch, const Target& out) {
+                Addressing(call, call[kTable].shape()).gather(launch, out, call[kTable]);
+              },
+          .gradient = gather_gradient};
 }
 
 Signature infer_scatter(const Call& call) {
@@ -121,8 +121,8 @@ int checked_batch_axes(const char* name, const Tensor& x, const Tensor& index, i
   require_defined(name, "index", index);
   if (index.rank() == 0) fail<ValueError>(name, "index must have an axis, but its shape is []");
   if (batch_dims < 0 || batch_dims >= index.rank() || batch_dims > x.rank()) {
-    fail<ValueError>(name, "batch_dims is ", batch_dims, ", but x has shape ", x.shape(),
-                     " and index has ", index.shape());
+    fail<ValueError>(name, "batch_dims is {}, but x has shape {} and index has {}", batch_dims,
+                     x.shape(), index.shape());
   }
   return batch_dims;
 }
@@ -210,8 +210,8 @@ void require_id_for_each(const Call& call, const Tensor& values) {
   const int64_t count =
       call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
   if (count != values.shape()[axis]) {
-    fail<ValueError>(call.name(), "there are ", count, " ids, but axis ", axis,
-                     " of values has size ", values.shape()[axis]);
+    fail<ValueError>(call.name(), "there are {} ids, but axis {} of values has size {}", count,
+                     axis, values.shape()[axis]);
   }
 }
 
@@ -224,7 +224,7 @@ using namespace ops;
 Tensor gather(const Tensor& x, IndexArg index, const GatherOptions& options) {
   const int axis = checked_axis(kGather.name, "x", x, options.axis);
   if (options.sparse_grad && axis != 0) {
-    fail<ValueError>(kGather.name, "sparse_grad needs axis 0, but axis is ", options.axis);
+    fail<ValueError>(kGather.name, "sparse_grad needs axis 0, but axis is {}", options.axis);
   }
   return gather_as(kGather, Form::axis, axis, x, index, options, options.sparse_grad);
 }
@@ -272,7 +272,7 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
     if (reduce > Reduce::prod) fail<TypeError>(name, "dtype is for sum, mean and prod only");
     how.dtype = checked_result_type(name, reduce, values.dtype(), *options.dtype);
     if (how.dtype < DType::int32) {
-      fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is ", how.dtype);
+      fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is {}", how.dtype);
     }
   }
   return invoke({kSegmentReduce, {nullptr, ids.tensor(), &values}, how, ids.groups()},

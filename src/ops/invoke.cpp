@@ -18,19 +18,19 @@ std::vector<const Operator*>& registry() {
 void check_out(const Launch& launch, const Tensor& out, const Signature& result) {
   const char* name = launch.name();
   if (out.dtype() != result.dtype) {
-    fail<TypeError>(name, "out is ", out.dtype(), ", but the result is ", result.dtype);
+    fail<TypeError>(name, "out is {}, but the result is {}", out.dtype(), result.dtype);
   }
   if (out.shape() != result.shape) {
-    fail<ValueError>(name, "out has shape ", out.shape(), ", but the result has ", result.shape);
+    fail<ValueError>(name, "out has shape {}, but the result has {}", out.shape(), result.shape);
   }
   if (out.device() != launch.device()) {
-    fail<ValueError>(name, "out is on ", out.device().name(), ", but the inputs are on ",
+    fail<ValueError>(name, "out is on {}, but the inputs are on {}", out.device().name(),
                      launch.device().name());
   }
   if (TensorAccess::storage(out).read_only) fail<ValueError>(name, "out is read-only");
   if (may_overlap_itself(out)) {
-    fail<ValueError>(name, "the elements of out overlap: its shape is ", out.shape(),
-                     " and its strides are ", out.strides());
+    fail<ValueError>(name, "the elements of out overlap: its shape is {} and its strides are {}",
+                     out.shape(), out.strides());
   }
 }
 
@@ -103,8 +103,8 @@ Device common_device(const Call& call) {
     if (call.inputs[i] == nullptr) continue;
     require_defined(call.name(), call.op.arguments[i], call[i]);
     if (device && call[i].device() != *device) {
-      fail<ValueError>(call.name(), call.op.arguments[i], " is on ", call[i].device().name(),
-                       ", but another argument is on ", device->name());
+      fail<ValueError>(call.name(), "{} is on {}, but another argument is on {}",
+                       call.op.arguments[i], call[i].device().name(), device->name());
     }
     device = call[i].device();
   }

@@ -25,7 +25,7 @@ void require_ids(const char* name, const char* argument, const Tensor& ids) {
 
 void require_one_device(const char* name, const Tensor& a, const Tensor& b) {
   if (a.device() != b.device()) {
-    fail<ValueError>(name, "the arguments are on ", a.device().name(), " and ", b.device().name());
+    fail<ValueError>(name, "the arguments are on {} and {}", a.device().name(), b.device().name());
   }
 }
 
@@ -52,8 +52,8 @@ struct End {
   void require(const char* name, int64_t actual) const {
     if (what == nullptr) return require_end_within(name, actual, count);
     if (actual == count) return;
-    fail<ValueError>(name, "offsets must end at the number of ", what, ", ", count,
-                     ", but they end at ", actual);
+    fail<ValueError>(name, "offsets must end at the number of {}, {}, but they end at {}", what,
+                     count, actual);
   }
 };
 
@@ -72,11 +72,11 @@ Tensor offsets_on_host(const Launch& launch, const Tensor& offsets) {
   const std::span values(static_cast<const int64_t*>(copy.data()), copy.numel());
   if (values.empty()) fail<ValueError>(launch.name(), "offsets must start at 0, but it is empty");
   if (values[0] != 0) {
-    fail<ValueError>(launch.name(), "offsets must start at 0, but offsets[0] is ", values[0]);
+    fail<ValueError>(launch.name(), "offsets must start at 0, but offsets[0] is {}", values[0]);
   }
   if (const auto fall = std::ranges::is_sorted_until(values); fall != values.end()) {
-    fail<ValueError>(launch.name(), "offsets must never fall, but offsets[", fall - values.begin(),
-                     "] is ", fall[0], " after ", fall[-1]);
+    fail<ValueError>(launch.name(), "offsets must never fall, but offsets[{}] is {} after {}",
+                     fall - values.begin(), fall[0], fall[-1]);
   }
   return copy;
 }
@@ -172,7 +172,7 @@ Groups::Groups(const Tensor& ids, const GroupsOptions& options) {
 }
 
 void require_end_within(const char* name, int64_t end, int64_t rows) {
-  if (end > rows) fail<ValueError>(name, "offsets end at ", end, ", but x has ", rows, " rows");
+  if (end > rows) fail<ValueError>(name, "offsets end at {}, but x has {} rows", end, rows);
 }
 
 Groups runs_of_offsets(const char* name, const Tensor& offsets, int64_t rows,
@@ -234,7 +234,7 @@ Graph::Graph(const Tensor& src, const Tensor& dst, int64_t num_src, const GraphO
   require_ids("Graph", "dst", dst);
   require_one_device("Graph", src, dst);
   if (src.numel() != dst.numel()) {
-    fail<ValueError>("Graph", "src has ", src.numel(), " entries, but dst has ", dst.numel());
+    fail<ValueError>("Graph", "src has {} entries, but dst has {}", src.numel(), dst.numel());
   }
   const Launch launch("Graph", src.device(), options.context);
   const Leniency leniency(launch, options.out_of_range);
@@ -285,7 +285,7 @@ Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
   if (bag_plan == nullptr) require_ids(kName, "offsets", *offsets.tensor());
   const Device device = bag_plan != nullptr ? bag_plan->device() : offsets.tensor()->device();
   if (device != launch.device()) {
-    fail<ValueError>(kName, "ids is on ", launch.device().name(), ", but offsets is on ",
+    fail<ValueError>(kName, "ids is on {}, but offsets is on {}", launch.device().name(),
                      device.name());
   }
   Leniency leniency(launch, options.out_of_range);
@@ -309,7 +309,7 @@ Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
                                  leniency.ids_below(height, "ids", "the height of table"));
   if (padding_index) {
     if (*padding_index < -height || *padding_index >= height) {
-      fail<IndexError>(kName, "padding_index is ", *padding_index, ", but the height of table is ",
+      fail<IndexError>(kName, "padding_index is {}, but the height of table is {}", *padding_index,
                        height);
     }
     skip_where(launch, sources, sources, (*padding_index + height) % height);

@@ -11,7 +11,7 @@ namespace {
 std::string subscript(const Dims& shape, int64_t flat) {
   Dims place = shape;
   for (int i = shape.size() - 1; i >= 0; flat /= shape[i--]) place[i] = flat % shape[i];
-  return shape.empty() ? "" : concat(place);
+  return shape.empty() ? "" : formatted("{}", place);
 }
 
 FaultSource source_of(const Launch& launch, const Range& range) {
@@ -33,8 +33,8 @@ void check_on_host(const Launch& launch, const Tensor& index, const Range& range
     const auto component = static_cast<int>(i % range.extents.size());
     const int64_t extent = range.extents[component];
     if (value < extent && value >= (range.wrap ? -extent : 0)) continue;
-    fail<IndexError>(launch.name(), range.argument, subscript(shape, i), " is ", value, ", but ",
-                     source_of(launch, range).describe_bound(component), extent);
+    fail<IndexError>(launch.name(), "{}{} is {}, but {}{}", range.argument, subscript(shape, i),
+                     value, source_of(launch, range).describe_bound(component), extent);
   }
 }
 
@@ -53,7 +53,7 @@ void queue_check(const Launch& launch, const OarlockResolve& args, const Tensor&
 
 void refuse_index(const Launch& launch, const Tensor& index, const Range& range) {
   check_on_host(launch, index, range);
-  fail<IndexError>(launch.name(), range.argument, " changed during the call");
+  fail<IndexError>(launch.name(), "{} changed during the call", range.argument);
 }
 
 void resolve(const Launch& launch, const Tensor& keys, const Tensor& index, const Range& range,
@@ -79,7 +79,7 @@ void resolve(const Launch& launch, const Tensor& keys, const Tensor& index, cons
 
 int64_t checked_size(const char* name, const char* argument, int64_t size) {
   if (size < 0 || size > int64_t{1} << 59) {
-    fail<ValueError>(name, argument, " must be from 0 to 2^59, but it is ", size);
+    fail<ValueError>(name, "{} must be from 0 to 2^59, but it is {}", argument, size);
   }
   return size;
 }

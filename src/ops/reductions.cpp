@@ -34,8 +34,8 @@ Signature infer_reduce(const Call& call) {
 
 Signature infer_winner(const Call& call) {
   if (terms_in(call[0].shape(), call.get<Reducing>().axes) == 0) {
-    fail<ValueError>(call.name(), "x has shape ", call[0].shape(),
-                     ", and an empty axis has no winner");
+    fail<ValueError>(call.name(), "x has shape {}, and an empty axis has no winner",
+                     call[0].shape());
   }
   return infer_reduce(call);
 }
@@ -113,10 +113,7 @@ constexpr Operator kTermCount{.name = "term_count",
 constexpr Operator kScaledExp{
     .name = "scaled_exp",
     .arguments = {"x", "shift", "scale"},
-    .infer =
-        [](const Call& call) {
-          return Signature{call[0].shape(), call[0].dtype()};
-        },
+    .infer = [](const Call& call) { return Signature{call[0].shape(), call[0].dtype()}; },
     .lower = [](const Call& call, const Launch& launch,
                 const Target& out) { launch.scaled_exp(out.tensor, call[0], call[1], call[2]); },
     .in_place_inputs = 0b011,

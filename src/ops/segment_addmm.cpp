@@ -41,12 +41,16 @@ Signature infer_segment_addmm(const Call& call) {
   const Dims& x = call[kX].shape();
   const Dims& y = call[kY].shape();
   if (x[1] != y[1]) {
-    fail<ValueError>(call.name(), "x has shape ", x, " and y has ", y, ", but the columns of x ",
-                     "must match the rows of each matrix of y");
+    fail<ValueError>(
+        call.name(),
+        "x has shape {} and y has {}, but the columns of x must match the rows of each matrix of y",
+        x, y);
   }
   if (call.groups->size() != y[0]) {
-    fail<ValueError>(call.name(), "offsets has ", call.groups->size() + 1, " entries, but y has ",
-                     y[0], " matrices; it needs one more entry than that");
+    fail<ValueError>(
+        call.name(),
+        "offsets has {} entries, but y has {} matrices; it needs one more entry than that",
+        call.groups->size() + 1, y[0]);
   }
   require_broadcast(call.name(), "input", call[kInput].shape(), {y[0], y[2]});
   return {{x[0], y[2]}, call[kX].dtype()};
@@ -128,14 +132,12 @@ constexpr Operator kSegmentOuter{
     .gradient = segment_outer_gradient};
 
 /// Gives each row of `like` the row of `x` that its run has.
-constexpr Operator kRunSpread{.name = "run_spread",
-                              .arguments = {"x", "like"},
-                              .infer =
-                                  [](const Call& call) {
-                                    return Signature{call[1].shape(), call[1].dtype()};
-                                  },
-                              .lower = lower_run_spread,
-                              .gradient = run_spread_gradient};
+constexpr Operator kRunSpread{
+    .name = "run_spread",
+    .arguments = {"x", "like"},
+    .infer = [](const Call& call) { return Signature{call[1].shape(), call[1].dtype()}; },
+    .lower = lower_run_spread,
+    .gradient = run_spread_gradient};
 
 constexpr Operator kRunSums{
     .name = "run_sums",

@@ -70,8 +70,8 @@ Signature infer_slice(const Call& call) {
     if (!has_axis(region.dropped_axes, i)) {
       result.shape.push_back(box.shape[i]);
     } else if (box.shape[i] != 1) {
-      fail<ValueError>(call.name(), "decrease_axes names axis ", i, ", but its size is ",
-                       box.shape[i], " rather than 1");
+      fail<ValueError>(call.name(), "decrease_axes names axis {}, but its size is {} rather than 1",
+                       i, box.shape[i]);
     }
   }
   return result;
@@ -99,7 +99,7 @@ Signature infer_pad(const Call& call) {
   for (int i = 0; i < shape.size(); ++i) {
     if (__builtin_add_overflow(shape[i], padding.before[i], &shape[i]) ||
         __builtin_add_overflow(shape[i], padding.after[i], &shape[i])) {
-      fail<ValueError>(call.name(), "the padded size of axis ", i, " overflows");
+      fail<ValueError>(call.name(), "the padded size of axis {} overflows", i);
     }
   }
   return {shape, call[0].dtype()};
@@ -167,8 +167,9 @@ Region checked_region(const char* name, const Tensor& x, const Dims& axes, const
   checked_axes(name, x, axes);
   if (starts.size() != axes.size() || ends.size() != axes.size() ||
       (!steps.empty() && steps.size() != axes.size())) {
-    fail<ValueError>(name, "starts ", starts, ", ends ", ends, " and any steps ", steps,
-                     " must each have an entry for each of axes ", axes);
+    fail<ValueError>(
+        name, "starts {}, ends {} and any steps {} must each have an entry for each of axes {}",
+        starts, ends, steps, axes);
   }
   Region region{Dims::filled(x.rank(), 0), Dims::filled(x.rank(), INT64_MAX),
                 Dims::filled(x.rank(), 1), checked_axes(name, x, decrease_axes)};
@@ -177,7 +178,7 @@ Region checked_region(const char* name, const Tensor& x, const Dims& axes, const
     region.starts[axis] = starts[i];
     region.ends[axis] = ends[i];
     if (!steps.empty()) region.steps[axis] = steps[i];
-    if (region.steps[axis] == 0) fail<ValueError>(name, "steps[", i, "] must not be 0");
+    if (region.steps[axis] == 0) fail<ValueError>(name, "steps[{}] must not be 0", i);
   }
   return region;
 }
@@ -214,14 +215,14 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& padd
            const PadOptions& options) {
   require_defined("pad", "x", x);
   if (std::ssize(paddings) != x.rank()) {
-    fail<ValueError>("pad", "paddings has ", paddings.size(), " pairs, but x of shape ", x.shape(),
-                     " needs one for each axis");
+    fail<ValueError>("pad", "paddings has {} pairs, but x of shape {} needs one for each axis",
+                     paddings.size(), x.shape());
   }
   Padding padding{{}, {}, options.value};
   for (const auto& [before, after] : paddings) {
     if (before < 0 || after < 0) {
-      fail<ValueError>("pad", "paddings[", padding.before.size(), "] is (", before, ", ", after,
-                       "), but none may be negative");
+      fail<ValueError>("pad", "paddings[{}] is ({}, {}), but none may be negative",
+                       padding.before.size(), before, after);
     }
     padding.before.push_back(before);
     padding.after.push_back(after);

@@ -20,7 +20,7 @@ Tensor reshape_view(const Call& call, const Launch& launch) {
     shape[open] = x.numel() / std::max<int64_t>(1, checked_count(call.name(), shape, x.dtype()));
   }
   if (checked_count(call.name(), shape, x.dtype()) != x.numel()) {
-    fail<ValueError>(call.name(), "x of shape ", x.shape(), " does not fill ", wanted_shape(call));
+    fail<ValueError>(call.name(), "x of shape {} does not fill {}", x.shape(), wanted_shape(call));
   }
   return launch.reshaped(x, shape);
 }
@@ -131,7 +131,7 @@ Tensor reshape(const Tensor& x, const Dims& shape) { return invoke({kReshape, {&
 Tensor permute(const Tensor& x, const Dims& axes) {
   checked_axes("permute", x, axes);
   if (axes.size() != x.rank()) {
-    fail<ValueError>("permute", "axes ", axes, " must name every axis of shape ", x.shape());
+    fail<ValueError>("permute", "axes {} must name every axis of shape {}", axes, x.shape());
   }
   Dims order;
   for (const int64_t axis : axes) order.push_back(checked_axis("permute", "x", x, axis));

@@ -38,7 +38,7 @@ thread_local char last_error[1024];
 
 template <class T>
 T* present(T* pointer, std::string_view what) {
-  if (pointer == nullptr) fail<ValueError>(kRunOp, what, " is null");
+  if (pointer == nullptr) fail<ValueError>(kRunOp, "{} is null", what);
   return pointer;
 }
 
@@ -57,16 +57,17 @@ Device device_of(const char* name, const Exchanged& x) {
   if (x.device_type == kCuda) return dlpack::cuda_device(x.device_id);
   const std::vector<Device> known = devices();
   if (x.device_type != kExtension || x.device_id < 0 || x.device_id >= std::ssize(known)) {
-    fail<ValueError>(kRunOp, name, " is on a device that no loaded back end has (DLPack type ",
-                     x.device_type, ", id ", x.device_id, ')');
+    fail<ValueError>(kRunOp,
+                     "{} is on a device that no loaded back end has (DLPack type {}, id {})", name,
+                     x.device_type, x.device_id);
   }
   return known[x.device_id];
 }
 
 DType type_of(const char* name, const Exchanged& x) {
   if (const auto dtype = dlpack::type_of(x.type_code, x.bits, x.lanes)) return *dtype;
-  fail<TypeError>(kRunOp, name, " has an unsupported type (DLPack code ", int{x.type_code}, ", ",
-                  int{x.bits}, " bits, ", x.lanes, " lanes)");
+  fail<TypeError>(kRunOp, "{} has an unsupported type (DLPack code {}, {} bits, {} lanes)", name,
+                  int{x.type_code}, int{x.bits}, x.lanes);
 }
 
 Exchanged read_exchanged(const void* dl_tensor) {
@@ -79,7 +80,7 @@ Tensor borrow(const char* name, const void* dl_tensor) {
   if (dl_tensor == nullptr) return {};
   const Exchanged x = read_exchanged(dl_tensor);
   if (x.rank < 0 || x.rank > kMaxRank) {
-    fail<ValueError>(kRunOp, name, " has ", x.rank, " axes, but the most is ", kMaxRank);
+    fail<ValueError>(kRunOp, "{} has {} axes, but the most is {}", name, x.rank, kMaxRank);
   }
   const DType dtype = type_of(name, x);
   const Dims shape = span_of(x.shape, x.rank, "the shape of a tensor");
@@ -91,7 +92,7 @@ Tensor borrow(const char* name, const void* dl_tensor) {
   }
   const auto offset = static_cast<int64_t>(x.byte_offset);
   if (offset % size_of(dtype) != 0) {
-    fail<ValueError>(kRunOp, name, " starts at byte ", offset, ", in the middle of an element");
+    fail<ValueError>(kRunOp, "{} starts at byte {}, in the middle of an element", name, offset);
   }
   const Tensor whole = Tensor::wrap(x.data, dtype, shape, options);
   return restride(whole, shape, whole.strides(), offset / size_of(dtype));
@@ -117,7 +118,7 @@ Attribute attribute_of(const OarlockOpAttribute& given) {
     case OARLOCK_OP_TEXT:
       return {name, present(given.text, name)};
     default:
-      fail<ValueError>(kRunOp, name, " is of the unknown kind ", given.kind);
+      fail<ValueError>(kRunOp, "{} is of the unknown kind {}", name, given.kind);
   }
 }
 

@@ -163,7 +163,7 @@ class Backward {
     slot.remove_suffix(slot.ends_with(kGradientSuffix) ? kGradientSuffix.size() : slot.size());
     for (Source& source : sources()) {
       if (slot.empty() || (slot != source.rule->name && slot != source.rule->alias)) continue;
-      if (source.output != nullptr) fail<ValueError>(kRunOp, output.name, " is wanted twice");
+      if (source.output != nullptr) fail<ValueError>(kRunOp, "{} is wanted twice", output.name);
       source.output = &output;
       return;
     }
@@ -208,8 +208,8 @@ class Backward {
     const auto refuse = [this](const Tensor* absent) {
       for (const Source& source : sources()) {
         if (&source.input->tensor != absent) continue;
-        fail<ValueError>(kRunOp, "a wanted gradient reads the input slot ", source.input->name,
-                         ", which is missing");
+        fail<ValueError>(kRunOp, "a wanted gradient reads the input slot {}, which is missing",
+                         source.input->name);
       }
     };
     const Tensor result = chain.gradient(x, upstream_.tensor, context_, buffer, refuse);

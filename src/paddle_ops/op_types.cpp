@@ -32,7 +32,7 @@ Result run_gather(const Request& op, const Tensor& out) {
   const Slot& index = op["Index"];
   const auto given = op.integers_in("Axis");
   if (given && given->size() != 1) {
-    fail<ValueError>(kRunOp, "Axis must have one element, but it has ", given->size());
+    fail<ValueError>(kRunOp, "Axis must have one element, but it has {}", given->size());
   }
   const int axis =
       ops::checked_axis(kRunOp, "X", x.tensor, given ? given->front() : op.integer("axis", 0));
@@ -111,8 +111,8 @@ Result run_slice(const Request& op, const Tensor& out) {
 std::vector<std::pair<int64_t, int64_t>> paddings(const Request& op, int rank) {
   const std::vector<int64_t> flat = op.integers("paddings");
   if (std::ssize(flat) != 2 * rank) {
-    fail<ValueError>(kRunOp, "paddings has ", flat.size(), " entries, but X needs ", 2 * rank,
-                     ": two for each axis");
+    fail<ValueError>(kRunOp, "paddings has {} entries, but X needs {}: two for each axis",
+                     flat.size(), 2 * rank);
   }
   std::vector<std::pair<int64_t, int64_t>> pairs(rank);
   for (int i = 0; i < rank; ++i) pairs[i] = {flat[2 * i], flat[2 * i + 1]};
@@ -150,9 +150,9 @@ std::optional<DType> out_dtype(const Request& op) {
   if (found != std::end(kCodes)) return static_cast<DType>(found - kCodes);
   std::vector<std::string> valid = {"-1 (unset)"};
   for (int i = 0; const int64_t known : kCodes) {
-    valid.push_back(concat(known, " (", static_cast<DType>(i++), ')'));
+    valid.push_back(formatted("{} ({})", known, static_cast<DType>(i++)));
   }
-  refuse_name("out_dtype", concat(code), valid);
+  refuse_name("out_dtype", std::to_string(code), valid);
 }
 
 /// Counted from the front, in order and without repeats.
@@ -320,7 +320,7 @@ Result run_sequence_pool(const Request& op, const Tensor& out) {
 
 Result find_max_index(const Request& op) {
   if (pool_type(op) != "MAX") {
-    fail<ValueError>(kRunOp, "MaxIndex is for pooltype MAX, but that is ", pool_type(op));
+    fail<ValueError>(kRunOp, "MaxIndex is for pooltype MAX, but that is {}", pool_type(op));
   }
   const Sequences sequences(op);
   return {cast(sequences.reduce(Reduce::argmax, {}), DType::int32, {.context = op.context()}),

@@ -9,23 +9,24 @@ namespace {
 void check_lod(const Slot& slot) {
   if (slot.lod.empty()) return;
   if (slot.tensor.rank() == 0) {
-    fail<ValueError>(kRunOp, slot.name, " has LoD, but its shape is [], with no rows");
+    fail<ValueError>(kRunOp, "{} has LoD, but its shape is [], with no rows", slot.name);
   }
   // From the inside out, so that a level is sound before the one around it is judged by it.
   int64_t entries = slot.tensor.size(0);
   for (size_t level = slot.lod.size(); level-- > 0;) {
     const std::vector<int64_t>& offsets = slot.lod[level];
-    const auto refuse = [&](const auto&... rule) {
-      fail<ValueError>(kRunOp, "level ", level, " of the LoD of ", slot.name, " must ", rule...);
+    const auto refuse = [&](std::string_view rule) {
+      fail<ValueError>(kRunOp, "level {} of the LoD of {} must {}", level, slot.name, rule);
     };
     if (offsets.empty()) refuse("start at 0, but it is empty");
-    if (offsets[0] != 0) refuse("start at 0, but it starts at ", offsets[0]);
+    if (offsets[0] != 0) refuse(formatted("start at 0, but it starts at {}", offsets[0]));
     if (const auto fall = std::ranges::is_sorted_until(offsets); fall != offsets.end()) {
-      refuse("never fall, but it has ", fall[0], " after ", fall[-1]);
+      refuse(formatted("never fall, but it has {} after {}", fall[0], fall[-1]));
     }
     if (offsets.back() != entries) {
-      refuse("end at the number of ", level + 1 == slot.lod.size() ? "rows" : "inner sequences",
-             ", ", entries, ", but it ends at ", offsets.back());
+      refuse(formatted("end at the number of {}, {}, but it ends at {}",
+                       level + 1 == slot.lod.size() ? "rows" : "inner sequences", entries,
+                       offsets.back()));
     }
     entries = std::ssize(offsets) - 1;
   }
@@ -34,9 +35,10 @@ void check_lod(const Slot& slot) {
 [[noreturn]] void refuse_kind(const Attribute& attribute, const char* wanted) {
   const auto* number = std::get_if<Scalar>(&attribute.value);
   const auto* text = std::get_if<std::string>(&attribute.value);
-  fail<TypeError>(kRunOp, attribute.name, " must be ", wanted, ", but it is ",
-                  number != nullptr ? concat(number->is_integer() ? "" : "the float ", *number)
-                  : text != nullptr ? concat('"', *text, '"')
+  fail<TypeError>(kRunOp, "{} must be {}, but it is {}", attribute.name, wanted,
+                  number != nullptr
+                      ? formatted("{}{}", number->is_integer() ? "" : "the float ", *number)
+                  : text != nullptr ? formatted("\"{}\"", *text)
                                     : "a list");
 }
 
@@ -58,23 +60,23 @@ int64_t integer_of(const Attribute& attribute, const char* wanted) {
 void refuse_name(const char* kind, std::string_view name, const std::vector<std::string>& valid) {
   std::string list;
   for (const std::string& entry : valid) list += (list.empty() ? "only " : ", ") + entry;
-  fail<ValueError>(kRunOp, "there is no ", kind, " \"", name, "\", ",
+  fail<ValueError>(kRunOp, "there is no {} \"{}\", {}", kind, name,
                    valid.empty() ? "nor any other" : list);
 }
 
 void require_like(const Slot& slot, std::string_view model_name, const Tensor& model) {
   const Tensor& x = slot.tensor;
   if (x.dtype() != model.dtype()) {
-    fail<TypeError>(kRunOp, slot.name, " is ", x.dtype(), ", but ", model_name, " is ",
+    fail<TypeError>(kRunOp, "{} is {}, but {} is {}", slot.name, x.dtype(), model_name,
                     model.dtype());
   }
   if (x.shape() != model.shape()) {
-    fail<ValueError>(kRunOp, slot.name, " has shape ", x.shape(), ", but ", model_name, " has ",
+    fail<ValueError>(kRunOp, "{} has shape {}, but {} has {}", slot.name, x.shape(), model_name,
                      model.shape());
   }
   if (x.device() != model.device()) {
-    fail<ValueError>(kRunOp, slot.name, " is on ", x.device().name(), ", but ", model_name,
-                     " is on ", model.device().name());
+    fail<ValueError>(kRunOp, "{} is on {}, but {} is on {}", slot.name, x.device().name(),
+                     model_name, model.device().name());
   }
 }
 
@@ -95,7 +97,7 @@ void Request::admit(const Slot& slot, bool is_gradient) {
       if (slot.name.empty() || (slot.name != rule.name && slot.name != rule.alias)) continue;
       if (!slot.tensor.defined()) return;
       if (const Slot* first = rule.role != Role::list ? find(rule.name) : nullptr) {
-        fail<ValueError>(kRunOp, "one slot is given twice, as ", first->name, " and ", slot.name);
+        fail<ValueError>(kRunOp, "one slot is given twice, as {} and {}", first->name, slot.name);
       }
       check_lod(slot);
       given_.emplace_back(rule.name, &slot);
@@ -106,7 +108,7 @@ void Request::admit(const Slot& slot, bool is_gradient) {
   for (const auto rules : groups) {
     for (const SlotRule& rule : rules) {
       if (!rule.name.empty()) valid.emplace_back(rule.name);
-      if (!rule.alias.empty()) valid.back() += concat(" (or ", rule.alias, ')');
+      if (!rule.alias.empty()) valid.back() += formatted(" (or {})", rule.alias);
     }
   }
   refuse_name("input slot", slot.name, valid);
@@ -118,7 +120,7 @@ void Request::check_attribute_names() const {
     if (std::ranges::find(valid, given.name) == valid.end()) {
       refuse_name("attribute", given.name, {valid.begin(), valid.end()});
     }
-    if (attribute(given.name) != &given) fail<ValueError>(kRunOp, given.name, " is given twice");
+    if (attribute(given.name) != &given) fail<ValueError>(kRunOp, "{} is given twice", given.name);
   }
 }
 
@@ -131,7 +133,7 @@ const Slot* Request::find(std::string_view name) const {
 
 const Slot& Request::operator[](std::string_view name) const {
   const Slot* slot = find(name);
-  if (slot == nullptr) fail<ValueError>(kRunOp, "the input slot ", name, " is missing");
+  if (slot == nullptr) fail<ValueError>(kRunOp, "the input slot {} is missing", name);
   return *slot;
 }
 
@@ -187,8 +189,8 @@ std::optional<std::vector<int64_t>> Request::integers_in(std::string_view tensor
   for (const auto& [known_as, slot] : given_) {
     if (known_as != list) continue;
     if (slot->tensor.numel() != 1) {
-      fail<ValueError>(kRunOp, list, '[', values.size(),
-                       "] must have one element, but its shape is ", slot->tensor.shape());
+      fail<ValueError>(kRunOp, "{}[{}] must have one element, but its shape is {}", list,
+                       values.size(), slot->tensor.shape());
     }
     values.push_back(download(*slot)[0]);
   }

@@ -17,7 +17,7 @@ const OpType& find_type(std::string_view name, bool is_gradient) {
   std::vector<std::string> valid;
   for (const OpType& type : op_types()) {
     valid.emplace_back(type.name);
-    if (has_gradient(type)) valid.push_back(concat(type.name, kTypeSuffix));
+    if (has_gradient(type)) valid.push_back(formatted("{}{}", type.name, kTypeSuffix));
   }
   refuse_name("type", name, valid);
 }
@@ -27,15 +27,15 @@ void check_outputs(const Slots& outputs) {
   for (const Slot& output : outputs) {
     const Tensor& buffer = output.tensor;
     if (buffer.defined() && TensorAccess::storage(buffer).read_only) {
-      fail<ValueError>(kRunOp, output.name, " is read-only");
+      fail<ValueError>(kRunOp, "{} is read-only", output.name);
     }
     if (buffer.defined() && may_overlap_itself(buffer)) {
-      fail<ValueError>(kRunOp, "the elements of ", output.name, " overlap");
+      fail<ValueError>(kRunOp, "the elements of {} overlap", output.name);
     }
     for (const Slot* other = outputs.data(); other != &output; ++other) {
-      if (other->name == output.name) fail<ValueError>(kRunOp, output.name, " is wanted twice");
+      if (other->name == output.name) fail<ValueError>(kRunOp, "{} is wanted twice", output.name);
       if (buffer.defined() && other->tensor.defined() && may_overlap(buffer, other->tensor)) {
-        fail<ValueError>(kRunOp, "the buffers of ", other->name, " and ", output.name, " overlap");
+        fail<ValueError>(kRunOp, "the buffers of {} and {} overlap", other->name, output.name);
       }
     }
   }
@@ -75,7 +75,7 @@ template <class E>
 [[noreturn]] void throw_as_from(std::string_view type, const E& error) {
   const std::string_view message = error.what();
   const size_t colon = message.find(": ");
-  fail<E>(type, colon != std::string_view::npos ? message.substr(colon + 2) : message);
+  fail<E>(type, "{}", colon != std::string_view::npos ? message.substr(colon + 2) : message);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 namespace oarlock::test {
 namespace {
@@ -192,7 +193,7 @@ std::string text_of(const Shape& shape) {
 std::string text_of(DType dtype) {
   constexpr const char* kNames[] = {"bool",  "int8",    "uint8",    "int16",   "int32",
                                     "int64", "float16", "bfloat16", "float32", "float64"};
-  return kNames[static_cast<int>(dtype)];
+  return kNames[std::to_underlying(dtype)];
 }
 
 std::string text_of(Value value) {

@@ -63,7 +63,7 @@ Case binary_case(Random& random, Size size) {
   const auto flavour = static_cast<Flavour>(random.between(0, 4));
 
   Case result;
-  result.name = kNames[static_cast<int>(op)];
+  result.name = kNames[std::to_underlying(op)];
   for (const int side : {0, 1}) {
     const char* name = side == 0 ? "a" : "b";
     if (side == number_side) {
@@ -85,7 +85,7 @@ Case binary_case(Random& random, Size size) {
     const Term a = number_side == 0 ? term_of(number) : Term(in[0]);
     const Term b = number_side == 1 ? term_of(number) : Term(in[b_input]);
     if (op == Binary::where) return where(in.back(), a, b, {out, context});
-    return kCalls[static_cast<int>(op)](a, b, {out, context});
+    return kCalls[std::to_underlying(op)](a, b, {out, context});
   };
   result.oracle = [=](const Inputs& in) {
     const Shape shape = broadcast_shape(in);

@@ -17,7 +17,7 @@ struct Reduced {
   Axes axis_option() const { return axes ? Axes(Dims(*axes)) : Axes(); }
 
   bool reduces(int64_t axis) const {
-    return !axes || std::any_of(axes->begin(), axes->end(), [&](int64_t listed) {
+    return !axes || std::ranges::any_of(*axes, [&](int64_t listed) {
       return listed == axis || listed + std::ssize(x_shape) == axis;
     });
   }

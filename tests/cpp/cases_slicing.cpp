@@ -92,9 +92,8 @@ Case slice_case(Random& random, Size size) {
   Shape shape;
   Shape dropped;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const bool is_sliced = std::any_of(region.axes.begin(), region.axes.end(), [&](int64_t listed) {
-      return (listed + rank) % rank == axis;
-    });
+    const bool is_sliced = std::ranges::any_of(
+        region.axes, [&](int64_t listed) { return (listed + rank) % rank == axis; });
     if (!is_view && is_sliced && region.shape[axis] == 1 && random.chance(0.5)) {
       dropped.push_back(draw_spelling(random, axis, rank));
     } else {

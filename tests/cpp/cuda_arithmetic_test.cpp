@@ -1,6 +1,7 @@
 // The CUDA back end's index arithmetic, at sizes that no test could allocate.
 
 #include "cuda/pieces.h"
+#undef __noinline__
 #include "draw.h"
 #include "support.h"
 

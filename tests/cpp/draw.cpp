@@ -228,8 +228,8 @@ Layout draw_strided_layout(Random& random, const Shape& shape) {
   const int64_t kind = random.between(rank == 1 ? 2 : 0, 4);
   if (kind == 0 || kind == 4) {
     layout.order = random.permutation(rank);
-    if (std::is_sorted(layout.order.begin(), layout.order.end())) {
-      std::reverse(layout.order.begin(), layout.order.end());
+    if (std::ranges::is_sorted(layout.order)) {
+      std::ranges::reverse(layout.order);
     }
   }
   if (kind == 1) layout.row_gap = random.between(1, 3);

@@ -30,7 +30,7 @@ Ids draw_ids(Random& random, int64_t count, int64_t size) {
       }
       return {"Zipf", ids};
     case 1:
-      std::sort(ids.begin(), ids.end());
+      std::ranges::sort(ids);
       return {"sorted", ids};
     case 2:
       return {"all equal", Places(count, random.between(0, size - 1))};
@@ -115,8 +115,7 @@ OutOfRange draw_range(Random& random, const Shape& sizes) {
 Input draw_index(Random& random, const std::string& name, const Shape& shape, const IndexUse& use,
                  bool may_be_negative) {
   if (use.form == IndexForm::offsets) return draw_offsets(random, name, shape[0], use.sizes[0]);
-  const DType dtype =
-      draw_index_type(random, *std::max_element(use.sizes.begin(), use.sizes.end()));
+  const DType dtype = draw_index_type(random, std::ranges::max(use.sizes));
   const bool skips = use.range == OutOfRange::skip;
   const bool wraps = may_be_negative && use.form == IndexForm::raw && !skips &&
                      dtype != DType::uint8 && random.chance(0.35);

@@ -204,7 +204,7 @@ Places take_axis_places(const Shape& before, int64_t size, const Shape& after, c
 std::string text_of(Reduce reduce) {
   constexpr const char* kNames[] = {"assign", "sum",       "mean",   "prod",  "max",
                                     "min",    "logsumexp", "argmax", "argmin"};
-  return kNames[static_cast<int>(reduce)];
+  return kNames[std::to_underlying(reduce)];
 }
 
 }  // namespace oarlock::test

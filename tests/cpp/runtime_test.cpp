@@ -49,7 +49,7 @@ TEST(Runtime, SettingsAreCheckedAndKept) {
 
 TEST(Runtime, DevicesAreFoundByName) {
   const std::vector<Device> found = devices();
-  expect_true(std::count(found.begin(), found.end(), Device()) == 1, "the CPU is listed once");
+  expect_true(std::ranges::count(found, Device()) == 1, "the CPU is listed once");
   expect_true(Device().name() == "cpu", "the default device is the CPU");
   for (const Device device : found) {
     expect_true(Device(device.name()) == device, "names round-trip");

@@ -2,6 +2,7 @@
 #include <cublasLt.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <bit>
 #include <vector>
 

@@ -1,10 +1,12 @@
 // Devices, streams, events, graphs and memory. There are two devices, which share the host's heap.
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>

@@ -1,5 +1,5 @@
 # An outside project that uses an installed Oarlock.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES CXX)
 
 find_package(oarlock 0.1 REQUIRED)

@@ -6,6 +6,8 @@
 #define OARLOCK_FOLD_INL_H_
 #endif
 
+#include <utility>
+
 #include "cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -107,7 +109,7 @@ auto find_in(Fold fold, DType source, DType accumulator) {
       find_for_types<Family, Fold::prod>,     find_for_types<Family, Fold::max>,
       find_for_types<Family, Fold::min>,      find_for_types<Family, Fold::first_match>,
       find_for_types<Family, Fold::sum_exp>};
-  return kFinders[static_cast<int>(fold)](source, accumulator);
+  return kFinders[std::to_underlying(fold)](source, accumulator);
 }
 
 }  // namespace oarlock::cpu::simd::HWY_NAMESPACE

@@ -141,11 +141,16 @@ void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
   kKernels[(tiles == 1 ? vectors : ceil_div(vectors, tiles)) - 1](runs);
 }
 
+/// Each tile width is a kernel of its own, so the instruction sets that few processors still need
+/// get few of them.
+constexpr int kMostVectors = HWY_TARGET == HWY_SCALAR ? 2 : HWY_TARGET == HWY_SSE4 ? 4 : 13;
+
 /// Float sums get nearly all of AVX2's 16 registers; the other folds are not worth the code. A row
 /// narrower than a vector takes one or two shorter ones.
 template <Fold kFold, class T, class Acc,
           int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32),
-          int kVectors = kFold <= Fold::weighted_sum && !std::is_integral_v<T> ? 13 : 4>
+          int kVectors = std::min(kMostVectors,
+                                  kFold <= Fold::weighted_sum && !std::is_integral_v<T> ? 13 : 4)>
 void fold_rows(const Runs& runs) {
   if constexpr (kLanes > 1) {
     if (runs.width < kLanes) {

@@ -255,8 +255,9 @@ struct MoveGrid {
   }
 
   static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-    constexpr std::array kByWidth = {move<0>, move<0>, move<2>, move<3>,
-                                     move<4>, move<5>, move<6>, move<7>};
+    using Mover = void (*)(Rows, Rows, int64_t, int64_t);
+    constexpr std::array<Mover, 8> kByWidth = {move<0>, move<0>, move<2>, move<3>,
+                                               move<4>, move<5>, move<6>, move<7>};
     if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
       if (width >= 8 && width < 128 && to.column_stride == sizeof(T) &&
           from.column_stride == -to.column_stride) {

@@ -14,6 +14,7 @@ namespace {
 constexpr int kMostFailuresShown = 10;
 constexpr const char* kUsage =
     "usage: oarlock-conformance PLUGIN [--scale X] [--seed N] [--only FAMILY] [--case N]\n"
+    "       oarlock-conformance --families\n"
     "PLUGIN is the path of a plug-in, such as ./libnpu.so, or a device, such as opencl:0.";
 
 struct Settings {
@@ -157,6 +158,10 @@ bool run(const Settings& settings) {
 
 int main(int argc, char** argv) {
   try {
+    if (argc == 2 && std::string_view(argv[1]) == "--families") {
+      for (const auto& family : oarlock::test::all_families()) std::puts(family.name.c_str());
+      return 0;
+    }
     return oarlock::test::run(oarlock::test::parse_settings(argc, argv)) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "oarlock-conformance: %s\n", error.what());

@@ -1,0 +1,18 @@
+# Users include the installed headers from CUDA code, so they must be C++20, and pass nvcc.
+get_target_property(headers oarlock HEADER_SET)
+list(TRANSFORM headers REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" includes ${headers})
+find_python_package(dlpack_folder tvm_ffi apache-tvm-ffi)
+
+set(sources all.cpp)
+if(TARGET oarlock_cuda)
+  list(APPEND sources all.cu)
+endif()
+foreach(source ${sources})
+  file(CONFIGURE OUTPUT ${source} CONTENT "${includes}")
+endforeach()
+add_library(headers_as_cxx20 OBJECT ${sources})
+set_target_properties(headers_as_cxx20 PROPERTIES CXX_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(headers_as_cxx20 PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(headers_as_cxx20 SYSTEM PRIVATE ${dlpack_folder}/include)
+target_compile_options(headers_as_cxx20 PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-pedantic-errors>)
