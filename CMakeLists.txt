@@ -29,6 +29,7 @@ include(cmake/dependencies.cmake)
 # A fused multiply-add that the compiler chose would make the bits differ between targets.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fwrapv;-ffp-contract=off>")
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-unknown-pragmas>) # it lacks some of GCC's hints
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # GCC would copy small structures with `rep movs`, whose start-up is a seventh of a tiny call.
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-mstringop-strategy=libcall>)

@@ -27,7 +27,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: library demo conformance test test-packages bench bench-device lint format wheel setup \
   setup-opencl setup-development setup-clang everything soak sanitize sanitize-address \
-  sanitize-thread fuzz test-large test-aarch64 test-highway bench-scaling gpu-bundle setup-wheel
+  sanitize-thread fuzz test-large test-aarch64 test-highway bench-scaling gpu-bundle setup-wheel setup-lint
 .NOTPARALLEL:
 
 library: setup
@@ -52,8 +52,10 @@ test: everything
 	STAND_IN_REVERSED=1 $(call run_tests,build) --gtest_filter='Cases.*/cuda_0:CudaSizes.*'
 	$(PYTHON) -m pytest --quiet
 
-test-packages: everything
-	tests/package/check-python-packages "$(VENV)" "$(CACHE)"
+test-packages: gpu-bundle
+	scripts/make-environment "$(CACHE)/oldest" requirements/oldest.txt "$(WHEEL_PYTHON)"
+	tests/package/check-python-packages "$(CACHE)"
+	tests/package/check-gpu-bundle "$(CACHE)/oldest"
 
 soak: everything
 	$(PYTHON) tests/python/soak.py $(if $(SEED),--seed $(SEED))
@@ -121,8 +123,7 @@ setup-wheel: setup setup-opencl $(filter $(PYTHON_3_12),$(WHEEL_PYTHON))
 $(PYTHON_3_12):
 	scripts/install-from-conda-forge "$(CACHE)/python3.12" python=3.12
 
-lint: everything
-	scripts/install-system-packages clang-format-22 clang-tidy-22
+lint: everything setup-lint
 	@clang-format-22 --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
@@ -134,8 +135,7 @@ lint: everything
 	  --extra-arg=$(GCC_LIBRARY) \
 	  --extra-arg=-isystem$$(echo $(VENV)/lib/*/site-packages/tvm_ffi/include)
 
-format: setup-development
-	scripts/install-system-packages clang-format-22
+format: setup-development setup-lint
 	@clang-format-22 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
 
@@ -146,6 +146,9 @@ setup:
 # PoCL is a driver that runs OpenCL on the CPU.
 setup-opencl:
 	scripts/install-system-packages ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd
+
+setup-lint:
+	scripts/install-system-packages clang-format-22 clang-tidy-22
 
 setup-clang: setup
 	scripts/install-system-packages clang-22 libclang-rt-22-dev llvm-22 libgtest-dev

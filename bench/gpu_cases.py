@@ -3,21 +3,29 @@
 None assigns to a place twice: on a GPU, PyTorch would then give no reference.
 """
 
-import itertools
 from typing import Any
 
 import oarlock
-from dense_cases import addmm, reduce, slice_
-from fused_cases import aggregate, aggregate_max, bags, softmax
-from indexing_cases import gather, planned_segments, segments
+from dense_cases import addmm, pad, reduce, slice_
+from fused_cases import (
+    aggregate,
+    aggregate_heads,
+    aggregate_max,
+    bags,
+    edge_dot,
+    segment_addmm,
+    softmax,
+)
+from indexing_cases import gather, planned_segments, put_along, segments, take_along
 from workload import Case, Workload, case
-
-PATTERNS = ("uniform", "zipf", "sorted", "equal")
 
 
 def sizes(scale: float) -> tuple[int, int, int]:
-    """The number of indices, the number of rows, and the side of a square."""
-    return int(1_000_000 * scale), int(60_000 * scale), int(4096 * scale**0.5)
+    """The number of indices, the number of rows, and the side of a square.
+
+    At a scale of 1, a table of 32 floats a row is already larger than an H100's L2 cache.
+    """
+    return int(4_000_000 * scale), int(500_000 * scale), int(512 * scale**0.5) * 8
 
 
 def planned_gather(*arguments: Any, **options: Any) -> Workload:
@@ -29,42 +37,93 @@ def planned_gather(*arguments: Any, **options: Any) -> Workload:
     return work
 
 
-def gpu_cases(scale: float) -> list[Case]:
-    count, rows, side = sizes(scale)
+def _tiny_cases() -> list[Case]:
+    return [
+        case("tiny", planned_gather, 64, 32, 16),
+        case("tiny", planned_gather, 64, 32, 16, grad=True),
+        case("tiny", gather, 64, 32, 16),
+        case("tiny", planned_segments, 64, 32, 16),
+        case("tiny", segments, 64, 32, 16),
+        case("tiny", aggregate, 256, 32, 16, planned=True),
+        case("tiny", reduce, "sum", (64, 16), 0),
+        case("tiny", addmm, 32, 16, 16),
+    ]
+
+
+def _indexing_cases(count: int, rows: int, side: int) -> list[Case]:
     cases = []
-    kinds = [(width, "f32") for width in (1, 3, 16, 100, 128, 602)] + [(128, "bf16")]
-    for (width, dtype), pattern in itertools.product(kinds, PATTERNS):
-        shape, kind = (count, rows, width), {"dtype": dtype, "pattern": pattern}
-        cases += [case("scatter", build, *shape, **kind) for build in (segments, planned_segments)]
-        if pattern == "uniform" or width == 128:
-            for build, more in itertools.product((gather, planned_gather), ({}, {"grad": True})):
-                cases += [case("gather", build, *shape, **kind, **more)]
-    for pattern in PATTERNS:
-        kind = {"pattern": pattern, "grad": True}
-        for more in ({}, {"planned": True}):
-            cases += [case("aggregate", aggregate, count, rows, 128, **kind, **more)]
-            cases += [case("softmax", softmax, count, rows, 8, **kind, **more)]
-        cases += [case("aggregate", aggregate_max, count, rows, 64, pattern=pattern)]
-        cases += [case("embedding_bag", bags, count // 128, 32, count // 2, 64, **kind)]
-    square, tall = (2 * side, 2 * side), (4 * count, 3)
-    cases += [case("reduce", reduce, "sum", square, axis) for axis in (None, 0, 1)]
-    cases += [case("reduce", reduce, "sum", tall, axis) for axis in (0, 1)]
-    cases += [case("reduce", reduce, "argmax", square, 0)]
-    cases += [case("reduce", reduce, "logsumexp", square, 1)]
-    for more in ({}, {"grad": True}):
-        cases += [case("slice", slice_, (16, side // 8, side // 8, 4), 3, (0, 3, 1), **more)]
-        for shape, dtype in itertools.product([(side,) * 3, (rows, 128, 128)], ("f32", "bf16")):
-            cases += [case("addmm", addmm, *shape, dtype=dtype, **more)]
-    return cases
+    for build in (planned_segments, segments):
+        cases += [case("scatter", build, count, rows, width) for width in (1, 3, 16, 128)]
+        cases += [case("scatter", build, count, rows, 64, pattern="zipf")]
+        cases += [case("scatter", build, count, rows, 128, dtype="bf16")]
+    return [
+        *cases,
+        case("scatter", planned_segments, count, rows, 100, pattern="sorted"),
+        case("scatter", planned_segments, count, rows, 64, "max"),
+        case("scatter", put_along, (side, side), 1, side // 2),
+        case("gather", planned_gather, count, rows, 1),
+        case("gather", planned_gather, count, rows, 3),
+        case("gather", gather, count, rows, 16),
+        case("gather", gather, count, rows, 128),
+        case("gather", gather, count, rows, 128, grad=True),
+        case("gather", planned_gather, count, rows, 64, pattern="zipf", dtype="bf16", grad=True),
+        case("gather", take_along, (side, side), 1, side),
+    ]
+
+
+def _dense_cases(count: int, rows: int, side: int) -> list[Case]:
+    square, tall, images = (4 * side, 2 * side), (8 * count, 3), (64, side // 8, side // 8, 4)
+    return [
+        *(case("reduce", reduce, "sum", square, axis) for axis in (None, 0, 1)),
+        *(case("reduce", reduce, "sum", tall, axis) for axis in (0, 1)),
+        case("reduce", reduce, "sum", square, 1, dtype="bf16"),
+        case("reduce", reduce, "argmax", square, 0),
+        case("reduce", reduce, "logsumexp", square, 1),
+        case("reduce", reduce, "max", square, 1, grad=True),
+        case("slice", slice_, images, 3, (0, 3, 1)),
+        case("slice", slice_, square, 1, (1, side, 1), grad=True),
+        case("slice", pad, square, (1, 1)),
+        case("addmm", addmm, side, side, side),
+        case("addmm", addmm, side, side, side, dtype="bf16", grad=True),
+        case("addmm", addmm, rows, 128, 128, grad=True),
+        case("addmm", addmm, rows, 128, 128, dtype="bf16"),
+    ]
+
+
+def _fused_cases(count: int, rows: int, side: int) -> list[Case]:
+    tokens = 16 * side
+    return [
+        case("aggregate", aggregate, count, rows, 128, planned=True, grad=True),
+        case("aggregate", aggregate, count, rows, 128, grad=True),
+        case("aggregate", aggregate, count, rows, 32, weighted=True, planned=True, grad=True),
+        case("aggregate", aggregate, count, rows // 10, 64, "mean", pattern="zipf", planned=True),
+        case("aggregate", aggregate_max, count, rows, 64),
+        case("aggregate", aggregate_heads, count, rows, 8, 16),
+        case("edge_dot", edge_dot, count, rows, 1, 128),
+        case("edge_dot", edge_dot, count, rows, 8, 16, dtype="bf16"),
+        case("softmax", softmax, count, rows, 8, planned=True),
+        case("softmax", softmax, count, rows, 1, pattern="zipf", planned=True),
+        case("softmax", softmax, count, rows, 8),
+        case("embedding_bag", bags, count // 64, 32, 4 * rows, 128, pattern="uniform"),
+        case("embedding_bag", bags, count // 64, 32, 4 * rows, 64, grad=True),
+        case("embedding_bag", bags, count // 64, 32, 4 * rows, 64, sparse=True, grad=True),
+        case("segment_addmm", segment_addmm, rows, 8, 128, 128),
+        case("segment_addmm", segment_addmm, tokens, 64, side // 8, side // 4, pattern="zipf"),
+        case("segment_addmm", segment_addmm, rows, 8, 128, 128, dtype="bf16"),
+        case("segment_addmm", segment_addmm, tokens, 8, side // 4, side // 2, dtype="bf16"),
+    ]
+
+
+def gpu_cases(scale: float) -> list[Case]:
+    builders = (_indexing_cases, _dense_cases, _fused_cases)
+    return _tiny_cases() + [each for build in builders for each in build(*sizes(scale))]
 
 
 def deterministic_cases(scale: float) -> list[Case]:
     """Where PyTorch adds atomically, unless it is asked to be repeatable."""
     count, rows, _ = sizes(scale)
-    cases = []
-    for width, pattern in itertools.product((1, 3, 16, 128), ("uniform", "zipf")):
-        cases += [case("scatter", segments, count, rows, width, pattern=pattern)]
-        cases += [case("gather", gather, count, rows, width, pattern=pattern, grad=True)]
-    cases += [case("aggregate", aggregate, count, rows, 128, grad=True)]
-    cases += [case("aggregate", aggregate_max, count, rows, 64)]
-    return [*cases, case("softmax", softmax, count, rows, 8, grad=True)]
+    return [
+        *(case("scatter", segments, count, rows, width) for width in (1, 3, 16, 128)),
+        case("scatter", segments, count // 4, rows, 64, pattern="zipf"),
+        case("gather", gather, count, rows, 64, grad=True),
+    ]

@@ -119,19 +119,29 @@ def geometric(name: str, edges: str, changing: bool = False) -> Training:
     features, hidden, _, classes = graph_network.WIDTHS
     options = {"heads": 8} if name == "GAT" else {"cached": not changing} if name == "GCN" else {}
 
-    def build(convert: Any) -> Step:
+    def build(convert: Any, prepare: Any = lambda edge_index: edge_index) -> Step:
+        """`prepare` is timed only if the edges change."""
+        adjacencies = edge_lists[:] if changing else [prepare(first)]
         model = convert(getattr(torch_geometric.nn, name)(features, hidden, 3, classes, **options))
         optimiser = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
 
         def compute_loss() -> Tensor:
-            edge_lists.reverse()
-            return F.cross_entropy(model(x, edge_lists[0]), labels)
+            adjacencies.reverse()
+            adjacency = prepare(adjacencies[0]) if changing else adjacencies[0]
+            return F.cross_entropy(model(x, adjacency), labels)
 
         return graph_network.stepper(optimiser, compute_loss)
 
+    def as_adj_t(edge_index: Tensor) -> Tensor:
+        return torch_geometric.utils.to_torch_csr_tensor(edge_index.flip(0), size=len(x))
+
     return Training(
         lambda: build(accelerate),
-        {"stock": lambda: build(lambda model: model), "compiled": lambda: build(_compiled)},
+        {
+            "stock": lambda: build(lambda model: model),
+            "compiled": lambda: build(_compiled),
+            "CSR adj_t": lambda: build(lambda model: model, as_adj_t),
+        },
     )
 
 

@@ -8,7 +8,7 @@ import importlib
 import math
 import statistics
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -157,7 +157,14 @@ def alternate(calls: dict[str, Call], estimates: dict[str, float]) -> dict[str, 
     return samples
 
 
-def time_case(case: Case, machine: Machine, compiles: bool, only: Collection[str] = ()) -> Result:
+def time_case(
+    case: Case,
+    machine: Machine,
+    compiles: bool,
+    only: Collection[str] = (),
+    inspect: Callable[[str, Call], None] | None = None,
+) -> Result:
+    """`inspect` gets our call and that of the fastest peer, once they have been timed."""
     torch.compiler.reset()
     work = case.build()
     first = work.inputs[0].clone() if work.in_place else None
@@ -220,6 +227,9 @@ def time_case(case: Case, machine: Machine, compiles: bool, only: Collection[str
     rate = machine.operations_per_second / (2 if work.inputs[0].dtype == torch.float64 else 1)
     limit = max(traffic / machine.bytes_per_second, work.operations / rate)
     spread = (high - low) / middle
+    if inspect is not None:
+        inspect("ours", next(iter(ours.values())))
+        inspect(peer, peers[peer])
     return Result(
         case.family, case.name, times, spread, medians[peer], peer, limit, traffic, ranked[:3]
     )

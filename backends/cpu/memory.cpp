@@ -25,7 +25,7 @@ constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1)
 
 /// The memory of the machine or of the container, whichever is less.
 size_t usable_bytes(bool with_swap) {
-  struct sysinfo machine {};
+  struct sysinfo machine{};
   if (sysinfo(&machine) != 0) return container_bytes();
   return std::min<size_t>(machine.totalram * machine.mem_unit, container_bytes()) +
          (with_swap ? machine.totalswap * machine.mem_unit : 0);

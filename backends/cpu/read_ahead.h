@@ -30,8 +30,7 @@ template <class Read, class Claim, class Use>
 template <class Read, class Use>
 [[gnu::always_inline]] inline void for_each_read_ahead(int64_t begin, int64_t end, Read read,
                                                        Use use) {
-  for_each_read_ahead(
-      begin, end, read, [](auto key) { return key; }, use);
+  for_each_read_ahead(begin, end, read, [](auto key) { return key; }, use);
 }
 
 }  // namespace oarlock::cpu

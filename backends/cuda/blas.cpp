@@ -15,9 +15,18 @@ namespace {
 constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
 constexpr size_t kMostRecipes = 1024;
 
+/// The copy that pip has installed beside Oarlock comes first. PyTorch loads that one too, so which
+/// is used does not depend on the order of imports. The bare name finds one that is loaded already.
+void* open_library() {
+  for (const char* name : {"$ORIGIN/../../nvidia/cu13/lib/" OARLOCK_CUBLASLT,
+                           "$ORIGIN/../../nvidia/cublas/lib/" OARLOCK_CUBLASLT, OARLOCK_CUBLASLT}) {
+    if (void* file = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return file;
+  }
+  return nullptr;
+}
+
 struct Library {
-  /// One that a framework has loaded is found by this name too.
-  void* file = dlopen(OARLOCK_CUBLASLT, RTLD_NOW | RTLD_LOCAL);
+  void* file = open_library();
   bool is_loaded = file != nullptr;
 
   void* find(const char* name) {

@@ -4,6 +4,7 @@
 
 #include "cuda/faults.h"
 #include "cuda/primitives.h"
+#include "cuda/surveys.h"
 
 namespace oarlock::cuda {
 namespace {
@@ -143,6 +144,9 @@ constexpr OarlockBackend kTable = {
     .mark = slot<mark>,
     .follow_mark = slot<follow_mark>,
     .release_mark = quiet_slot<release_mark>,
+    .survey_offsets = slot<survey_offsets>,
+    .forget_offsets = [](OarlockCall*, const OarlockView* offsets) { forget_offsets(*offsets); },
+    .blas_fallbacks = blas_fallbacks,
 };
 
 }  // namespace

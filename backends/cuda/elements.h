@@ -178,7 +178,7 @@ bool has_packs_or_repeats(const Operand& x, int64_t stride, uint64_t address_bit
 
 /// The element whose bytes are the low ones of `bits`.
 template <class T>
-__device__ __noinline__ T decode(uint64_t bits, OarlockDType dtype) {
+OARLOCK_OUT_OF_LINE T decode(uint64_t bits, OarlockDType dtype) {
   T value{};
   with_stored_type(dtype, [&](auto stored) {
     memcpy(&stored, &bits, sizeof stored);
@@ -188,27 +188,27 @@ __device__ __noinline__ T decode(uint64_t bits, OarlockDType dtype) {
 }
 
 template <class T>
-__device__ __noinline__ T load_any(const char* from, OarlockDType dtype) {
+OARLOCK_OUT_OF_LINE T load_any(const char* from, OarlockDType dtype) {
   T value{};
   with_stored_type(dtype, [&](auto stored) { value = convert<T>(as<decltype(stored)>(from)); });
   return value;
 }
 
 template <class T>
-__device__ __noinline__ void store_any(char* to, OarlockDType dtype, T value) {
+OARLOCK_OUT_OF_LINE void store_any(char* to, OarlockDType dtype, T value) {
   with_stored_type(
       dtype, [&](auto stored) { as<decltype(stored)>(to) = convert<decltype(stored)>(value); });
 }
 
-/// Loads U packs, all in flight together. Unless V is 1, `has_packs` must hold.
-template <class T, int U, int V>
-OARLOCK_DEVICE void load(T (&values)[U][V], const Operand& x, const int64_t (&at)[U]) {
-  const bool is_loaded = with_native_type<T>(x.dtype, [&](auto stored) {
+/// Loads U packs, all in flight together. Returns false, with none loaded, unless `is_native`.
+template <class T, int U, int V, class Address>
+OARLOCK_DEVICE bool load_native(T (&values)[U][V], OarlockDType dtype, const Address& address_of) {
+  return with_native_type<T>(dtype, [&](auto stored) {
     // As whole words, or nvcc would load eight 16-bit elements in two halves.
     using Words = Unit<V * sizeof stored>;
     Words words[U];
 #pragma unroll
-    for (int u = 0; u < U; ++u) words[u] = as<Words>(x.data + at[u]);
+    for (int u = 0; u < U; ++u) words[u] = as<Words>(address_of(u));
 #pragma unroll
     for (int u = 0; u < U; ++u) {
       Pack<decltype(stored), V> pack;
@@ -217,7 +217,12 @@ OARLOCK_DEVICE void load(T (&values)[U][V], const Operand& x, const int64_t (&at
       for (int v = 0; v < V; ++v) values[u][v] = convert<T>(pack.lanes[v]);
     }
   });
-  if (is_loaded) return;
+}
+
+/// The same for any type. Unless V is 1, `has_packs` must hold.
+template <class T, int U, int V>
+OARLOCK_DEVICE void load(T (&values)[U][V], const Operand& x, const int64_t (&at)[U]) {
+  if (load_native(values, x.dtype, [&](int u) { return x.data + at[u]; })) return;
 #pragma unroll
   for (int u = 0; u < U; ++u) {
 #pragma unroll

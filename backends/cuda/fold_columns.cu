@@ -1,7 +1,4 @@
-// The fold in which each thread owns some columns of one group, or of one piece of a long group.
-// It takes the members in order, so how many columns it owns has no bearing on the result.
-#include "cuda/fold_kernels.h"
-#include "cuda/messages.h"
+#include "cuda/fold_columns.h"
 
 namespace oarlock::cuda {
 namespace {
@@ -13,98 +10,62 @@ constexpr Cutting kNarrowCutting{5};
 constexpr int64_t kNarrowRow = 8;
 static_assert(2 << kWideCutting.shift <= kLongestRun);
 
-template <class Reduction, int V, bool kHasEdges>
-struct FoldColumns {
+/// Reads rows of any type and layout.
+template <class Reduction, int kWidth, bool kHasEdges>
+struct AnyRows {
   using T = typename Reduction::Number;
   using State = typename Reduction::State;
-  static constexpr int kSteps = 1;
-  static constexpr int U = kHasEdges ? (V == 8 ? 2 : 4) : packs_in_flight<T>(V);
+  using Int = int64_t;
+  static constexpr int V = kWidth;
+  static constexpr int U = kHasEdges ? 4 : packs_in_flight<T>(V);
   static constexpr int kResidentBlocks = V * sizeof(State) > 16 || (kHasEdges && V > 1) ? 3 : 4;
-  int64_t count;
-  Fold fold;
-  Partials partials;
-  int64_t* owners;
-  Divisor packs;
-  /// The markers, which have the longest work and so go first, and then the groups.
-  Divisor items;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
-    if (thread >= count) return;
-    const Quotient pack = packs.split(thread);
-    const Quotient item = items.split(pack.whole);
-    const int64_t column = pack.rest * V;
-    const bool is_piece = item.rest < partials.markers;
-    int64_t group = is_piece ? 0 : item.rest - partials.markers;
-    if (is_piece && owners != nullptr) {
-      group = group_of_slot(fold.offsets, fold.groups, item.rest << partials.cutting.shift);
-      if (column == 0 && item.whole == 0) owners[item.rest] = group;
-      if (group < 0) return;
-    }
-    Span span = fold.span_of(group);
-    if (is_piece) span = partials.cutting.piece(span, item.rest);
-    if (span.length() == 0 ? is_piece || fold.in_place : partials.cutting.cuts(span)) return;
-
-    const Reduction reduction{fold.kind};
-    const Offsets<4> lane = fold.lanes.at(item.whole);
-    State states[V];
-    fold_span(reduction, states, span, lane, column);
-    if (!is_piece) {
-      return fold.finish(reduction, states, fold.locate(lane, group, column), span.length());
-    }
-#pragma unroll
-    for (int v = 0; v < V; ++v) {
-      fold.partial<typename Reduction::Wide::State>(partials, item.whole, item.rest, column + v) =
-          widen(states[v]);
-    }
-  }
-
-  OARLOCK_DEVICE void fold_span(Reduction reduction, State (&states)[V], Span span,
-                                const Offsets<4>& lane, int64_t column) const {
+  /// Returns whether a member was -1.
+  OARLOCK_DEVICE bool fold_span(const Fold& fold, Reduction reduction, State (&states)[V],
+                                int64_t first, int length, const Offsets<4>& lane,
+                                int64_t column) const {
     const EdgeEffects& edges = fold.edges;
     const int64_t source_at = lane.of[kSource] + column * fold.column_stride.of[kSource];
     const int64_t weights_at = kHasEdges ? lane.of[kWeights] + edges.depth.split(column).whole *
                                                                    fold.column_stride.of[kWeights]
                                          : 0;
-    const bool is_weighted = kHasEdges && edges.weights.data != nullptr;
-    const int length = static_cast<int>(span.length());
     bool is_poisoned = false;
-#pragma unroll
-    for (State& state : states) state = reduction.identity();
 #pragma unroll 1
     for (int done = 0; done < length; done += U) {
       int64_t slots[U];
-      int64_t members[U];
-      int64_t at[U];
       unsigned counted[U];
 #pragma unroll
       for (int u = 0; u < U; ++u) {
-        slots[u] = span.begin + (done + u < length ? done + u : length - 1);
+        slots[u] = first + (done + u < length ? done + u : length - 1);
         counted[u] = done + u < length ? ~0U : 0;
       }
+      int64_t members[U];
+      int64_t numbers[U] = {};
       entries(members, fold.members, slots);
-      T weights[U][V] = {};
-      if constexpr (kHasEdges) {
-        int64_t numbers[U];
-        entries(numbers, edges.order, slots);
-#pragma unroll
-        for (int u = 0; u < U; ++u) {
-          at[u] = weights_at + numbers[u] * edges.weight_stride;
-          if (edges.mask.data == nullptr) continue;
-          const char* byte = edges.mask.data + numbers[u] * edges.mask_stride + (column >> 3);
-          counted[u] &= as<uint8_t>(byte) >> (column & 7);
-        }
-        if (is_weighted) load_or_repeat(weights, edges.weights, at, edges.depth.value() > 1);
-      }
+      if constexpr (kHasEdges) entries(numbers, edges.order, slots);
 #pragma unroll
       for (int64_t& member : members) {
         is_poisoned |= member < 0;
         if (member < 0) member = 0;
       }
+      int64_t at[U];
       fold.member_axes.locate_from(source_at, members, at);
       T values[U][V];
       load(values, fold.source, at);
-      if (is_weighted) combine(values, weights, edges);
+      if (kHasEdges && edges.mask.data != nullptr) {
+#pragma unroll
+        for (int u = 0; u < U; ++u) {
+          const char* byte = edges.mask.data + numbers[u] * edges.mask_stride + (column >> 3);
+          counted[u] &= as<uint8_t>(byte) >> (column & 7);
+        }
+      }
+      if (kHasEdges && edges.weights.data != nullptr) {
+#pragma unroll
+        for (int u = 0; u < U; ++u) at[u] = weights_at + numbers[u] * edges.weight_stride;
+        T weights[U][V];
+        load_or_repeat(weights, edges.weights, at, edges.depth.value() > 1);
+        combine(values, weights, edges);
+      }
 #pragma unroll
       for (int u = 0; u < U; ++u) {
 #pragma unroll
@@ -114,38 +75,21 @@ struct FoldColumns {
         }
       }
     }
-    if constexpr (kIsReal<T>) {
-#pragma unroll
-      for (State& state : states) state.value = is_poisoned ? T{NAN} : state.value;
-    }
+    return is_poisoned;
   }
 };
 
-template <class Reduction>
-bool fits(const FoldJob& job, int width) {
-  using T = typename Reduction::Number;
-  using Result = typename Reduction::Result;
-  const auto& stride = job.columns.stride;
-  return job.columns.extent % width == 0 && (width < 8 || job.source.size == 2) &&
-         has_packs<T>(job.source, stride[kSource], job.row_bits(kSource), width) &&
-         has_packs<Result>(job.out, stride[kOut], job.row_bits(kOut), width) &&
-         has_packs_or_repeats<Result>(job.base, stride[kBase], job.row_bits(kBase), width) &&
-         weights_fit<T>(job.edges, stride[kWeights], job.row_bits(kWeights), width);
-}
-
 template <class Reduction, bool kHasEdges>
-void launch_first(const Queue& queue, const FoldJob& job, const Fold& fold,
-                  const LongGroups& long_groups) {
-  constexpr unsigned kWidths = Reduction::kWidths & (kHasEdges ? 8 | 4 : ~0U);
-  const int64_t items = long_groups.partials.markers + job.groups;
-  with_width<kHasEdges && !kIsReal<typename Reduction::Number> ? 0 : kWidths>(
-      [&](int width) { return fits<Reduction>(job, width); },
-      [&](auto width) {
-        const int64_t packs = job.columns.extent / width;
-        launch(queue, FoldColumns<Reduction, decltype(width)::value, kHasEdges>{
-                          job.lanes.count() * items * packs, fold, long_groups.partials,
-                          long_groups.owners, Divisor(packs), Divisor(items)});
-      });
+void fold_any_rows(const Queue& queue, const FoldJob& job, const Fold& fold,
+                   const LongGroups& long_groups) {
+  using T = typename Reduction::Number;
+  constexpr unsigned kWidths =
+      Reduction::kWidths & (kHasEdges ? widths_for<T>(4, 0, 0) : widths_for<T>(4, 2, 4));
+  with_width<kWidths>([&](int width) { return has_packed_columns<Reduction>(job, width); },
+                      [&](auto width) {
+                        using Reader = AnyRows<Reduction, decltype(width)::value, kHasEdges>;
+                        launch(queue, FoldColumns<Reduction, Reader>(job, fold, long_groups, {}));
+                      });
 }
 
 template <class U>
@@ -186,13 +130,15 @@ void fold_columns(const Queue& queue, const FoldJob& job) {
   const LongGroups long_groups(queue, job,
                                job.columns.extent < kNarrowRow ? kNarrowCutting : kWideCutting);
   const bool has_edges = job.edges.weights.data != nullptr || job.edges.mask.data != nullptr;
-  with_reduction(job.kind, job.number_type(), [&](auto reduction) {
-    using Reduction = decltype(reduction);
-    if constexpr (Reduction::kTakesEdges) {
-      if (has_edges) return launch_first<Reduction, true>(queue, job, fold, long_groups);
-    }
-    launch_first<Reduction, false>(queue, job, fold, long_groups);
-  });
+  if (!fold_plain_rows(queue, job, fold, long_groups)) {
+    with_reduction(job.kind, job.number_type(), [&](auto reduction) {
+      using Reduction = decltype(reduction);
+      if constexpr (Reduction::kTakesEdges) {
+        if (has_edges) return fold_any_rows<Reduction, true>(queue, job, fold, long_groups);
+      }
+      fold_any_rows<Reduction, false>(queue, job, fold, long_groups);
+    });
+  }
   long_groups.join(fold);
 }
 

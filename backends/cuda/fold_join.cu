@@ -1,5 +1,6 @@
 // Joins the pieces of long groups, in a fixed order and in the wide type.
 #include "cuda/fold_kernels.h"
+#include "cuda/surveys.h"
 
 namespace oarlock::cuda {
 namespace {
@@ -39,15 +40,16 @@ struct Join {
     const Span mine = from.cutting.to_join(whole, marker, to.cutting);
     if (mine.length() == 0) return;
 
+    // The markers that are joined share out the columns.
     const Reduction reduction{fold.kind};
-    for (int64_t column = first_column.rest; column < fold.width;
-         column += column_threads.value()) {
+    for (int64_t column = (marker - mine.begin) * column_threads.value() + first_column.rest;
+         column < fold.width; column += mine.length() * column_threads.value()) {
       State states[] = {join_team(join_share(reduction, lane, mine, column, rank), team_shift,
                                   [&](State a, State b) { return reduction.join(a, b); })};
       if (rank != 0) continue;
       if (to.cutting.cuts(whole)) {
-        const int64_t number =
-            (marker - from.cutting.first_marker(whole)) >> (to.cutting.shift - from.cutting.shift);
+        const int64_t number = (mine.begin - from.cutting.first_marker(whole)) >>
+                               (to.cutting.shift - from.cutting.shift);
         fold.partial<State>(to, lane, to.cutting.first_marker(whole) + number, column) = states[0];
       } else {
         fold.finish(reduction, states, fold.locate(fold.lanes.at(lane), group, column),
@@ -80,40 +82,46 @@ struct Join {
 }  // namespace
 
 LongGroups::LongGroups(const Queue& queue, const FoldJob& job, Cutting cutting)
-    : partials{cutting, cutting.markers(job.slots), nullptr}, queue_(queue), job_(job) {
+    : queue_(queue),
+      job_(job),
+      longest_(longest_group(job.offsets, job.slots)),
+      team_shift_(std::max(kWarpShift - ceil_log2(job.columns.extent), 0)) {
+  partials = level_of(cutting, nullptr);
   if (partials.markers == 0) return;
   with_reduction(job.kind, job.number_type(), [&](auto reduction) {
-    state_bytes_ = sizeof(typename decltype(reduction)::Wide::State);
+    marker_bytes_ =
+        job.lanes.count() * job.columns.extent * sizeof(typename decltype(reduction)::Wide::State);
   });
-  const int64_t states = job.lanes.count() * partials.markers * job.columns.extent;
-  const bool has_owners = job.offsets.data != nullptr;
-  memory_ = Scratch(queue, states + (has_owners ? partials.markers : 0), state_bytes_);
+  int64_t markers = 0;
+  for (Partials level = partials; level.markers > 0; level = after(level)) markers += level.markers;
+  const int64_t owner_count = job.offsets.data != nullptr ? partials.markers : 0;
+  memory_ = Scratch(queue, {markers * marker_bytes_, owner_count * int64_t{sizeof *owners}});
   partials.states = memory_.get();
-  if (has_owners) owners = reinterpret_cast<int64_t*>(partials.states + states * state_bytes_);
+  owners = memory_.get<int64_t>(1);
+}
+
+Partials LongGroups::level_of(Cutting cutting, char* states) const {
+  return {cutting, cutting.cuts({0, longest_}) ? cutting.markers(job_.slots) : 0, states};
+}
+
+Partials LongGroups::after(const Partials& level) const {
+  return level_of({std::min(level.cutting.shift + kFanInShift + team_shift_, 62)},
+                  level.states != nullptr ? level.states + level.markers * marker_bytes_ : nullptr);
 }
 
 void LongGroups::join(const Fold& fold) const {
-  constexpr int64_t kWarp = 1 << kWarpShift;
-  const int64_t lanes = job_.lanes.count();
-  const int team_shift = std::max(kWarpShift - ceil_log2(fold.width), 0);
-  // Among many groups few markers have work, so the threads that only look are kept few.
+  // Among many groups few markers have work, so each gets one warp.
   const int64_t column_threads =
-      owners != nullptr ? std::min(fold.width, std::max(kWarp, fold.width / 4)) : fold.width;
-  const int item_shift = owners != nullptr ? 0 : kFanInShift + team_shift;
-  Scratch held;
-  for (Partials from = partials; from.markers > 0;) {
-    const Cutting next{std::min(from.cutting.shift + kFanInShift + team_shift, 62)};
-    Scratch memory(queue_, lanes * next.markers(fold.slots) * fold.width, state_bytes_);
-    const Partials to{next, next.markers(fold.slots), memory.get()};
+      owners != nullptr ? std::min<int64_t>(fold.width, 1 << kWarpShift) : fold.width;
+  const int item_shift = owners != nullptr ? 0 : kFanInShift + team_shift_;
+  for (Partials from = partials; from.markers > 0; from = after(from)) {
     const int64_t items = ceil_div(from.markers, int64_t{1} << item_shift);
     with_reduction(fold.kind, job_.number_type(), [&](auto reduction) {
       launch(queue_, Join<typename decltype(reduction)::Wide>{
-                         lanes * items * column_threads << team_shift, fold, from, to, owners,
-                         from.cutting.shift - partials.cutting.shift, team_shift,
-                         Divisor(column_threads), Divisor(items), item_shift});
+                         job_.lanes.count() * items * column_threads << team_shift_, fold, from,
+                         after(from), owners, from.cutting.shift - partials.cutting.shift,
+                         team_shift_, Divisor(column_threads), Divisor(items), item_shift});
     });
-    held = std::move(memory);
-    from = to;
   }
 }
 

@@ -101,14 +101,22 @@ class LongGroups {
   /// Finishes the groups that were cut.
   void join(const Fold& fold) const;
 
-  Partials partials;
-  /// The first kernel notes the group of each marker here, if there are offsets.
+  Partials partials{};
+  /// If there are offsets, the first kernel notes here the group of each marker's piece, or -1.
   int64_t* owners = nullptr;
 
  private:
+  /// It has no markers if no group is long enough to be cut.
+  Partials level_of(Cutting cutting, char* states) const;
+  /// Where the results of joining go. The levels lie one after another.
+  Partials after(const Partials& level) const;
+
   const Queue& queue_;
   const FoldJob& job_;
-  int64_t state_bytes_ = 0;
+  int64_t longest_;
+  /// The threads of a warp that narrow rows leave spare share each join.
+  int team_shift_;
+  int64_t marker_bytes_ = 0;
   Scratch memory_;
 };
 

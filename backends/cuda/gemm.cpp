@@ -1,10 +1,14 @@
 // Brings a product to the forms that cuBLASLt takes. It is column-major, so it is asked for the
 // transpose: transpose(out) = transpose(y) @ transpose(x).
+#include <atomic>
+
 #include "cuda/blas.h"
 #include "cuda/primitives.h"
 
 namespace oarlock::cuda {
 namespace {
+
+std::atomic<int64_t> fallback_count;
 
 OarlockView transposed(OarlockView view) {
   std::swap(view.shape[0], view.shape[1]);
@@ -101,8 +105,13 @@ void gemm(const Queue& queue, const OarlockGemm* args) {
   }
   // With an alpha of 0, a BLAS need not read the matrices, and would lose their NaNs.
   const int64_t longest = std::max({args->x.shape[0], args->x.shape[1], args->y.shape[1]});
-  if (args->alpha != 0 && longest <= INT32_MAX && multiply_with_library(queue, *args)) return;
+  if (args->alpha != 0 && longest <= INT32_MAX) {
+    if (multiply_with_library(queue, *args)) return;
+    ++fallback_count;
+  }
   tiled_gemm(queue, *args);
 }
+
+int64_t blas_fallbacks() { return fallback_count; }
 
 }  // namespace oarlock::cuda

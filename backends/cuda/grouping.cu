@@ -45,21 +45,26 @@ struct Pair {
   }
 };
 
-/// Sorts the numbers up to `count` into `order`, and returns their keys.
+/// Sorts the numbers up to `count` into `order`, or if that has only a type, into scratch memory.
 template <class Key>
-Vector sort_by_key(const Queue& queue, int64_t count, const Key& key_of, int64_t largest_key,
-                   const Operand& order) {
-  Vector sorted(queue, count, order.dtype);
-  const Vector keys(queue, count, order.dtype);
-  const Vector numbers(queue, count, order.dtype);
-  launch(queue, Pair<Key>{count, key_of, keys.operand, numbers.operand});
-  sort_pairs(queue, count, std::max(ceil_log2(largest_key + 1), 1), keys.operand, numbers.operand,
-             sorted.operand, order);
-  return sorted;
+Sorted sort_by_key(const Queue& queue, int64_t count, const Key& key_of, int64_t largest_key,
+                   Operand order, int64_t offset_count = 0) {
+  PairSort sort{count, std::max(ceil_log2(largest_key + 1), 1), order};
+  const int64_t bytes = count * order.size;
+  const int64_t workspace_bytes = sort.workspace_bytes(queue);
+  Scratch memory(queue, {bytes, bytes, bytes, order.data == nullptr ? bytes : 0,
+                         offset_count * order.size, workspace_bytes});
+  const auto part = [&](int number) { return Operand(memory.get(number), order.dtype); };
+  if (order.data == nullptr) order = part(3);
+  const Operand offsets = part(4);
+  sort = {count, sort.bits, part(0), part(1), part(2), order};
+  launch(queue, Pair<Key>{count, key_of, sort.keys, sort.values});
+  sort.run(queue, memory.get(5), workspace_bytes);
+  return {std::move(memory), sort.sorted_keys, order, offsets};
 }
 
-Vector sort(const Queue& queue, const Keys& keys, const Operand& order) {
-  return sort_by_key(queue, keys.count, KeyReader(keys), keys.places, order);
+Sorted sort(const Queue& queue, const Keys& keys, const Operand& order, int64_t offset_count = 0) {
+  return sort_by_key(queue, keys.count, KeyReader(keys), keys.places, order, offset_count);
 }
 
 /// Finds where each group starts among the sorted keys, and where the last one ends.
@@ -116,14 +121,11 @@ void require_types(const Keys& keys, const OarlockGroups& out) {
 
 }  // namespace
 
-Grouped::Grouped(const Queue& queue, const Keys& keys)
-    : groups(keys.are_sparse() ? keys.count : keys.places),
-      order(queue, keys.count, keys.dtype()),
-      offsets(queue, groups + 1, keys.dtype()) {
-  sorted_keys = sort(queue, keys, order.operand);
-  if (keys.are_sparse()) places = sorted_keys.operand;
-  launch(queue, FindOffsets{groups + 1, offsets.operand, sorted_keys.operand, keys.count,
-                            keys.places, places});
+Grouped::Grouped(const Queue& queue, const Keys& entries)
+    : Sorted(sort(queue, entries, {nullptr, entries.dtype()}, entries.groups() + 1)),
+      groups(entries.groups()),
+      places(entries.are_sparse() ? keys : Operand()) {
+  launch(queue, FindOffsets{groups + 1, offsets, keys, entries.count, entries.places, places});
 }
 
 Vector last_entries(const Queue& queue, const Keys& keys) {
@@ -136,27 +138,26 @@ Vector last_entries(const Queue& queue, const Keys& keys) {
 void group_by(const Queue& queue, const OarlockGroups* out, int32_t*, const OarlockIndex* ids) {
   const Keys keys(*ids);
   require_types(keys, *out);
-  const Vector sorted = sort(queue, keys, out->order);
-  launch(queue,
-         FindOffsets{keys.places + 1, out->offsets, sorted.operand, keys.count, keys.places});
+  const Sorted sorted = sort(queue, keys, out->order);
+  launch(queue, FindOffsets{keys.places + 1, out->offsets, sorted.keys, keys.count, keys.places});
 }
 
 void group_distinct(const Queue& queue, const OarlockDistinct* args) {
   const Keys keys(args->ids);
   require_types(keys, args->out);
-  const Vector sorted = sort(queue, keys, args->out.order);
+  const Sorted sorted = sort(queue, keys, args->out.order);
   // One more sort, on one bit, brings the slots that start runs to the front. They are the offsets.
-  const Vector continues =
-      sort_by_key(queue, keys.count + 1, ContinuesRun{sorted.operand, keys.count, keys.places}, 1,
+  const Sorted continues =
+      sort_by_key(queue, keys.count + 1, ContinuesRun{sorted.keys, keys.count, keys.places}, 1,
                   args->out.offsets);
   const Vector starts(queue, 1, OARLOCK_INT64);
-  launch(queue, FindOffsets{1, starts.operand, continues.operand, keys.count + 1, 1});
+  launch(queue, FindOffsets{1, starts.operand, continues.keys, keys.count + 1, 1});
   const OarlockView count = vector_view(starts.operand, 1);
   download(queue, args->group_count, &count);
   *args->in_order = 0;
   const int64_t found = --*args->group_count;
   OarlockGather rows{vector_view(args->rows, found),
-                     vector_view(sorted.operand, found),
+                     vector_view(sorted.keys, found),
                      1,
                      {vector_view(args->out.offsets, found), keys.count, 0, 1}};
   rows.table.strides[0] = 0;

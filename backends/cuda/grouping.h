@@ -29,6 +29,7 @@ struct Keys {
 
   /// Whether a table with a row for each place would cost far more than the entries do.
   bool are_sparse() const { return places / 4 > count; }
+  int64_t groups() const { return are_sparse() ? count : places; }
   OarlockDType dtype() const {
     return std::max(places, count) < INT32_MAX ? OARLOCK_INT32 : OARLOCK_INT64;
   }
@@ -40,15 +41,22 @@ struct Keys {
   int64_t places;
 };
 
+/// Numbered entries, sorted stably by their keys. All lie in one allocation.
+struct Sorted {
+  Scratch memory;
+  Operand keys;
+  /// The number of the entry in each slot.
+  Operand order;
+  /// Room for the caller's own.
+  Operand offsets;
+};
+
 /// Entries grouped by key, stably. Usually there is a group for each place. If the keys are
 /// sparse, there is one for each slot: the last slot of a run has the run, and the rest are empty.
-struct Grouped {
-  Grouped(const Queue& queue, const Keys& keys);
+struct Grouped : Sorted {
+  Grouped(const Queue& queue, const Keys& entries);
 
   int64_t groups;
-  Vector sorted_keys;
-  Vector order;
-  Vector offsets;
   /// Each group's place; absent if that is its number.
   Operand places;
 };
@@ -57,7 +65,16 @@ struct Grouped {
 Vector last_entries(const Queue& queue, const Keys& keys);
 
 /// A stable sort by the low `bits` of the keys. All four vectors have one type.
-void sort_pairs(const Queue& queue, int64_t count, int bits, const Operand& keys,
-                const Operand& values, const Operand& sorted_keys, const Operand& sorted_values);
+struct PairSort {
+  int64_t workspace_bytes(const Queue& queue) const;
+  void run(const Queue& queue, void* workspace, int64_t bytes) const;
+
+  int64_t count;
+  int bits;
+  Operand keys;
+  Operand values{};
+  Operand sorted_keys{};
+  Operand sorted_values{};
+};
 
 }  // namespace oarlock::cuda

@@ -9,14 +9,15 @@
 namespace oarlock::cuda {
 
 #define OARLOCK_DEVICE __device__ __forceinline__
+#define OARLOCK_OUT_OF_LINE __device__ __attribute__((noinline))
 
 /// How many blocks must fit on a multiprocessor, which caps a thread's registers: 4 leaves it 64.
 /// Kernels that would spill many at that say so, by what `ptxas -v` reports for sm_90.
-template <class Kernel, class = void>
+template <class Kernel>
 constexpr int kResidentBlocks = 4;
 template <class Kernel>
-constexpr int kResidentBlocks<Kernel, std::void_t<decltype(Kernel::kResidentBlocks)>> =
-    Kernel::kResidentBlocks;
+  requires requires { Kernel::kResidentBlocks; }
+constexpr int kResidentBlocks<Kernel> = Kernel::kResidentBlocks;
 
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Kernel>)
@@ -33,6 +34,12 @@ void launch_blocks(const Queue& queue, int64_t blocks, const Kernel& kernel) {
   config.gridDim.y = config.gridDim.z = config.blockDim.y = config.blockDim.z = 1;
   config.blockDim.x = kBlockThreads;
   config.stream = queue.stream;
+  if constexpr (requires { Kernel::kSharedBytes; }) {
+    config.dynamicSmemBytes = Kernel::kSharedBytes;
+    check(cudaFuncSetAttribute(run_kernel<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               Kernel::kSharedBytes),
+          "cudaFuncSetAttribute");
+  }
   check(cudaLaunchKernelEx(&config, run_kernel<Kernel>, kernel), "cudaLaunchKernelEx");
 }
 

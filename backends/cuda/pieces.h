@@ -33,16 +33,18 @@ struct Cutting {
     return {begin, number == pieces(group) - 1 ? group.end : begin + (int64_t{1} << shift)};
   }
 
-  /// The markers whose results `marker` joins on the way to the `next` cutting. Empty for most.
+  /// The markers whose results are joined with that of `marker`, on the way to the `next` cutting.
+  /// Empty if it has no piece.
   OARLOCK_ANYWHERE Span to_join(Span group, int64_t marker, Cutting next) const {
     const int64_t first = first_marker(group);
     const Span all{first, first + pieces(group)};
-    if (!cuts(group)) return {};
-    if (!next.cuts(group)) return marker == first ? all : Span{};
-    const int64_t fan_in = int64_t{1} << (next.shift - shift);
-    const int64_t number = (marker - first) >> (next.shift - shift);
-    if (((marker - first) & (fan_in - 1)) != 0 || number >= next.pieces(group)) return {};
-    return {marker, number == next.pieces(group) - 1 ? all.end : marker + fan_in};
+    if (!cuts(group) || marker >= all.end) return {};
+    if (!next.cuts(group)) return all;
+    const int fan_in_shift = next.shift - shift;
+    const int64_t last = next.pieces(group) - 1;
+    const int64_t number = lesser((marker - first) >> fan_in_shift, last);
+    const int64_t begin = first + (number << fan_in_shift);
+    return {begin, number == last ? all.end : begin + (int64_t{1} << fan_in_shift)};
   }
 };
 

@@ -11,7 +11,7 @@ struct Report {
   Faults* faults;
   OarlockNote note;
 
-  __device__ __noinline__ void operator()(int component, int64_t value, int64_t extent) const {
+  OARLOCK_OUT_OF_LINE void operator()(int component, int64_t value, int64_t extent) const {
     if (faults == nullptr) return;
     volatile OarlockFault& fault = faults->of_component[component];
     if (fault.found != 0) return;
@@ -94,19 +94,28 @@ struct CheckOffsets {
   }
 };
 
-/// Gives each slot its group or, with no offsets, its own number.
+/// Gives each slot its group or, with no offsets, its own number. A thread takes adjacent slots,
+/// which are mostly in the same group or the next, so it seldom searches more than once.
 struct Number {
-  static constexpr int kSteps = 1;
+  static constexpr int kSteps = 8;
   int64_t count;
   Operand out;
   Operand offsets{};
   int64_t groups = 0;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t slot = thread_number();
-    if (slot >= count) return;
-    store_index(out, slot * out.size,
-                offsets.data != nullptr ? group_of_slot(offsets, groups, slot) : slot);
+    const int64_t first = thread_number() * kSteps;
+    int64_t group = -1;
+    int64_t end = 0;
+#pragma unroll 1
+    for (int64_t slot = first; slot < lesser(first + kSteps, count); ++slot) {
+      if (offsets.data != nullptr && slot >= end) {
+        const bool is_next = slot > first && group + 1 < groups && entry(offsets, group + 2) > slot;
+        group = is_next ? group + 1 : group_of_slot(offsets, groups, slot);
+        end = group >= 0 ? entry(offsets, group + 1) : count;
+      }
+      store_index(out, slot * out.size, offsets.data != nullptr ? group : slot);
+    }
   }
 };
 

@@ -54,6 +54,7 @@ void edge_dot(const Queue& queue, const OarlockEdgeDot* args);
 // gemm.cpp and tiles.cu
 
 void gemm(const Queue& queue, const OarlockGemm* args);
+int64_t blas_fallbacks();
 /// With our own kernel, which takes any strides.
 void tiled_gemm(const Queue& queue, const OarlockGemm& args);
 void segment_gemm(const Queue& queue, const OarlockSegmentGemm* args);

@@ -198,7 +198,18 @@ Scratch::Scratch(const Queue& queue, int64_t count, int64_t element_bytes) : que
     services != nullptr ? services->release(&queue.call, buffer_, bytes_) : queue.release(buffer_);
     gap = acquire(count * element_bytes + kScratchAlignment);
   }
-  data_ = static_cast<char*>(buffer_) + gap;
+  parts_[0] = static_cast<char*>(buffer_) + gap;
+}
+
+Scratch::Scratch(const Queue& queue, std::initializer_list<int64_t> part_bytes) {
+  int64_t units = 0;
+  for (const int64_t bytes : part_bytes) units += ceil_div(bytes, kScratchAlignment);
+  *this = Scratch(queue, units, kScratchAlignment);
+  char* next = get();
+  for (size_t part = 0; const int64_t bytes : part_bytes) {
+    parts_.at(part++) = bytes > 0 ? next : nullptr;
+    next += ceil_div(bytes, kScratchAlignment) * kScratchAlignment;
+  }
 }
 
 Scratch::~Scratch() {
@@ -211,7 +222,7 @@ Scratch::~Scratch() {
 void Scratch::swap(Scratch& other) noexcept {
   std::swap(queue_, other.queue_);
   std::swap(buffer_, other.buffer_);
-  std::swap(data_, other.data_);
+  std::swap(parts_, other.parts_);
   std::swap(bytes_, other.bytes_);
 }
 

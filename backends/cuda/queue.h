@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
+#include <initializer_list>
 #include <optional>
 
 #include "common/nest.h"
@@ -55,13 +57,15 @@ class Scratch {
  public:
   Scratch() = default;
   Scratch(const Queue& queue, int64_t count, int64_t element_bytes);
+  /// One allocation, cut into parts of these many bytes. Each is aligned, or null if it is empty.
+  Scratch(const Queue& queue, std::initializer_list<int64_t> part_bytes);
   Scratch(Scratch&& other) noexcept { swap(other); }
   Scratch& operator=(Scratch&& other) noexcept { return swap(other), *this; }
   ~Scratch();
 
   template <class T = char>
-  T* get() const {
-    return static_cast<T*>(data_);
+  T* get(int part = 0) const {
+    return static_cast<T*>(parts_[part]);
   }
 
  private:
@@ -69,7 +73,7 @@ class Scratch {
 
   const Queue* queue_ = nullptr;
   void* buffer_ = nullptr;
-  void* data_ = nullptr;
+  std::array<void*, 6> parts_{};
   size_t bytes_ = 0;
 };
 

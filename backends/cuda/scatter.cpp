@@ -84,8 +84,8 @@ void scatter(const Queue& queue, const OarlockScatter* args) {
   }
   const Grouped grouped(queue, keys);
   job.groups = grouped.groups;
-  job.offsets = grouped.offsets.operand;
-  job.members = grouped.order.operand;
+  job.offsets = grouped.offsets;
+  job.members = grouped.order;
   job.places = grouped.places;
   assigns ? assign_last(queue, job) : fold_columns(queue, job);
 }

@@ -85,8 +85,8 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   std::optional<Grouped> grouped;
   if (job.offsets.data == nullptr) {
     job.groups = grouped.emplace(queue, Keys(args->ids)).groups;
-    job.offsets = grouped->offsets.operand;
-    job.members = grouped->order.operand;
+    job.offsets = grouped->offsets;
+    job.members = grouped->order;
   }
 
   OarlockView table = values;

@@ -3,24 +3,30 @@
 #include "cuda/grouping.h"
 
 namespace oarlock::cuda {
+namespace {
 
-void sort_pairs(const Queue& queue, int64_t count, int bits, const Operand& keys,
-                const Operand& values, const Operand& sorted_keys, const Operand& sorted_values) {
+/// With no workspace, it only returns the size of one.
+size_t call_cub(const Queue& queue, const PairSort& sort, void* workspace, size_t bytes) {
   const auto sort_as = [&](auto word) {
     using Word = decltype(word);
     const auto words = [](const Operand& x) { return reinterpret_cast<Word*>(x.data); };
-    size_t bytes = 0;
-    const auto sort = [&](void* workspace) {
-      check(cub::DeviceRadixSort::SortPairs(workspace, bytes, words(keys), words(sorted_keys),
-                                            words(values), words(sorted_values),
-                                            static_cast<Word>(count), 0, bits, queue.stream),
-            "cub::DeviceRadixSort::SortPairs");
-    };
-    sort(nullptr);  // only asks for the size
-    const Scratch workspace(queue, static_cast<int64_t>(std::max<size_t>(bytes, 1)), 1);
-    sort(workspace.get());
+    check(cub::DeviceRadixSort::SortPairs(
+              workspace, bytes, words(sort.keys), words(sort.sorted_keys), words(sort.values),
+              words(sort.sorted_values), static_cast<Word>(sort.count), 0, sort.bits, queue.stream),
+          "cub::DeviceRadixSort::SortPairs");
   };
-  keys.dtype == OARLOCK_INT32 ? sort_as(uint32_t{}) : sort_as(uint64_t{});
+  sort.keys.dtype == OARLOCK_INT32 ? sort_as(uint32_t{}) : sort_as(uint64_t{});
+  return bytes;
+}
+
+}  // namespace
+
+int64_t PairSort::workspace_bytes(const Queue& queue) const {
+  return std::max<int64_t>(call_cub(queue, *this, nullptr, 0), 1);
+}
+
+void PairSort::run(const Queue& queue, void* workspace, int64_t bytes) const {
+  call_cub(queue, *this, workspace, bytes);
 }
 
 }  // namespace oarlock::cuda

@@ -1,4 +1,4 @@
-// Tiles of float32 and float64, by fused multiply-adds.
+// Cuts our own matrix products into tiles, and joins the pieces of long sums.
 #include "cuda/tiles.h"
 
 #include "cuda/primitives.h"
@@ -6,92 +6,86 @@
 namespace oarlock::cuda {
 namespace {
 
-constexpr int kTile = 64;
-constexpr int kSlice = 16;
-/// A thread has a square of results with this side.
-constexpr int kPatch = 4;
-static_assert(kTile * kTile == kPatch * kPatch * kBlockThreads);
+/// The terms are cut until there are at least about this many blocks, which fills the largest
+/// devices. It is not asked of the device, so that all of them cut alike.
+constexpr int64_t kEnoughBlocks = 256;
+constexpr int kLeastPieceShift = 8;
 
-/// One operand's way into shared memory. Adjacent threads go along its denser axis.
+/// A thread adds up the pieces of one sum, in order. There are threads for each run or, if
+/// those are fewer, for each marker.
 template <class T>
-struct Stage {
-  static constexpr int kLoads = kTile * kSlice / kBlockThreads;
-  /// Padded, so that threads which store along k fall in different banks.
-  using Slice = Pack<T, kPatch>[kSlice][kTile / kPatch + 1];
-
-  OARLOCK_DEVICE static int i_of(const Stack& matrix, int u) {
-    const int element = threadIdx.x + u * kBlockThreads;
-    return matrix.is_denser_along_j ? element / kSlice : element % kTile;
-  }
-  OARLOCK_DEVICE static int k_of(const Stack& matrix, int u) {
-    const int element = threadIdx.x + u * kBlockThreads;
-    return matrix.is_denser_along_j ? element % kSlice : element / kTile;
-  }
-
-  /// What lies outside the spans is 0.
-  OARLOCK_DEVICE void fetch(const Stack& matrix, int64_t run, Span rows, Span terms) {
-    const char* corner = matrix.data + matrix.at(run, rows.begin, terms.begin);
-#pragma unroll
-    for (int u = 0; u < kLoads; ++u) {
-      const int i = i_of(matrix, u);
-      const int k = k_of(matrix, u);
-      held[u] = i < rows.length() && k < terms.length() ? as<T>(corner + matrix.at(0, i, k)) : 0;
-    }
-  }
-
-  OARLOCK_DEVICE void put(const Stack& matrix, Slice& slice) const {
-#pragma unroll
-    for (int u = 0; u < kLoads; ++u) {
-      slice[k_of(matrix, u)][i_of(matrix, u) / kPatch].lanes[i_of(matrix, u) % kPatch] = held[u];
-    }
-  }
-
-  T held[kLoads];
-};
-
-template <class T>
-struct MultiplyPatches {
-  static constexpr int kResidentBlocks = 2;
-  Tiling<kTile> job;
+struct JoinPieces {
+  static constexpr int kSteps = 1;
+  static constexpr int kInFlight = 8;
+  int64_t count;
+  Tiling job;
+  Divisor columns;
+  Divisor rows;
 
   OARLOCK_DEVICE void operator()() const {
-    __shared__ typename Stage<T>::Slice x_slice;
-    __shared__ typename Stage<T>::Slice y_slice;
-    const Tile tile = job.own_tile();
-    if (tile.rows.length() <= 0) return;
-    const int down = threadIdx.x / (kTile / kPatch);
-    const int across = threadIdx.x % (kTile / kPatch);
-    const bool has_results =
-        down * kPatch < tile.rows.length() && across * kPatch < tile.columns.length();
-
-    Pack<T, kPatch> sums[kPatch] = {};
-    job.template for_each_slice<kSlice, Stage<T>, Stage<T>>(tile, x_slice, y_slice, [&] {
-      if (!has_results) return;
+    const int64_t thread = thread_number();
+    if (thread >= count) return;
+    const Quotient column = columns.split(thread);
+    const Quotient row = rows.split(column.whole);
+    const bool by_run = job.runs <= job.markers;
+    const int64_t run =
+        by_run ? row.whole : group_of_slot(job.offsets, job.runs, row.whole << job.cutting.shift);
+    if (run < 0) return;
+    const Span terms = job.span_of(run);
+    const int64_t first = job.cutting.first_marker(terms);
+    if (!job.cutting.cuts(terms) || !(by_run || first == row.whole)) return;
+    const int64_t end = first + job.cutting.pieces(terms);
+    const char* from = job.partials.data + job.partials.at(0, row.rest, column.rest);
+    double total = 0;
+#pragma unroll 1
+    for (int64_t marker = first; marker < end; marker += kInFlight) {
+      T pieces[kInFlight] = {};
 #pragma unroll
-      for (int k = 0; k < kSlice; ++k) {
-        const Pack<T, kPatch> column = x_slice[k][down];
-        const Pack<T, kPatch> row = y_slice[k][across];
-#pragma unroll
-        for (int e = 0; e < kPatch * kPatch; ++e) {
-          T& sum = sums[e / kPatch].lanes[e % kPatch];
-          sum = std::fma(column.lanes[e / kPatch], row.lanes[e % kPatch], sum);
-        }
+      for (int u = 0; u < kInFlight; ++u) {
+        if (marker + u < end) pieces[u] = as<T>(from + (marker + u) * job.partials.run_stride);
       }
-    });
 #pragma unroll
-    for (int i = 0; i < kPatch; ++i) job.write(tile, down * kPatch + i, across * kPatch, sums[i]);
+      for (const T piece : pieces) total += piece;
+    }
+    const T results[] = {static_cast<T>(total)};
+    store(job.out, job.out.at(run, row.rest, column.rest), results);
   }
 };
 
+/// Large tiles read less, but small results would leave most of one empty.
+int side_for(const MatrixProduct& product) {
+  const int64_t rows = product.cuts_depth ? product.rows : product.rows / product.runs;
+  const bool is_large = std::min(rows, product.columns) > 64;
+  return product.out.size == 2 || (product.out.size == 4 && is_large) ? 128 : 64;
+}
+
 void multiply(const Queue& queue, const MatrixProduct& product) {
-  if (product.out.size == 2) return multiply_on_tensor_cores(queue, product);
-  const Tiling<kTile> job(product);
-  with_real(job.out.dtype, [&](auto number) {
-    launch_blocks(queue, job.blocks(), MultiplyPatches<decltype(number)>{job});
+  Tiling job(product, side_for(product));
+  const OarlockDType number = std::max(job.out.dtype, OARLOCK_FLOAT32);
+  const int64_t sums = job.rows * job.columns;
+  const Scratch memory(queue, job.markers * sums, size_of(number));
+  const OarlockView model{.rank = 3, .shape = {job.markers, job.rows, job.columns}};
+  job.partials = {dense_like(model, memory.get(), number), 0, 1, 2};
+  job.out.size == 2 ? multiply_on_tensor_cores(queue, job) : multiply_patches(queue, job);
+  if (job.markers == 0) return;
+  with_real(number, [&](auto zero) {
+    launch(queue, JoinPieces<decltype(zero)>{std::min(job.runs, job.markers) * sums, job,
+                                             Divisor(job.columns), Divisor(job.rows)});
   });
 }
 
 }  // namespace
+
+Tiling::Tiling(const MatrixProduct& product, int side)
+    : MatrixProduct(product),
+      side(side),
+      row_tiles(ceil_div(rows, side)),
+      column_tiles(ceil_div(columns, side)) {
+  if (!cuts_depth) return;
+  const int64_t pieces = ceil_div(kEnoughBlocks, row_tiles.value() * column_tiles.value());
+  cutting = {std::max(floor_log2(ceil_div(depth, pieces)), kLeastPieceShift)};
+  markers = cutting.markers(depth);
+}
 
 void tiled_gemm(const Queue& queue, const OarlockGemm& args) {
   multiply(queue, {.out = {args.out, -1, 0, 1},

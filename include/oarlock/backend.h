@@ -18,7 +18,7 @@ extern "C" {
 /* A minor version only appends optional slots. A plug-in loads if its major version is the core's.
  */
 #define OARLOCK_BACKEND_MAJOR 1
-#define OARLOCK_BACKEND_MINOR 1
+#define OARLOCK_BACKEND_MINOR 2
 
 #define OARLOCK_MAX_RANK 8
 
@@ -312,6 +312,15 @@ typedef struct {
   OarlockStatus (*mark)(OarlockCall*, void** mark);
   OarlockStatus (*follow_mark)(OarlockCall*, void* mark);
   void (*release_mark)(OarlockCall*, void* mark);
+
+  /* Since 1.2. Optional, both or neither. A plan's offsets, which will be given to slots again and
+   * stay as they are until they are forgotten. What a back end learns of them must change no bit of
+   * a result. */
+  OarlockStatus (*survey_offsets)(OarlockCall*, const OarlockView* offsets);
+  void (*forget_offsets)(OarlockCall*, const OarlockView* offsets);
+  /* Since 1.2. Optional. How many products it has run without the vendor's library, for lack of it
+   * or because that refused them. */
+  int64_t (*blas_fallbacks)(void);
 } OarlockBackend;
 
 /* The first initialisers of a table. */

@@ -35,8 +35,9 @@ class OARLOCK_API Stream {
   /// Stands for the default stream of whichever device a call runs on.
   Stream() = default;
   static Stream create(Device device);
-  /// Uses the caller's own stream, which must outlive the work queued on it.
-  static Stream borrow(Device device, void* handle);
+  /// Uses the caller's own stream, which must outlive the tensors and plans that are made on it.
+  /// They keep `owner` for that long.
+  static Stream borrow(Device device, void* handle, std::shared_ptr<void> owner = {});
 
   bool is_default() const { return state_ == nullptr; }
   Device device() const { return state_ ? state_->device : Device(); }
@@ -47,6 +48,7 @@ class OARLOCK_API Stream {
   struct State {
     Device device;
     void* handle;
+    std::shared_ptr<void> owner;
   };
   std::shared_ptr<const State> state_;
 };
@@ -55,7 +57,7 @@ class OARLOCK_API Stream {
 class OARLOCK_API Allocator {
  public:
   virtual ~Allocator() = default;
-  /// Returns null when there is no memory.
+  /// Returns null when there is no memory. Anything that it throws reaches the operator's caller.
   virtual void* allocate(size_t bytes, Device device, const Stream& stream) = 0;
   virtual void deallocate(void* buffer, size_t bytes, Device device) noexcept = 0;
   /// Whether it lasts as long as the process, so that what plans build on first need may use it.

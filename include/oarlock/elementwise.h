@@ -10,7 +10,8 @@ class Term {
  public:
   Term(const Tensor& tensor) : tensor_(&tensor) {}
   template <class T>
-  requires std::is_arithmetic_v<T> Term(T number) : number_(number) {}
+    requires std::is_arithmetic_v<T>
+  Term(T number) : number_(number) {}
 
   const Tensor* tensor() const { return tensor_; }
   Scalar number() const { return number_; }

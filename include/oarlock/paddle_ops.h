@@ -34,8 +34,8 @@ class OARLOCK_API Slots : public std::vector<Slot> {
 
 struct Attribute {
   template <class T>
-  requires std::is_arithmetic_v<T> || std::is_same_v<T, Scalar> Attribute(std::string name, T value)
-      : name(std::move(name)), value(Scalar(value)) {}
+    requires std::is_arithmetic_v<T> || std::is_same_v<T, Scalar>
+  Attribute(std::string name, T value) : name(std::move(name)), value(Scalar(value)) {}
   Attribute(std::string name, std::initializer_list<int64_t> values)
       : name(std::move(name)), value(std::vector(values)) {}
   Attribute(std::string name, std::vector<int64_t> values)

@@ -23,6 +23,9 @@ OARLOCK_API std::vector<Device> load_backend(const std::string& path);
 
 /// How many primitives this thread has run on the CPU because their device refused them.
 OARLOCK_API int64_t host_fallbacks();
+/// How many matrix products have run on a slower kernel, whose bits differ, because a GPU vendor's
+/// library was missing or refused them.
+OARLOCK_API int64_t blas_fallbacks();
 
 /// Waits for `stream`, or else for the default stream of every device, and throws any error that
 /// the work there, or `OutOfRange::defer`, has put off.

@@ -24,6 +24,7 @@ from oarlock._native import __version__
 from oarlock._plans import Graph, Groups
 from oarlock._reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
 from oarlock._runtime import (
+    blas_fallbacks,
     check_errors,
     devices,
     empty_cache,
@@ -47,6 +48,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "blas_fallbacks",
     "check_errors",
     "devices",
     "edge_dot",

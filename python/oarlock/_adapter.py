@@ -25,8 +25,9 @@ class Adapter:
     #: A loaded library through which the framework's OpenMP threads can be reached.
     openmp_library: str | None = None
     #: A GPU's stream by its number, for a framework with no table of C functions. With neither,
-    #: a call waits for the GPU before it returns.
-    current_stream: Callable[[int], int] | None = None
+    #: a call waits for the GPU before it returns. The answer is None for the default stream, or
+    #: has the handle as `ptr`, and is kept while any result or plan that was made on it lives.
+    current_stream: Callable[[int], Any] | None = None
     allows_tf32: Callable[[], bool] | None = None
 
     def __init__(self, from_dlpack: Callable[[Any], Any]) -> None:
@@ -57,7 +58,7 @@ def _adapter_of_library(from_dlpack: Callable[[Any], Any]) -> Adapter:
 @functools.cache
 def _adapter_of_cupy(cupy: Any) -> Adapter:
     adapter = Adapter(cupy.from_dlpack)
-    adapter.current_stream = lambda number: cupy.cuda.get_current_stream(number).ptr
+    adapter.current_stream = cupy.cuda.get_current_stream
     return adapter
 
 

@@ -58,7 +58,7 @@ def _around(source: _native.DLPackSource) -> DeviceArray:
 
 
 class _DeviceAdapter(Adapter):
-    current_stream = staticmethod(lambda _: 0)
+    current_stream = staticmethod(lambda _: None)
 
     def exportable(self, array: Any) -> Any:
         return array._source

@@ -38,6 +38,11 @@ def load_backend(path: str | os.PathLike[str]) -> list[str]:
     return _native.load_backend(os.path.join(folder, os.fsencode(path)))
 
 
+def blas_fallbacks() -> int:
+    """How many matrix products ran on a slower kernel, as cuBLASLt was missing or refused them."""
+    return _native.blas_fallbacks()
+
+
 def check_errors() -> None:
     """Waits for every device, and raises any error that was put off. The CPU puts none off.
 

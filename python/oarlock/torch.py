@@ -3,6 +3,8 @@
 Importing this also registers `torch.ops.oarlock`, which a saved program needs before it loads.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,10 +13,13 @@ from oarlock._torch.checks import can_read_values, without_negatives
 
 __all__ = ["Embedding", "EmbeddingBag"]
 
+#: No size has yet been measured at which these modules win there. `bench/gpu.py` lifts this.
+_LEAST_IDS_ON_A_GPU = math.inf
+
 
 def _is_covered(module: "Embedding | EmbeddingBag", input: Tensor) -> bool:
     return (
-        input.is_cpu
+        (input.is_cpu or (input.is_cuda and input.numel() >= _LEAST_IDS_ON_A_GPU))
         and not input.is_nested
         and input.dtype in (torch.int32, torch.int64)
         and not module.scale_grad_by_freq

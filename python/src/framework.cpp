@@ -55,6 +55,14 @@ bool is_forked_child = false;
 /// Adapters and frameworks live until the process ends, so their references are never given back.
 nb::handle forever(nb::object object) { return object.is_none() ? nb::handle() : object.release(); }
 
+/// The last tensor on a stream may be released where the interpreter's lock is not held.
+void release_on_any_thread(PyObject* object) {
+  if (!nb::is_alive()) return;
+  const PyGILState_STATE state = or_sleep_at_shutdown(PyGILState_Ensure);
+  Py_DECREF(object);
+  PyGILState_Release(state);
+}
+
 const DLPackExchangeAPI* as_table(const void* table) {
   return static_cast<const DLPackExchangeAPI*>(table);
 }
@@ -148,17 +156,20 @@ bool Framework::names_streams() const {
          (exchange_table_ != nullptr && as_table(exchange_table_)->current_work_stream != nullptr);
 }
 
-void* Framework::current_stream(Device device) const {
-  void* stream = nullptr;
+Stream Framework::current_stream(Device device) const {
   if (current_stream_.is_valid()) {
-    stream = PyLong_AsVoidPtr(current_stream_(device.ordinal()).ptr());
+    nb::object stream = current_stream_(device.ordinal());
+    if (stream.is_none()) return Stream::borrow(device, nullptr);
+    void* handle = PyLong_AsVoidPtr(nb::object(stream.attr("ptr")).ptr());
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  } else if (names_streams() &&
-             as_table(exchange_table_)->current_work_stream(kDLCUDA, device.ordinal(), &stream) !=
-                 0) {
+    return Stream::borrow(device, handle, {stream.release().ptr(), release_on_any_thread});
+  }
+  void* handle = nullptr;
+  if (names_streams() &&
+      as_table(exchange_table_)->current_work_stream(kDLCUDA, device.ordinal(), &handle) != 0) {
     throw nb::python_error();
   }
-  return stream;
+  return Stream::borrow(device, handle);
 }
 
 Context Framework::context(Device device) const {
@@ -166,7 +177,7 @@ Context Framework::context(Device device) const {
   if (!std::ranges::contains(gpus_in_use, std::pair(this, device))) {
     gpus_in_use.emplace_back(this, device);
   }
-  return {.stream = Stream::borrow(device, current_stream(device)),
+  return {.stream = current_stream(device),
           .allocator = allocator_,
           .allow_tf32 = allows_tf32_.is_valid() && nb::cast<bool>(allows_tf32_())};
 }

@@ -31,7 +31,7 @@ class Framework {
   explicit Framework(nb::handle adapter);
 
   bool names_streams() const;
-  void* current_stream(Device device) const;
+  Stream current_stream(Device device) const;
 
   nb::handle route_;
   nb::handle thread_count_;

@@ -139,9 +139,8 @@ nb::object call_segment_addmm(H input, H x, H y, H offsets, H out) {
   const Tensor& right = args.array_like(y, "y", left);
   const Tensor& addend = input.is_none() ? ops::kAbsent : args.array_like(input, "input", left);
   const IndexArg runs = args.index(offsets, "offsets");
-  return args.run([&] {
-    return segment_addmm(addend, left, right, runs, {args.out(), args.context()});
-  });
+  return args.run(
+      [&] { return segment_addmm(addend, left, right, runs, {args.out(), args.context()}); });
 }
 
 /// The option `size`, which the adapter must work out if the ids cannot be read.

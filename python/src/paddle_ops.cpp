@@ -15,7 +15,8 @@ using paddle_ops::Slot;
 using paddle_ops::Slots;
 
 const char* text_from(Place place, nb::handle object) {
-  const char* text = PyUnicode_Check(object.ptr()) ? PyUnicode_AsUTF8AndSize(object.ptr(), nullptr) : nullptr;
+  const char* text =
+      PyUnicode_Check(object.ptr()) ? PyUnicode_AsUTF8AndSize(object.ptr(), nullptr) : nullptr;
   if (text == nullptr) {
     PyErr_Clear();
     fail<TypeError>(place.name, "{} must be a string, but it is {}", place.argument,

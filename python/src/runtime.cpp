@@ -45,9 +45,9 @@ void bind_runtime(nb::module_& module) {
     use_own_thread_count(axis_from({"set_num_threads", "the count"}, count));
   });
   module.def("num_threads", &num_threads);
+  module.def("blas_fallbacks", &blas_fallbacks);
   const nb::call_guard<Unlocked> unlocked;
-  module.def(
-      "devices", [] { return names_of(devices()); }, unlocked);
+  module.def("devices", [] { return names_of(devices()); }, unlocked);
   module.def("load_backend", [](const nb::bytes& path) {
     const std::string text(path.c_str(), path.size());
     return Arguments::without_lock([&] { return names_of(load_backend(text)); });

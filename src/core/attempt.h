@@ -26,7 +26,7 @@ class Attempt {
   OarlockView in_and_out(const Tensor& x);
 
   template <class Slot, class... Args>
-  OarlockStatus run(Slot OarlockBackend::*slot, Args... args) {
+  OarlockStatus run(Slot OarlockBackend::* slot, Args... args) {
     const OarlockStatus status = worker_.offer(slot, args...);
     if (status == OARLOCK_OK) write_back();
     return status;

@@ -67,7 +67,8 @@ void require_slots(const std::string& path, const OarlockBackend& table) {
       {"capture_of", table.capture_of || needs_none},
       {"mark", table.mark || needs_none},
       {"follow_mark", table.follow_mark || needs_none},
-      {"release_mark", table.release_mark || needs_none}};
+      {"release_mark", table.release_mark || needs_none},
+      {"forget_offsets", table.forget_offsets || !table.survey_offsets}};
   for (const auto& [name, is_filled] : slots) {
     if (!is_filled) refuse(path, "leaves the slot {} empty, but a back end needs it", name);
   }

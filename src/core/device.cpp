@@ -83,9 +83,9 @@ Stream Stream::create(Device device) {
   return stream;
 }
 
-Stream Stream::borrow(Device device, void* handle) {
+Stream Stream::borrow(Device device, void* handle, std::shared_ptr<void> owner) {
   Stream stream;
-  stream.state_ = std::make_shared<State>(State{device, handle});
+  stream.state_ = std::make_shared<State>(State{device, handle, std::move(owner)});
   return stream;
 }
 

@@ -83,6 +83,7 @@ void Launch::check_context() const {
 
 void Launch::refuse(OarlockStatus status, const OarlockCall& call) const {
   if (status == OARLOCK_OUT_OF_MEMORY) {
+    rethrow_allocation_failure();
     fail<MemoryError>(name_, "{} has no memory left to work in", device_.name());
   }
   if (status == OARLOCK_BAD_INDEX) fail<IndexError>(name_, "an index changed during the call");

@@ -36,7 +36,7 @@ class Launch {
 
   /// Calls the slot and nothing else. One that is null is unsupported. Throws if the device fails.
   template <class Slot, class... Args>
-  [[nodiscard]] OarlockStatus offer(Slot OarlockBackend::*slot, Args... args) const {
+  [[nodiscard]] OarlockStatus offer(Slot OarlockBackend::* slot, Args... args) const {
     const Slot function = backend_of(device_).*slot;
     if (function == nullptr) return OARLOCK_UNSUPPORTED;
     OarlockCall call = call_on(device_, context_, this);
@@ -49,7 +49,7 @@ class Launch {
 
   /// Calls the slot, or else its fallback. Returns false if it met a bad index.
   template <class Slot, class... Args>
-  [[nodiscard]] bool run_indexed(Slot OarlockBackend::*slot, Args... args) const {
+  [[nodiscard]] bool run_indexed(Slot OarlockBackend::* slot, Args... args) const {
     OarlockStatus status = offer(slot, args...);
     if (status == OARLOCK_UNSUPPORTED) [[unlikely]] {
       FallbackCall call{{}, this};
@@ -60,7 +60,7 @@ class Launch {
   }
 
   template <class Slot, class... Args>
-  void run(Slot OarlockBackend::*slot, Args... args) const {
+  void run(Slot OarlockBackend::* slot, Args... args) const {
     if (!run_indexed(slot, args...)) refuse(OARLOCK_BAD_INDEX, {});
   }
 

@@ -18,6 +18,14 @@ void set_num_threads(int count) {
 
 int num_threads() { return cpu::thread_count(); }
 
+int64_t blas_fallbacks() {
+  int64_t total = 0;
+  for (int number = 0; number < backend_count(); ++number) {
+    if (const auto count = backend_at(number).blas_fallbacks) total += count();
+  }
+  return total;
+}
+
 void check_errors(const Stream& stream) {
   if (!stream.is_default()) return stream.synchronize();
   const Context context;

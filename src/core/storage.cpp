@@ -1,5 +1,8 @@
 #include "core/storage.h"
 
+#include <exception>
+#include <utility>
+
 #include "core/launch.h"
 #include "cpu/memory.h"
 
@@ -11,6 +14,9 @@ struct InlineStorage : Storage {
   InlineStorage() { buffer = bytes; }
   alignas(16) char bytes[768];
 };
+
+/// Nothing may be thrown through a plug-in, so this waits here until its slot has returned.
+thread_local std::exception_ptr allocation_failure;
 
 /// Null if there is no room.
 void* acquire(size_t bytes, const Launch& launch) {
@@ -68,9 +74,11 @@ struct AdoptedStorage : Storage {
 
 constinit const OarlockServices kServices = {
     .allocate = [](OarlockCall* call, size_t bytes) -> void* {
+      allocation_failure = nullptr;
       try {
         return acquire(bytes, launch_behind(call));
-      } catch (...) {  // nothing may be thrown through a plug-in
+      } catch (...) {
+        allocation_failure = std::current_exception();
         return nullptr;
       }
     },
@@ -83,6 +91,10 @@ constinit const OarlockServices kServices = {
     .allows_tf32 = [](const OarlockCall* call) -> int32_t {
       return launch_behind(call).context().allow_tf32;
     }};
+
+void rethrow_allocation_failure() {
+  if (allocation_failure) std::rethrow_exception(std::exchange(allocation_failure, nullptr));
+}
 
 std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch) {
   const bool ours = launch.device().is_cpu() && launch.context().allocator == nullptr;

@@ -29,6 +29,8 @@ class Launch;
 
 /// Returns null when there is no memory, and throws if the device fails in another way.
 std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch);
+/// If a back end got no memory from the core because that threw, throws the same.
+void rethrow_allocation_failure();
 std::shared_ptr<Storage> adopt_storage(void* buffer, std::function<void(void*)>&& deleter);
 
 }  // namespace oarlock

@@ -4,6 +4,11 @@
 #include "ops/indexing.h"
 
 namespace oarlock {
+namespace {
+
+constexpr int kSurveyedUse = 2;
+
+}  // namespace
 
 Grouping::Grouping(const Tensor& ids, int64_t size, bool skips, Origin origin)
     : size(size),
@@ -25,6 +30,23 @@ Grouping::Grouping(const Sorted& sorted, int64_t count, bool skips, Origin origi
       defers(false),
       from_offsets(!skips && !sorted.order.defined()) {
   sorted_.set(sorted, origin.launch);
+  // Each replay of a graph writes these offsets anew, so no survey of them would hold.
+  if (origin.launch != nullptr && origin.launch->capture() != 0) uses_ = kSurveyedUse;
+}
+
+Grouping::~Grouping() {
+  if (surveyed_ == nullptr) return;
+  OarlockCall call = call_on(device, {});
+  const OarlockView offsets = view_of(*surveyed_);
+  backend_of(device).forget_offsets(&call, &offsets);
+}
+
+void Grouping::count_use(const Launch& launch, const Tensor& offsets) const {
+  if (backend_of(device).survey_offsets == nullptr || uses_ >= kSurveyedUse) return;
+  if (launch.capture() != 0 || ++uses_ != kSurveyedUse) return;
+  surveyed_ = &offsets;
+  const OarlockView view = view_of(offsets);
+  launch.run(&OarlockBackend::survey_offsets, &view);
 }
 
 const Tensor& Grouping::ids(const Launch& launch) const {
@@ -91,6 +113,7 @@ const Grouping::Distinct& Grouping::distinct(const Launch& launch) const {
 
 OarlockGroups Grouping::groups(const Launch& launch) const {
   const auto& [offsets, order] = sorted(launch);
+  count_use(launch, offsets);
   return {view_of(offsets), view_of(order)};
 }
 

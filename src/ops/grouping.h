@@ -83,6 +83,7 @@ class Grouping {
   Grouping(const Tensor& ids, int64_t size, bool skips, Origin origin = {});
   /// Takes over groups that are valid and, unless it `skips`, end at `count`.
   Grouping(const Sorted& sorted, int64_t count, bool skips = false, Origin origin = {});
+  ~Grouping();
 
   const Tensor& ids(const Launch& launch) const;
   const Sorted& sorted(const Launch& launch) const;
@@ -102,6 +103,11 @@ class Grouping {
   const bool from_offsets;
 
  private:
+  /// On their second use, lets the back end study the offsets. For one use it would not pay.
+  void count_use(const Launch& launch, const Tensor& offsets) const;
+
+  mutable std::atomic<int> uses_ = 0;
+  mutable const Tensor* surveyed_ = nullptr;
   Lazy<Tensor> ids_;
   Lazy<Sorted> sorted_;
   Lazy<Distinct> distinct_;

@@ -31,22 +31,19 @@ void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   if (!out.is_dense()) launch.copy(out, result);
 }
 
-constexpr Operator kScan{.name = "scan",
-                         .arguments = {"factors", "terms"},
-                         .infer =
-                             [](const Call& call) {
-                               return Signature{call[0].shape(), call[0].dtype()};
-                             },
-                         .lower = lower_scan,
-                         .gradient =
-                             [](Rule& rule) {
-                               const auto& scan = rule.get<Scanning>();
-                               const Value carried =
-                                   rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
-                                             Scanning{scan.axes, 0, !scan.reverse});
-                               rule.give(kFactors, carried * rule.output());
-                               rule.give(kTerms, carried);
-                             }};
+constexpr Operator kScan{
+    .name = "scan",
+    .arguments = {"factors", "terms"},
+    .infer = [](const Call& call) { return Signature{call[0].shape(), call[0].dtype()}; },
+    .lower = lower_scan,
+    .gradient =
+        [](Rule& rule) {
+          const auto& scan = rule.get<Scanning>();
+          const Value carried = rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
+                                          Scanning{scan.axes, 0, !scan.reverse});
+          rule.give(kFactors, carried * rule.output());
+          rule.give(kTerms, carried);
+        }};
 
 Dims kept_shape(const Tensor& x, uint32_t axes) {
   Dims kept = x.shape();

@@ -29,8 +29,10 @@ void for_each_run(const Call& call, const Launch& launch, const char* kernel, co
                                 view_of(offsets_of(call, launch))};
   const bool idle = out.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
   if (!idle && launch.run_fused(kernel, &args)) return;
-  launch.fill(out, {});
   const std::vector<int64_t> offsets = launch.download_integers(offsets_of(call, launch));
+  if (out.rank() == 2) {  // it has a row for each of x, also past the last offset
+    launch.fill(subrange(out, offsets.back(), out.shape()[0] - offsets.back()), {});
+  }
   const InterceptorScope unrecorded(nullptr);
   for (int64_t g = 0; g < call.groups->size(); ++g) {
     multiply(g, offsets[g], offsets[g + 1] - offsets[g]);

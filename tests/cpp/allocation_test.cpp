@@ -84,8 +84,7 @@ TEST(Allocation, AGradientInBlocksSurvivesEachFailure) {
     options.context.allocator = nullptr;
     for (const int count : {1, 2}) {
       const ThreadCount threads(count);
-      refuse_each_allocation(
-          name, [] {}, backward);
+      refuse_each_allocation(name, [] {}, backward);
     }
   }
 }

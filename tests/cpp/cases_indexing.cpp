@@ -110,7 +110,7 @@ Indexing draw_along_indexing(Random& random, Size size) {
   const IndexUse use = draw_use(random, draw_row_count(random, frame), frame.rank() == 1);
   const Shape gathered_shape = frame.shape();
   Frame index_frame = frame;
-  for (Shape Frame::*side : {&Frame::before, &Frame::after}) {
+  for (Shape Frame::* side : {&Frame::before, &Frame::after}) {
     for (size_t i = 0; i < (frame.*side).size(); ++i) {
       if (random.chance(0.2)) ((random.chance(0.7) ? index_frame : frame).*side)[i] = 1;
     }

@@ -1,7 +1,6 @@
 // The CUDA back end's index arithmetic, at sizes that no test could allocate.
 
 #include "cuda/pieces.h"
-#undef __noinline__
 #include "draw.h"
 #include "support.h"
 
@@ -68,7 +67,9 @@ TEST(CudaArithmetic, PiecesCoverAGroupAndAreEachJoinedOnce) {
         const cuda::Span piece = cutting.piece(group, marker);
         const cuda::Span partials = cutting.to_join(group, marker, next);
         if (piece.length() > 0 && piece.length() < 8 && piece.begin == covered) covered = piece.end;
-        if (partials.length() > 0) joined = partials.begin == joined ? partials.end : -1;
+        ASSERT_EQ(piece.length() > 0, partials.begin <= marker && marker < partials.end);
+        if (partials.begin == marker) joined = marker == joined ? partials.end : -1;
+        ASSERT_TRUE(partials.length() == 0 || partials.end == joined);
       }
       ASSERT_EQ(covered, group.end);
       ASSERT_EQ(joined, cutting.first_marker(group) + length / 4);

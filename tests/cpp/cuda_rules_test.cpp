@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 #include <thread>
 
 #include "../cuda_stand_in/controls.h"
@@ -49,8 +50,7 @@ class CudaRules : public testing::Test {
   }
   void expect_deferred(Fault fault, const std::string& message,
                        Location at = Location::current()) const {
-    expect_error(
-        fault, message, [&] { check_errors(on.stream); }, at);
+    expect_error(fault, message, [&] { check_errors(on.stream); }, at);
     check_errors(on.stream);
   }
   void* captured(Action action) const {
@@ -70,10 +70,7 @@ TEST_F(CudaRules, ARawIndexIsWaitedForOnceWithTheWorkStillQueued) {
   const Tensor matrices = floats({2, 2, 1}, {1, 1, 2, 2});
   const std::pair<std::function<Tensor()>, Values> calls[] = {
       {[&] { return gather(x, ids, {.context = on}); }, {5, 6, 1, 2, 5, 6}},
-      {[&] {
-         return gather_nd(x, reshape(ids, {3, 1}), {.context = on});
-       },
-       {5, 6, 1, 2, 5, 6}},
+      {[&] { return gather_nd(x, reshape(ids, {3, 1}), {.context = on}); }, {5, 6, 1, 2, 5, 6}},
       {[&] { return scatter(x, ids, x, {.context = on}); }, {3, 4, 3, 4, 5, 6}},
       {[&] { return segment_reduce(x, ids, {.size = 3, .context = on}); }, {3, 4, 0, 0, 6, 8}},
       {[&] {
@@ -115,6 +112,45 @@ TEST_F(CudaRules, PlansSkipDeferAndBackwardNeverWait) {
   expect_result(results[2], {5, 6, 0, 0, 1, 2});
   expect_result(results[3], {5, 6, 5, 6});
   expect_result(results.back(), {3, 4, 0, 0, 12, 16});
+}
+
+TEST_F(CudaRules, APlanLearnsWhichJoinsItsGroupsNeed) {
+  constexpr int64_t kCount = 20'000;
+  const Tensor ones = Tensor::full({kCount, 32}, 1, DType::float32, {device, on});
+  // A group is cut from 128 members on, and its pieces are joined in two steps from 16,384 on.
+  for (const auto& [longest, kernels] : {std::pair{127, 1}, {128, 2}, {16'383, 2}, {16'384, 3}}) {
+    Values members(kCount);
+    for (int64_t i = longest; i < kCount; ++i) members[i] = static_cast<Value>(i - longest + 1);
+    const Groups groups(ints(members), {.context = on});
+    for (int use = 1; use <= 3; ++use) {
+      const int64_t before = gpu->operations();
+      const Tensor sums = segment_reduce(ones, groups, {.context = on});
+      ASSERT_TRUE(use == 2 || gpu->operations() - before == (use == 1 ? 3 : kernels));
+      expect_result(slice(sums, {0, 1}, {0, 0}, {2, 1}, {.context = on}), {Value(longest), 1});
+    }
+  }
+}
+
+TEST_F(CudaRules, WhatIsLearntOfOnePlanIsNotTakenForAnothers) {
+  const Tensor ones = Tensor::full({300}, 1, DType::float32, {device, on});
+  Values apart(300);
+  std::ranges::iota(apart, 0);
+  const Tensor lists[] = {ints(apart), ints(Values(300, 0))};
+  Tensor sums;
+  for (int turn = 0; turn < 4; ++turn) {  // each plan goes before its survey has run
+    const Groups groups(lists[turn % 2], {300, kDefer, on});
+    for (int use = 0; use < 3; ++use) sums = segment_reduce(ones, groups, {.context = on});
+  }
+  expect_result(slice(sums, {0}, {0}, {2}, {.context = on}), {300, 0});
+}
+
+TEST_F(CudaRules, ARawScatterAllocatesForItsResultItsSortAndItsFold) {
+  const Tensor ones = Tensor::full({20'000, 32}, 1, DType::float32, {device, on});
+  const Tensor zeros = ints(Values(20'000, 0));
+  const int64_t before = gpu->allocations();
+  const Tensor sums = segment_reduce(ones, zeros, {.size = 1, .context = on});
+  EXPECT_EQ(gpu->allocations() - before, 3);
+  expect_result(sums, Values(32, 20'000));
 }
 
 TEST_F(CudaRules, ADeferredFaultGivesNanAndIsRaisedOnce) {
@@ -214,7 +250,7 @@ TEST_F(CudaRules, AnotherStreamFollowsTheBuildingOfAPlan) {
 TEST_F(CudaRules, RunningOutOfMemoryIsAnErrorAndLeaksNothing) {
   const int64_t before = gpu->bytes_in_use();
   int failures = 0;
-  for (int64_t room = 0; room < 200; room += 4) {
+  for (int64_t room = 0; room < 3000; room += 12) {
     gpu->limit_memory(before + room);
     try {
       expect_error(Fault::any, "segment_reduce: ", [&] {
@@ -227,7 +263,7 @@ TEST_F(CudaRules, RunningOutOfMemoryIsAnErrorAndLeaksNothing) {
     expect_true(gpu->bytes_in_use() == before, "all memory is given back");
   }
   gpu->limit_memory(INT64_MAX);
-  expect_true(failures > 3 && failures < 50, "it fails at several points, and then has room");
+  expect_true(failures > 3 && failures < 250, "it fails at several points, and then has room");
   expect_result(gather(x, ids, {.context = on}), {5, 6, 1, 2, 5, 6});
 }
 

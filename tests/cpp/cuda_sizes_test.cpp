@@ -49,6 +49,7 @@ TEST_F(CudaSizes, LongGroupsAreCutAndJoinedAtEveryLevel) {
   // Around two units of the first cutting and of the second, for wide rows and for narrow ones.
   const std::pair<int64_t, Shape> layouts[] = {
       {36, {1, 127, 0, 128, 129, 191, 192, 16383, 16384, 3, 24700}},
+      {70, {128, 5, 200, 16500}},
       {3, {63, 64, 0, 65, 95, 96, 65535, 5, 65536, 99000}}};
   for (const auto& [width, lengths] : layouts) {
     const Tensor ids = ids_with_lengths(lengths);
@@ -68,6 +69,32 @@ TEST_F(CudaSizes, LongRowsAreCutByHowManyThereAre) {
       const Tensor x = drawn(dtype, shape, 50);
       expect_as_on_cpu({x}, [](const auto& in) { return sum(in[0], {.axis = {{1}}}); });
       expect_as_on_cpu({x}, [](const auto& in) { return argmin(in[0], {.axis = 1}); });
+    }
+  }
+}
+
+TEST_F(CudaSizes, RunsAreMultipliedInTilesAndTheirLongSumsInPieces) {
+  // Around two pieces of 256 rows; with more runs than pieces, and with fewer.
+  const Values offset_lists[] = {{0, 511, 511, 1023, 1900}, {0, 1, 2, 2, 3, 4, 5, 600, 610}};
+  // Aligned lines in large tiles, and odd ones in small tiles.
+  const std::pair<int64_t, int64_t> matrices[] = {{200, 136}, {37, 5}};
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const Values& ends : offset_lists) {
+      for (const auto& [depth, width] : matrices) {
+        const int64_t runs = std::ssize(ends) - 1;
+        const int64_t rows = static_cast<int64_t>(ends.back()) + 3;
+        const std::vector inputs{drawn(dtype, {runs, width}, 3), drawn(dtype, {rows, depth}, 3),
+                                 drawn(dtype, {runs, depth, width}, 3),
+                                 tensor_of({DType::int32, {runs + 1}, ends}, Device()),
+                                 drawn(dtype, {rows, width}, 3)};
+        for (const int wanted : {-1, 1, 2}) {
+          expect_as_on_cpu(inputs, [=](const auto& in) {
+            const Tape tape;
+            const Tensor result = segment_addmm(in[0], in[1], in[2], in[3]);
+            return wanted < 0 ? result : grad({result}, {in[wanted]}, {.upstream = {in[4]}})[0];
+          });
+        }
+      }
     }
   }
 }

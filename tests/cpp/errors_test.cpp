@@ -94,9 +94,8 @@ TEST_P(Errors, IdsAndEdgesDoNotWrap) {
   const Tensor out = filled({3}, 7);
   for (const Value value : {-1.0L, 3.0L, 0x1p32L}) {
     const Tensor bad = ints({0, value});
-    Refusals(Fault::index, "segment_reduce:", {out})([&] {
-      segment_reduce(floats({1, 2}), bad, {.size = 3, .out = out});
-    });
+    Refusals(Fault::index, "segment_reduce:", {out})(
+        [&] { segment_reduce(floats({1, 2}), bad, {.size = 3, .out = out}); });
     expect_error(Fault::index, "Groups", [&] { Groups(bad, {.size = 3}); });
     const Refusals refused(Fault::index, "Graph");
     refused([&] { Graph(bad, good, 3); });

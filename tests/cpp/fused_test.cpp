@@ -130,19 +130,14 @@ TEST_P(Fused, ErrorsNameTheCause) {
   };
   refused(
       "embedding_bag: ids[1] is -1, but the height of table is 4",
-      [&] {
-        embedding_bag(table, ints({0, -1, 1}), offsets);
-      },
-      Fault::index);
+      [&] { embedding_bag(table, ints({0, -1, 1}), offsets); }, Fault::index);
   refused(
       "embedding_bag: padding_index is 4, but the height of table is 4",
       [&] { embedding_bag(table, ids, offsets, {.padding_index = 4}); }, Fault::index);
-  refused("embedding_bag: offsets must never fall", [&] {
-    embedding_bag(table, ids, ints({0, 2, 1}));
-  });
-  refused("embedding_bag: offsets must end at the number of ids, 3, but they end at 2", [&] {
-    embedding_bag(table, ids, ints({0, 2}));
-  });
+  refused("embedding_bag: offsets must never fall",
+          [&] { embedding_bag(table, ids, ints({0, 2, 1})); });
+  refused("embedding_bag: offsets must end at the number of ids, 3, but they end at 2",
+          [&] { embedding_bag(table, ids, ints({0, 2})); });
   refused("embedding_bag: offsets must ", [&] {
     embedding_bag(table, ids, ints({0, 2}), {.out_of_range = OutOfRange::skip});
     check_errors();  // such a call does not wait for a GPU
@@ -151,17 +146,14 @@ TEST_P(Fused, ErrorsNameTheCause) {
           [&] { embedding_bag(table, ids, offsets, {.weight = counting({2})}); });
   refused("embedding_bag_grad: upstream has shape [4, 2], but the bags have [2, 2]",
           [&] { embedding_bag_grad(table, table, ids, offsets); });
-  refused("aggregate: weight has shape [3, 3]", [&] {
-    aggregate(table, graph, {.weight = counting({3, 3})});
-  });
-  refused("aggregate: weight must be 1-d or have the rank of x", [&] {
-    aggregate(counting({4, 2, 2}), graph, {.weight = counting({3, 2})});
-  });
+  refused("aggregate: weight has shape [3, 3]",
+          [&] { aggregate(table, graph, {.weight = counting({3, 3})}); });
+  refused("aggregate: weight must be 1-d or have the rank of x",
+          [&] { aggregate(counting({4, 2, 2}), graph, {.weight = counting({3, 2})}); });
   refused("aggregate: reduce must be one of sum, mean, max, min, but it is prod",
           [&] { aggregate(table, graph, {.reduce = Reduce::prod}); });
-  refused("edge_dot: y has shape [4, 3], but x has [4, 2]", [&] {
-    edge_dot(table, counting({4, 3}), graph);
-  });
+  refused("edge_dot: y has shape [4, 3], but x has [4, 2]",
+          [&] { edge_dot(table, counting({4, 3}), graph); });
   refused("gather: sparse_grad needs axis 0",
           [&] { gather(table, ids, {.axis = 1, .sparse_grad = true}); });
   refused(
@@ -170,12 +162,10 @@ TEST_P(Fused, ErrorsNameTheCause) {
   refused(
       "segment_softmax: values must have a float type", [&] { segment_softmax(ids, ids); },
       Fault::type);
-  refused("segment_addmm: offsets end at 5, but x has 4 rows", [&] {
-    segment_addmm({}, table, counting({1, 2, 3}), ints({0, 5}));
-  });
-  refused("segment_addmm: offsets has 3 entries, but y has 1 matrices", [&] {
-    segment_addmm({}, table, counting({1, 2, 3}), offsets);
-  });
+  refused("segment_addmm: offsets end at 5, but x has 4 rows",
+          [&] { segment_addmm({}, table, counting({1, 2, 3}), ints({0, 5})); });
+  refused("segment_addmm: offsets has 3 entries, but y has 1 matrices",
+          [&] { segment_addmm({}, table, counting({1, 2, 3}), offsets); });
 }
 
 }  // namespace

@@ -188,9 +188,8 @@ TEST_P(Gradients, Gathers) {
     check({"gather by a matrix", {{2, 3}}},
           [&](In in) { return gather(in[0], pairs, {.axis = -1, .out_of_range = range}); });
     check({"gather_nd", {{3, 2, 2}}}, [&](In in) { return gather_nd(in[0], pairs, {0, range}); });
-    check({"batched gather_nd", {{3, 3, 2}}}, [&](In in) {
-      return gather_nd(in[0], pairs, {1, range});
-    });
+    check({"batched gather_nd", {{3, 3, 2}}},
+          [&](In in) { return gather_nd(in[0], pairs, {1, range}); });
     for (const Shape& shape : {Shape{3, 4}, Shape{1, 4}}) {
       check({"take_along_axis from " + text_of(shape), {shape}},
             [&](In in) { return take_along_axis(in[0], pairs, 1, {range}); });
@@ -294,9 +293,8 @@ TEST_P(Gradients, Aggregate) {
 
 TEST_P(Gradients, Softmax) {
   for (const Index& index : indices(false)) {
-    check({index.name, {{2, 5}}, index.name == "skip" ? 3 : 2}, [&](In in) {
-      return segment_softmax(in[0], index.arg(), {4, 1, index.range});
-    });
+    check({index.name, {{2, 5}}, index.name == "skip" ? 3 : 2},
+          [&](In in) { return segment_softmax(in[0], index.arg(), {4, 1, index.range}); });
   }
 }
 

@@ -123,12 +123,9 @@ TEST_P(Numerics, ExpLogAndSqrtAtSpecialValues) {
                          0x1p-1060, 65504, 3e38,  1.7e308, -1e-30};
   on_every_simd_target([&] {
     for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
-      expect_function(
-          exp, [](double x) { return std::exp(x); }, dtype, exponents, device());
-      expect_function(
-          log, [](double x) { return std::log(x); }, dtype, arguments, device());
-      expect_function(
-          sqrt, [](double x) { return std::sqrt(x); }, dtype, arguments, device());
+      expect_function(exp, [](double x) { return std::exp(x); }, dtype, exponents, device());
+      expect_function(log, [](double x) { return std::log(x); }, dtype, arguments, device());
+      expect_function(sqrt, [](double x) { return std::sqrt(x); }, dtype, arguments, device());
     }
   });
 }

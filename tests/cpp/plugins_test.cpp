@@ -38,7 +38,9 @@ TEST(Plugins, LoadOnceBesideOtherLoadsAndCalls) {
     right += static_cast<int>(sum(Tensor::full({100}, 2, DType::float32)).item() == 200);
     right += static_cast<int>(sum(Tensor::full({100}, 2, DType::float32, {npu()})).item() == 200);
   };
-  { const std::jthread threads[] = {std::jthread(work), std::jthread(work), std::jthread(work)}; }
+  {
+    const std::jthread threads[] = {std::jthread(work), std::jthread(work), std::jthread(work)};
+  }
   const std::vector<Device> found = devices();
   expect_true(right == 6, "every thread got its sums");
   expect_true(std::ranges::count(found, Device("npu:0")) == 1, "the device is listed once");

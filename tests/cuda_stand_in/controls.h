@@ -23,6 +23,10 @@ struct StandInControls {
   int64_t (*starts)(int device);
   /// That of this thread's context, or -1.
   int (*bound_device)();
+  /// How many kernels, sorts, copies and fills have been queued, and how many blocks allocated.
+  int64_t (*operations)();
+  int64_t (*allocations)();
+  void (*destroy_stream)(void* stream);
 };
 
 [[gnu::visibility("default")]] extern const StandInControls stand_in_controls;

@@ -2,6 +2,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <deque>
 #include <list>
@@ -25,6 +26,7 @@ struct CUstream_st {
   std::deque<Work> backlog;
   int64_t queued = 0;
   Graph* capture = nullptr;
+  bool is_destroyed = false;
 
   void run_until(int64_t count) {
     while (queued - std::ssize(backlog) < count) {
@@ -58,6 +60,8 @@ struct Machine {
   int64_t bytes_in_use = 0;
   int64_t most_bytes = int64_t{16} << 30;
   int64_t waits = 0;
+  int64_t operations = 0;
+  int64_t allocations = 0;
   int64_t starts[kDevices] = {};
 };
 
@@ -70,6 +74,10 @@ thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 using Lock = std::lock_guard<std::mutex>;
 
 CUstream_st& stream_of(void* handle) {
+  if (handle != nullptr && static_cast<cudaStream_t>(handle)->is_destroyed) {
+    std::fputs("CUDA stand-in: a stream is used after it was destroyed\n", stderr);
+    std::abort();
+  }
   return handle != nullptr ? *static_cast<cudaStream_t>(handle) : machine.defaults[current_device];
 }
 
@@ -106,6 +114,7 @@ cudaError_t push(cudaStream_t handle, Work work) {
 
 cudaError_t stand_in::enqueue(cudaStream_t stream, Work work) {
   const Lock lock(machine.mutex);
+  ++machine.operations;
   return push(stream, std::move(work));
 }
 
@@ -149,7 +158,12 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const Lock lock(machine.mutex);
+  stream->run_until(stream->queued);
+  stream->is_destroyed = true;
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Lock lock(machine.mutex);
@@ -230,6 +244,7 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, size_t bytes, cudaMemPool_t,
   }
   machine.blocks[*memory] = {size, stream_of(stream).capture};
   machine.bytes_in_use += size;
+  ++machine.allocations;
   std::memset(*memory, 0xff, bytes);
   return push(stream, [block = *memory, bytes] { std::memset(block, 0xff, bytes); });
 }
@@ -282,4 +297,7 @@ const StandInControls stand_in_controls = {
     },
     .synchronize = [](void* stream) { cudaStreamSynchronize(static_cast<cudaStream_t>(stream)); },
     .starts = [](int device) { return machine.starts[device]; },
-    .bound_device = [] { return current_context != nullptr ? current_context->device : -1; }};
+    .bound_device = [] { return current_context != nullptr ? current_context->device : -1; },
+    .operations = [] { return machine.operations; },
+    .allocations = [] { return machine.allocations; },
+    .destroy_stream = [](void* stream) { cudaStreamDestroy(static_cast<cudaStream_t>(stream)); }};

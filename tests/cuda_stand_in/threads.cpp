@@ -122,10 +122,24 @@ cudaError_t launch(const cudaLaunchConfig_t& config, void (*call)(const void*), 
   return enqueue(config.stream, [=] {
     for (unsigned turn = 0; turn < grid.x; ++turn) {
       blockIdx.x = kIsReversed ? grid.x - 1 - turn : turn;
+      reset_shared_memory(config.dynamicSmemBytes);
       block = {call, copy.data(), shape.x, kIsReversed};
       run_block();
     }
   });
+}
+
+void meet_warp(void* own, void (*work)(void* const (&lanes)[kWarp])) {
+  static void* given[kMostThreads / kWarp][kWarp];
+  static unsigned arrivals[kMostThreads / kWarp];
+  const unsigned warp = threadIdx.x / kWarp;
+  given[warp][threadIdx.x % kWarp] = own;
+  if (++arrivals[warp] == kWarp) {
+    arrivals[warp] = 0;
+    work(given[warp]);
+    for (unsigned lane = 0; lane < kWarp; ++lane) parked[warp * kWarp + lane].may_go = true;
+  }
+  park();
 }
 
 }  // namespace stand_in

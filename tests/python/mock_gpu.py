@@ -32,6 +32,8 @@ Controls = structure(
     **dict.fromkeys(["limit_memory", "begin_capture", "end_capture", "replay"], c_void_p),
     create_stream=CFUNCTYPE(c_void_p),
     synchronize=CFUNCTYPE(None, c_void_p),
+    **dict.fromkeys(["starts", "bound_device", "operations", "allocations"], c_void_p),
+    destroy_stream=CFUNCTYPE(None, c_void_p),
 )
 DLTensor = structure(
     data=c_void_p,
@@ -46,10 +48,11 @@ Deleter = CFUNCTYPE(None, c_void_p)
 Managed = structure(
     version=c_uint32 * 2, context=c_void_p, deleter=Deleter, flags=c_int64, tensor=DLTensor
 )
+SetError = CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 Table = structure(
     version=c_uint32 * 2,
     previous=c_void_p,
-    allocate=CFUNCTYPE(c_int, POINTER(DLTensor), POINTER(c_void_p), c_void_p, c_void_p),
+    allocate=CFUNCTYPE(c_int, POINTER(DLTensor), POINTER(c_void_p), c_void_p, SetError),
     export=c_void_p,
     adopt=ctypes.PYFUNCTYPE(c_int, c_void_p, POINTER(c_void_p)),
     borrow=ctypes.PYFUNCTYPE(c_int, ctypes.py_object, POINTER(DLTensor)),
@@ -64,7 +67,11 @@ address_in = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 
 oarlock.load_backend(STAND_IN)
 gpu = Controls.in_dll(ctypes.CDLL(str(STAND_IN)), "stand_in_controls")
-state = types.SimpleNamespace(stream=None, asked_for=[], live_blocks=0, has_room=True, tf32=False)
+state = types.SimpleNamespace(
+    stream=None, asked_for=[], live_blocks=0, tf32=False, cupy_stream=None
+)
+#: What the allocator says, once it has given `blocks_left` more blocks.
+state.refusal, state.blocks_left = None, 0
 # Queued work may still use a block that has been given back, so none is ever freed.
 kept = []
 
@@ -114,7 +121,7 @@ cupy = sys.modules["cupy"] = types.ModuleType("cupy")
 cupy.ndarray = type("ndarray", (Array,), {})
 cupy.from_dlpack = cupy.ndarray.from_dlpack
 cupy.cuda = types.SimpleNamespace(
-    get_current_stream=lambda _: types.SimpleNamespace(ptr=state.stream or 0)
+    get_current_stream=lambda _: state.cupy_stream or types.SimpleNamespace(ptr=state.stream or 0)
 )
 
 
@@ -123,8 +130,10 @@ def give_back(_):
     state.live_blocks -= 1
 
 
-def allocate(wanted, out, *_):
-    if not state.has_room:
+def allocate(wanted, out, context, set_error):
+    state.blocks_left -= 1
+    if state.refusal is not None and state.blocks_left < 0:
+        set_error(context, b"MemoryError", state.refusal)
         return -1
     block = np.full(wanted[0].shape[0], 0xFF, np.uint8)
     managed = Managed(deleter=give_back, tensor=DLTensor(data=block.ctypes.data))

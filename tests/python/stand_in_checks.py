@@ -7,6 +7,7 @@ back end of its name.
 import gc
 import math
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -69,9 +70,40 @@ def test_all_memory_is_the_frameworks():
 
 
 def test_the_frameworks_lack_of_memory_is_a_memory_error(monkeypatch):
-    monkeypatch.setattr(state, "has_room", False)
+    monkeypatch.setattr(state, "refusal", b"CUDA out of memory. Tried to allocate 2.00 MiB.")
     with pytest.raises(MemoryError, match="sum: cuda:0 has no room for 8 bytes"):
         oarlock.sum(Tensor(ROWS))
+
+
+@pytest.mark.parametrize("blocks_left", [0, 1], ids=["result", "scratch"])
+def test_another_failure_of_the_allocator_keeps_its_cause(monkeypatch, blocks_left):
+    monkeypatch.setattr(state, "refusal", b"CUDA error: an illegal memory access")
+    monkeypatch.setattr(state, "blocks_left", blocks_left)
+    with pytest.raises(RuntimeError, match=r"cuda:0 failed: .* illegal memory access"):
+        oarlock.segment_reduce(Tensor(ROWS), Tensor([1, 0, 1]), size=2)
+
+
+def test_results_and_plans_keep_their_stream_alive():
+    class Stream:
+        ptr = gpu.create_stream()
+
+    state.cupy_stream = Stream()
+    destroyed = weakref.finalize(state.cupy_stream, gpu.destroy_stream, Stream.ptr)
+    groups = oarlock.Groups(cupy.ndarray([2, 0]), 3)
+    taken = oarlock.gather(cupy.ndarray(ROWS), groups)
+    state.cupy_stream = None
+    del groups
+    assert destroyed.alive
+    taken.host = None  # which holds the result
+    assert not destroyed.alive
+
+
+def test_products_that_cublaslt_refuses_are_counted():
+    before = oarlock.blas_fallbacks()
+    for columns, refusals in ((4, 0), (5, 1)):  # the stand-in refuses 5
+        product = oarlock.addmm(None, Tensor(ROWS), Tensor(np.ones((2, columns))))
+        assert product.tolist() == [[total] * columns for total in (3, 7, 11)]
+        assert oarlock.blas_fallbacks() == before + refusals
 
 
 def test_addmm_follows_the_frameworks_precision(monkeypatch):

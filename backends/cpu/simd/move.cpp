@@ -121,12 +121,13 @@ void spread_with(D d, const Rows to, const Rows from, int64_t count, int64_t wid
       return spread_with<T>(hn::Half<D>(), to, from, count, width);
     }
   }
-  const int64_t last = width - hn::Lanes(d);
+  const int64_t step = hn::Lanes(d) * kSize;
+  const int64_t last = width * kSize - step;
   for (int64_t r = 0; r < count; ++r) {
     const auto value = hn::Set(d, load<T>(from.row(r)));
     char* row = to.row(r);
-    for (int64_t c = 0; c < last; c += hn::Lanes(d)) store_vector(d, value, row + c * kSize);
-    store_vector(d, value, row + last * kSize);
+    for (int64_t at = 0; at < last; at += step) store_vector(d, value, row + at);
+    store_vector(d, value, row + last);
   }
 }
 

@@ -32,9 +32,9 @@ struct Product {
 template <bool kLarger>
 struct Extreme {
   template <class T, class Limits = std::numeric_limits<T>>
-  static constexpr T kIdentity = Limits::has_infinity
-                                     ? (kLarger ? -Limits::infinity() : Limits::infinity())
-                                     : (kLarger ? Limits::lowest() : Limits::max());
+  static constexpr T kIdentity =
+      Limits::has_infinity ? (kLarger ? -Limits::infinity() : Limits::infinity())
+                           : (kLarger ? Limits::lowest() : Limits::max());
   template <class V>
   static HWY_INLINE V combine(V a, V b) {
     return extreme<kLarger>(a, b);

@@ -14,9 +14,9 @@ typedef __global uchar* Bytes;
 #define INLINE static inline __attribute__((always_inline))
 
 // The work items share `count` steps equally. No result depends on how many of them there are.
-#define FOR_EACH(i, count)                                                                      \
-  for (long share_ = ((count)-1) / (long)get_global_size(0) + 1, i = get_global_id(0) * share_, \
-            end_ = min(i + share_, (count));                                                    \
+#define FOR_EACH(i, count)                                                                        \
+  for (long share_ = ((count) - 1) / (long)get_global_size(0) + 1, i = get_global_id(0) * share_, \
+            end_ = min(i + share_, (count));                                                      \
        i < end_; ++i)
 
 // The byte offsets of the four operands at step `i`.

@@ -15,7 +15,7 @@ from oarlock._plans import Graph
 from oarlock._torch import plans, symbols
 from oarlock._torch.adapter import TORCH
 from oarlock._torch.shapes import REDUCTIONS
-from oarlock._torch.steps import LIBRARY
+from oarlock._torch.steps import LIBRARY, OUTSIDE_CUDA_GRAPHS
 
 _PUT = "str reduce, bool include_self, str out_of_range"
 _GRAPH = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
@@ -119,12 +119,12 @@ _define_operators()
 # These build plans inside a graph. Each gives int64 ids, on which the native plan rides.
 
 
-@torch.library.custom_op("oarlock::group_ids", mutates_args=())
+@torch.library.custom_op("oarlock::group_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def group_ids(ids: Tensor, size: int, out_of_range: str) -> Tensor:
     return plans.ids_with_plan(_native.make_groups(ids, size, out_of_range), wide=True)
 
 
-@torch.library.custom_op("oarlock::offset_ids", mutates_args=())
+@torch.library.custom_op("oarlock::offset_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def offset_ids(offsets: Tensor, count: int) -> Tensor:
     built = _native.groups_from_offsets(offsets)
     if built.num_positions != count:
@@ -132,7 +132,7 @@ def offset_ids(offsets: Tensor, count: int) -> Tensor:
     return plans.ids_with_plan(built, wide=True)
 
 
-@torch.library.custom_op("oarlock::edge_ids", mutates_args=())
+@torch.library.custom_op("oarlock::edge_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def edge_ids(
     src: Tensor, dst: Tensor, num_src: int, num_dst: int, out_of_range: str
 ) -> tuple[Tensor, Tensor]:
@@ -141,7 +141,7 @@ def edge_ids(
     )
 
 
-@torch.library.custom_op("oarlock::bag_ids", mutates_args=())
+@torch.library.custom_op("oarlock::bag_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def bag_ids(
     ids: Tensor, offsets: Tensor, height: int, padding_index: int | None, out_of_range: str
 ) -> tuple[Tensor, Tensor]:
@@ -149,7 +149,7 @@ def bag_ids(
     return plans.ends_with_plan(built, wide=True)
 
 
-@torch.library.custom_op("oarlock::run_ids", mutates_args=())
+@torch.library.custom_op("oarlock::run_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def run_ids(offsets: Tensor, rows: int) -> Tensor:
     """Rows past the last offset get -1."""
     built = _native.groups_from_offsets(offsets)
@@ -160,7 +160,7 @@ def run_ids(offsets: Tensor, rows: int) -> Tensor:
     return torch.nn.functional.pad(built.ids(TORCH), (0, rows - built.num_positions), value=-1)
 
 
-@torch.library.custom_op("oarlock::group_part", mutates_args=())
+@torch.library.custom_op("oarlock::group_part", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
 def group_part(ids: Tensor, size: int, skips: bool, name: str) -> Tensor:
     return getattr(plans.native_groups(ids, size, skips), name)(TORCH)
 

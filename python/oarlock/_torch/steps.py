@@ -30,10 +30,14 @@ Kind = tuple[Sequence[Any], torch.dtype]
 _STEP = "step_" + _native.__version__.replace(".", "_")
 # Their keys see only the public operators, so without this an upgrade would find stale graphs.
 torch.compiler.config.cache_key_tag += f" oarlock::{_STEP}"
+#: These operators may wait for the GPU, and their results lack the deleter that PyTorch's CUDA
+#: graph trees look for. With this tag, `torch.compile` captures the work around them.
+OUTSIDE_CUDA_GRAPHS = (torch.Tag.cudagraph_unsafe,)
 LIBRARY = torch.library.Library("oarlock", "FRAGMENT")
 LIBRARY.define(
     f"{_STEP}(str text, SymInt[] symbols, Tensor? a, Tensor? b, Tensor? c, "
-    "Tensor? ids, SymInt size, Tensor? src, SymInt num_src) -> Tensor"
+    "Tensor? ids, SymInt size, Tensor? src, SymInt num_src) -> Tensor",
+    tags=OUTSIDE_CUDA_GRAPHS,
 )
 _parse = functools.lru_cache(maxsize=1024)(json.loads)
 

@@ -9,7 +9,6 @@ import threading
 import weakref
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,45 +23,55 @@ def _around(built: _native.Graph) -> oarlock.Graph:
     return object.__new__(oarlock.Graph)._hold(built, NUMPY)
 
 
-class Edges:
-    """It holds only NumPy arrays, which serve inference mode and training alike."""
+def _stream_of(edge_index: Tensor) -> Any:
+    return torch.cuda.current_stream(edge_index.device) if edge_index.is_cuda else None
 
+
+#: What is made in inference mode could not be saved for a later backward pass.
+_for_any_mode = torch.inference_mode(False)
+
+
+class Edges:
+    """On a GPU it serves one stream, since nothing orders its tensors for another."""
+
+    @_for_any_mode
     def __init__(self, edge_index: Tensor, num_src: int, num_dst: int) -> None:
         self.sizes = num_src, num_dst
         self.count = edge_index.shape[1]
-        least, most = map(int, torch.aminmax(edge_index)) if self.count > 0 else (0, 0)
-        fits = least >= -(2**31) and max(most, num_src + self.count) < 2**31
-        self.ends = edge_index.numpy().astype(np.int32 if fits else np.int64, order="C")
-        self._gcn_weights: dict[Any, Any] = {}
+        self._place = edge_index.device, _stream_of(edge_index)
+        # From the edges as given, so that an id too large for int32 is refused before it is cut.
+        self.graph = self._build(edge_index)
+        fits = max(self.sizes) + self.count < 2**31
+        self.ends = edge_index.new_empty((2, self.count), dtype=torch.int32 if fits else torch.long)
+        self.ends.copy_(edge_index)
+        self._gcn_weights: dict[Any, Tensor] = {}
 
     def matches(self, edge_index: Tensor, num_src: int, num_dst: int) -> bool:
         if (self.count, *self.sizes) != (edge_index.shape[1], num_src, num_dst):
             return False
+        if self._place != (edge_index.device, _stream_of(edge_index)):
+            return False
         step = self.count // 16 + 1
-        is_alike = np.array_equal(self.ends[:, ::step], edge_index.numpy()[:, ::step])
-        return is_alike and _native.same_integers(torch.from_numpy(self.ends), edge_index)
+        # A sample turns most other edges away early. On a GPU it would only be one more wait.
+        if edge_index.is_cpu and not torch.equal(self.ends[:, ::step], edge_index[:, ::step]):
+            return False
+        return _native.same_integers(self.ends, edge_index)
 
-    def _build(self, ends: Any) -> _native.Graph:
-        """From tensors, so that the work runs on PyTorch's threads."""
-        src, dst = torch.from_numpy(ends)
-        return _native.make_graph(src, dst, *self.sizes, "raise")
+    def _build(self, ends: Tensor) -> oarlock.Graph:
+        return _around(_native.make_graph(ends[0], ends[1], *self.sizes, "raise"))
 
-    @functools.cached_property
-    def graph(self) -> oarlock.Graph:
-        return _around(self._build(self.ends))
-
-    def _looped_ends(self) -> Any:
+    def _looped_ends(self) -> Tensor:
         """As PyTorch Geometric orders them: the other edges, then a loop at each node."""
-        is_loop = (self.ends[0] == self.ends[1]) & (self.ends[0] >= 0)
-        is_loop &= self.ends[0] < min(self.sizes)
-        others = self.ends.compress(~is_loop, axis=1) if is_loop.any() else self.ends
-        nodes = np.arange(min(self.sizes), dtype=self.ends.dtype)
-        return np.concatenate([others, np.stack([nodes, nodes])], axis=1)
+        is_other = self.ends[0] != self.ends[1]
+        others = self.ends if is_other.all() else oarlock.gather(self.ends, _places(is_other), 1)
+        nodes = torch.arange(min(self.sizes), dtype=others.dtype, device=others.device)
+        return torch.cat([others, nodes.expand(2, -1)], dim=1)
 
     @functools.cached_property
-    def _looped(self) -> tuple[oarlock.Graph, Any]:
-        built, order = self._build(self._looped_ends()).sorted(TORCH)
-        return _around(built), order.numpy().astype(self.ends.dtype)
+    @_for_any_mode
+    def _looped(self) -> tuple[oarlock.Graph, Tensor]:
+        built, order = self._build(self._looped_ends())._plan.sorted(TORCH)
+        return _around(built), order.to(self.ends.dtype)
 
     @property
     def looped_graph(self) -> oarlock.Graph:
@@ -71,29 +80,34 @@ class Edges:
 
     def in_looped_order(self, values: Tensor) -> Tensor:
         """From a value for each edge as `_looped_ends` has them."""
-        return oarlock.gather(values, torch.from_numpy(self._looped[1]))
+        return oarlock.gather(values, self._looped[1], out_of_range="defer")
 
     @functools.cached_property
-    def _origins(self) -> Any:
+    @_for_any_mode
+    def _origins(self) -> Tensor:
         """For each edge of `looped_graph`, the given edge that it is, or `count` if it is new."""
         is_loop = self.ends[0] == self.ends[1]
-        loops = np.full(min(self.sizes), self.count)
-        order = self._looped[1]
-        nodes, places = map(torch.from_numpy, (self.ends[0][is_loop], np.flatnonzero(is_loop)))
-        loops = oarlock.scatter(torch.from_numpy(loops), nodes, places).numpy()
-        return np.concatenate([np.flatnonzero(~is_loop), loops])[order].astype(self.ends.dtype)
+        given_loops = _places(is_loop)
+        loops = given_loops.new_full((min(self.sizes),), self.count)
+        loops = oarlock.scatter(loops, self.ends[0][given_loops], given_loops)
+        return self.in_looped_order(torch.cat([_places(~is_loop), loops])).to(self.ends.dtype)
 
     def looped_weights(self, weights: Tensor, fill: float) -> Tensor:
         padded = oarlock.pad(weights, [(0, 1)], fill)
-        return oarlock.gather(padded, torch.from_numpy(self._origins))
+        return oarlock.gather(padded, self._origins, out_of_range="defer")
 
     def gcn_weights(self, loops: bool, dtype: torch.dtype) -> Tensor:
         """`normalized` for weights of 1."""
         if (loops, dtype) not in self._gcn_weights:
-            graph = self.looped_graph if loops else self.graph
-            ones = torch.ones((), dtype=dtype).expand(graph.num_edges)
-            self._gcn_weights[loops, dtype] = normalized(ones, graph).numpy()
-        return torch.from_numpy(self._gcn_weights[loops, dtype])
+            with torch.inference_mode(False):
+                graph = self.looped_graph if loops else self.graph
+                ones = self.ends.new_ones((), dtype=dtype).expand(graph.num_edges)
+                self._gcn_weights[loops, dtype] = normalized(ones, graph)
+        return self._gcn_weights[loops, dtype]
+
+
+def _places(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
 
 
 def normalized(weights: Tensor, graph: oarlock.Graph) -> Tensor:

@@ -1,5 +1,6 @@
 """Each layer is the stock one with another `forward`. Pickles name these classes."""
 
+import math
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ _REDUCES = {
     stock.MaxAggregation: "max",
     stock.MinAggregation: "min",
 }
+#: No size has yet been measured at which the fused path wins there. `bench/gpu.py` lifts this.
+_LEAST_EDGES_ON_A_GPU = math.inf
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("", "_pre")]
 
@@ -55,6 +58,13 @@ def _pair(x: Any) -> tuple[Any, Any]:
     return (x[0], x[1]) if isinstance(x, tuple | list) else (x, x)
 
 
+def _suits_device(edge_index: Tensor) -> bool:
+    if edge_index.is_cuda and edge_index.shape[1] >= _LEAST_EDGES_ON_A_GPU:
+        # To recognise the edges is to wait for the device, which a capture forbids.
+        return not (torch.is_autocast_enabled("cuda") or torch.cuda.is_current_stream_capturing())
+    return edge_index.is_cpu and not torch.is_autocast_enabled("cpu")
+
+
 class _Fused:
     aggr_module: Any
 
@@ -67,7 +77,7 @@ class _Fused:
 
     def _sizes(self: Any, x: Any, edge_index: Any, size: Any = None) -> tuple[int, int] | None:
         """The numbers of sources and destinations, or None if the call needs the stock path."""
-        if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+        if torch.compiler.is_compiling():
             return None
         x_src, x_dst = _pair(x)
         is_covered = (
@@ -76,12 +86,12 @@ class _Fused:
             and edge_index.dtype in (torch.int32, torch.int64)
             and edge_index.dim() == 2
             and edge_index.shape[0] == 2
-            and edge_index.is_cpu
+            and _suits_device(edge_index)
             and all(
                 isinstance(each, Tensor)
                 and each.layout == torch.strided
                 and each.dim() == 2
-                and each.is_cpu
+                and each.device == edge_index.device
                 and each.is_floating_point()
                 for each in ([x_src] if x_dst is None else [x_src, x_dst])
             )
@@ -135,7 +145,7 @@ class GCNConv(_Fused, stock.GCNConv):  # type: ignore[misc]
 
 
 def _weighs(weight: Tensor, edge_index: Tensor, x: Tensor) -> bool:
-    return weight.shape == edge_index.shape[1:] and weight.dtype == x.dtype and weight.is_cpu
+    return (weight.shape, weight.dtype, weight.device) == (edge_index.shape[1:], x.dtype, x.device)
 
 
 class SAGEConv(_Fused, stock.SAGEConv):  # type: ignore[misc]
@@ -223,5 +233,8 @@ class GATConv(_Fused, stock.GATConv):  # type: ignore[misc]
 def _scores(features: Tensor, vectors: Tensor) -> Tensor:
     """Each head's features times its vector, as a product with a block-diagonal matrix."""
     heads = vectors.shape[1]
-    blocks = vectors[0, :, :, None] * torch.eye(heads, dtype=vectors.dtype)[:, None, :]
+    blocks = (
+        vectors[0, :, :, None]
+        * torch.eye(heads, dtype=vectors.dtype, device=vectors.device)[:, None, :]
+    )
     return oarlock.addmm(None, features, blocks.flatten(0, 1))

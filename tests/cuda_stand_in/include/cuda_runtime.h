@@ -14,8 +14,6 @@
 #define __forceinline__ inline
 // Blocks run one at a time.
 #define __shared__ static
-// libstdc++ has this word in attributes, where it may be empty but nothing else.
-#define __noinline__
 
 struct dim3 {
   unsigned x = 1, y = 1, z = 1;
@@ -25,7 +23,6 @@ extern dim3 blockIdx;
 
 void __syncthreads();
 uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int distance);
-inline void __syncwarp() { __shfl_xor_sync(~0U, 0, 0); }
 inline void __threadfence_system() {}
 
 inline long long atomicMax(long long* place, long long value) {
@@ -57,6 +54,7 @@ enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeR
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaMemAllocationType { cudaMemAllocationTypePinned = 1 };
 enum cudaMemLocationType { cudaMemLocationTypeDevice = 1 };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 enum cudaMemPoolAttr { cudaMemPoolAttrReleaseThreshold = 4 };
 constexpr unsigned cudaStreamNonBlocking = 1;
 constexpr unsigned cudaEventDisableTiming = 2;
@@ -78,6 +76,7 @@ struct cudaMemPoolProps {
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
+  size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
 
@@ -119,7 +118,18 @@ cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 cudaError_t launch(const cudaLaunchConfig_t& config, void (*call)(const void*), const void* kernel,
                    size_t bytes);
 
+/// The last thread of the warp to come calls `work` with what each lane gave, and then all go on.
+void meet_warp(void* own, void (*work)(void* const (&lanes)[32]));
+/// Called as each block starts.
+void reset_shared_memory(size_t bytes);
+
 }  // namespace stand_in
+
+/// The limit is that of the smallest GPU from sm_80 on.
+template <class Argument>
+cudaError_t cudaFuncSetAttribute(void (*)(Argument), cudaFuncAttribute, int bytes) {
+  return bytes <= 99 << 10 ? cudaSuccess : cudaErrorInvalidValue;
+}
 
 template <class Argument>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Argument),

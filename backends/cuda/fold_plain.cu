@@ -1,0 +1,154 @@
+// Reads rows as most calls have them: floats a fixed step apart, named by int32 indices. With the
+// type and the layout known, a row takes a few instructions beside its additions.
+#include "cuda/fold_columns.h"
+#include "cuda/instructions.h"
+
+namespace oarlock::cuda {
+namespace {
+
+/// Each row is multiplied by `kFactors` weights: none, one for the whole pack, or one a column.
+template <class S, int kWidth, int kFactors>
+struct PlainRows {
+  using Int = int32_t;
+  static constexpr int V = kWidth;
+  static constexpr int U = kFactors > 0 || V == 8 ? 4 : 8;
+  static constexpr int kResidentBlocks = kFactors == 8 ? 3 : 4;
+  using Words = Unit<V * sizeof(S)>;
+  /// A member that is not loaded, and that unlike -1 gives no NaN.
+  static constexpr int kPastTheEnd = -2;
+  int32_t row_stride;
+
+  /// Returns whether a member was -1.
+  template <class Reduction>
+  OARLOCK_DEVICE bool fold_span(const Fold& fold, Reduction reduction,
+                                typename Reduction::State (&states)[V], int first, int length,
+                                const Offsets<4>&, int column) const {
+    const EdgeEffects& edges = fold.edges;
+    const char* row_zero = fold.source.data + column * fold.column_stride.of[kSource];
+    const char* source = in_register(row_zero);
+    const char* weight_zero = edges.weights.data;
+    if constexpr (kFactors > 0) {
+      weight_zero += edges.depth.split(column).whole * fold.column_stride.of[kWeights];
+    }
+    const char* factors = kFactors > 0 ? in_register(weight_zero) : nullptr;
+    const auto weight_stride = static_cast<int32_t>(edges.weight_stride);
+    uint32_t largest = 0;
+#pragma unroll 1
+    for (int slot = first, left = length; left > 0; slot += U, left -= U) {
+      int members[U];
+      int numbers[U] = {};
+      read_indices(members, fold.members, slot, left, kPastTheEnd);
+      if constexpr (kFactors > 0) read_indices(numbers, edges.order, slot, left, 0);
+      // Nothing is converted until every load has been issued.
+      Words rows[U] = {};
+#pragma unroll
+      for (int u = 0; u < U; ++u) {
+        if (static_cast<uint32_t>(members[u]) > largest) largest = members[u];
+        if (members[u] >= 0) rows[u] = as<Words>(row_at(source, members[u], row_stride));
+      }
+      float weights[U][kFactors > 0 ? kFactors : 1] = {};
+      if constexpr (kFactors > 0) {
+        load_native(weights, edges.weights.dtype,
+                    [&](int u) { return row_at(factors, numbers[u], weight_stride); });
+      }
+#pragma unroll
+      for (int u = 0; u < U; ++u) {
+        Pack<S, V> row;
+        memcpy(&row, &rows[u], sizeof row);
+        // The zeros of a row that is absent change no plain sum.
+        const bool counts =
+            members[u] >= 0 || (kFactors == 0 && std::is_same_v<Reduction, Sum<float>>);
+#pragma unroll
+        for (int v = 0; v < V; ++v) {
+          float value = convert<float>(row.lanes[v]);
+          if constexpr (kFactors > 0) value *= weights[u][v % kFactors];
+          const auto joined = reduction.join(states[v], reduction.term(value, members[u]));
+          states[v] = counts ? joined : states[v];
+        }
+      }
+    }
+    return largest == UINT32_MAX;
+  }
+
+  /// As `entries`, with `absent` for the slots past the `left` that are present.
+  OARLOCK_DEVICE static void read_indices(int (&values)[U], const Operand& vector, int slot,
+                                          int left, int absent) {
+    const int32_t* from = reinterpret_cast<const int32_t*>(vector.data);
+    if (from == nullptr) {
+#pragma unroll
+      for (int u = 0; u < U; ++u) values[u] = u < left ? slot + u : absent;
+    } else {
+      from += slot;
+#pragma unroll
+      for (int u = 0; u < U; ++u) values[u] = u < left ? from[u] : absent;
+    }
+  }
+};
+
+bool has_plain_rows(const FoldJob& job, int64_t markers) {
+  const EdgeEffects& edges = job.edges;
+  const auto is_short = [](const Operand& x) { return x.data == nullptr || x.size == 4; };
+  const int64_t row_stride = job.member_axes.inner().stride[0];
+  const int64_t largest = std::max({std::abs(row_stride), std::abs(edges.weight_stride),
+                                    job.slots + kLongestRun, job.columns.extent});
+  return job.number_type() == OARLOCK_FLOAT32 && job.lanes.count() == 1 &&
+         job.member_axes.rank() <= 1 && is_short(job.members) && largest <= INT32_MAX &&
+         markers + job.groups <= INT32_MAX && edges.mask.data == nullptr &&
+         (edges.weights.data == nullptr ||
+          (!edges.adds && is_short(edges.order) && is_native<float>(edges.weights.dtype)));
+}
+
+/// Returns false unless the job suits that reader.
+template <class Reduction, class S, int V>
+bool try_rows_of(const Queue& queue, const FoldJob& job, const Fold& fold,
+                 const LongGroups& long_groups) {
+  const int64_t threads = (long_groups.partials.markers + job.groups) * (job.columns.extent / V);
+  if (threads > INT32_MAX || (V > 1 && !has_packed_columns<Reduction>(job, V))) return false;
+  const auto run = [&]<int kFactors>(std::integral_constant<int, kFactors>) {
+    using Reader = PlainRows<S, V, kFactors>;
+    const Reader reader{static_cast<int32_t>(job.member_axes.inner().stride[0])};
+    launch(queue, FoldColumns<Reduction, Reader>(job, fold, long_groups, reader));
+    return true;
+  };
+  if (job.edges.weights.data == nullptr) return run(std::integral_constant<int, 0>());
+  if constexpr (std::is_same_v<Reduction, Sum<float>>) {
+    if (job.edges.depth.value() % V == 0) return run(std::integral_constant<int, 1>());
+    return run(std::integral_constant<int, V>());
+  }
+  return false;
+}
+
+template <class Reduction>
+bool try_reduction(const Queue& queue, const FoldJob& job, const Fold& fold,
+                   const LongGroups& long_groups) {
+  if (job.source.dtype == OARLOCK_FLOAT32) {
+    if (try_rows_of<Reduction, float, 4>(queue, job, fold, long_groups)) return true;
+    if constexpr ((Reduction::kWidths & 2) != 0) {
+      if (try_rows_of<Reduction, float, 2>(queue, job, fold, long_groups)) return true;
+    }
+    return try_rows_of<Reduction, float, 1>(queue, job, fold, long_groups);
+  }
+  if constexpr ((Reduction::kWidths & 8) != 0) {
+    return job.source.dtype == OARLOCK_BFLOAT16
+               ? try_rows_of<Reduction, BFloat, 8>(queue, job, fold, long_groups)
+               : try_rows_of<Reduction, Half, 8>(queue, job, fold, long_groups);
+  }
+  return false;
+}
+
+}  // namespace
+
+bool fold_plain_rows(const Queue& queue, const FoldJob& job, const Fold& fold,
+                     const LongGroups& long_groups) {
+  bool is_launched = false;
+  if (!has_plain_rows(job, long_groups.partials.markers)) return false;
+  with_reduction(job.kind, OARLOCK_FLOAT32, [&](auto reduction) {
+    using Reduction = decltype(reduction);
+    if constexpr (std::is_same_v<typename Reduction::Number, float>) {
+      is_launched = try_reduction<Reduction>(queue, job, fold, long_groups);
+    }
+  });
+  return is_launched;
+}
+
+}  // namespace oarlock::cuda
