@@ -45,6 +45,8 @@ include(cmake/sanitizers.cmake)
 add_library(oarlock_self_contained INTERFACE)
 target_link_options(oarlock_self_contained INTERFACE
   -static-libstdc++ LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/entry_points.map)
+# Conversions of 16-bit floats, which an older libgcc_s lacks. Unwinding stays with the shared one.
+target_link_libraries(oarlock_self_contained INTERFACE gcc)
 
 add_subdirectory(backends/cpu)
 add_subdirectory(src)

@@ -132,7 +132,7 @@ lint: everything setup-lint
 	mkdir -p build/tidy
 	sed 's/ -mstringop-strategy=libcall//' build/compile_commands.json >build/tidy/compile_commands.json
 	@echo $(filter %.cpp %.c %.cu,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy-22 -p build/tidy --quiet \
-	  --extra-arg=$(GCC_LIBRARY) \
+	  --extra-arg=$(GCC_LIBRARY) --extra-arg=-Wno-unknown-pragmas \
 	  --extra-arg=-isystem$$(echo $(VENV)/lib/*/site-packages/tvm_ffi/include)
 
 format: setup-development setup-lint

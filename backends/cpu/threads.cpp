@@ -145,7 +145,7 @@ class Pool {
       for (; workers_ < wanted; ++workers_) {
         std::thread([this, seen = epoch_.load()] { serve(seen); }).detach();
       }
-    } catch (const std::exception&) {
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Fewer threads give the same result.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);

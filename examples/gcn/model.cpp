@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 
 using namespace oarlock;
 
@@ -77,8 +78,8 @@ Tensor Gcn::logits(bool training) {
 }
 
 double Gcn::train_epoch() {
-  std::vector<Tensor> values;
-  for (const Parameter& parameter : parameters_) values.push_back(parameter.value);
+  const auto values =
+      parameters_ | std::views::transform(&Parameter::value) | std::ranges::to<std::vector>();
   Tensor loss;
   std::vector<Tensor> gradients;
   {

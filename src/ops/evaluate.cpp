@@ -180,7 +180,7 @@ Gradients evaluate(const Program& program, const CallTensors& saved, Tensor upst
   if (const auto blocks = Blocks::of(program, saved); blocks && !is_intercepted()) {
     try {
       return run_in_blocks(program, saved, upstream, plan, context, *blocks);
-    } catch (const IndexError&) {
+    } catch (const IndexError&) {  // NOLINT(bugprone-empty-catch)
       // It gives a position in one block. The whole will fail too, and give the true one.
     }
   }

@@ -24,8 +24,8 @@ void refuse_each_allocation(const std::string& name, Action prepare,
     Tensor result;
     try {
       result = call();
-    } catch (const MemoryError&) {
-    } catch (const std::bad_alloc&) {
+    } catch (const MemoryError&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     }
     made = count_of_operator_new() - before;
     refuse_operator_new_at(-1);

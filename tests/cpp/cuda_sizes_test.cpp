@@ -59,7 +59,7 @@ TEST_F(CudaSizes, LongGroupsAreCutAndJoinedAtEveryLevel) {
         return segment_reduce(in[0], in[1], {.reduce = reduce});
       });
     }
-    expect_as_on_cpu({values}, [](const auto& in) { return sum(in[0], {.axis = {{0}}}); });
+    expect_as_on_cpu({values}, [](const auto& in) { return sum(in[0], {.axis = 0}); });
   }
 }
 
@@ -67,7 +67,7 @@ TEST_F(CudaSizes, LongRowsAreCutByHowManyThereAre) {
   for (const Shape& shape : {Shape{1, 2047}, {1, 2048}, {3, 70001}, {2, 131072}, {4100, 40}}) {
     for (const DType dtype : {DType::bfloat16, DType::float32, DType::int32}) {
       const Tensor x = drawn(dtype, shape, 50);
-      expect_as_on_cpu({x}, [](const auto& in) { return sum(in[0], {.axis = {{1}}}); });
+      expect_as_on_cpu({x}, [](const auto& in) { return sum(in[0], {.axis = 1}); });
       expect_as_on_cpu({x}, [](const auto& in) { return argmin(in[0], {.axis = 1}); });
     }
   }
@@ -114,7 +114,7 @@ TEST_F(CudaSizes, AFewLongProductsAreScannedInRuns) {
   const Tensor signs = drawn(DType::float32, {300000, 2}, 2) * 2 - 1;
   expect_as_on_cpu({signs}, [](const auto& in) {
     const Tape tape;
-    return grad({sum(prod(in[0], {.axis = {{0}}}))}, {in[0]})[0];
+    return grad({sum(prod(in[0], {.axis = 0}))}, {in[0]})[0];
   });
 }
 
@@ -127,7 +127,7 @@ TEST_F(CudaSizes, ATensorMayHaveMoreThan2To31Elements) {
   scatter(table, last, Tensor::full({}, 7, DType::uint8, {device}), {.out = table});
   expect_tensor(gather(table, last), {1, kWidth}, Values(kWidth, 7));
   expect_tensor(sum(table), {}, {(kRows + 6) * kWidth});
-  expect_vector(sum(table, {.axis = {{0}}}), Values(kWidth, kRows + 6));
+  expect_vector(sum(table, {.axis = 0}), Values(kWidth, kRows + 6));
   expect_tensor(argmax(table), {}, {(kRows - 1) * kWidth});
   const Tensor flipped = slice(table, {0}, {kRows}, {INT64_MIN}, {.steps = {-1}});
   expect_tensor(slice(flipped, {0, 1}, {0, 0}, {2, 1}), {2, 1}, {7, 1});

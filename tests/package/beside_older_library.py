@@ -1,6 +1,7 @@
-"""Uses the installed wheel in a process that has loaded the C++ library named by LD_PRELOAD."""
+"""Uses the installed wheel in a process that has loaded the C++ libraries named by LD_PRELOAD."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ except IndexError as error:
 else:
     raise AssertionError("a bad index raised nothing")
 
-older = Path(os.environ["LD_PRELOAD"]).resolve()
-assert b"GLIBCXX_3.4.35" not in older.read_bytes(), "it is no older than GCC 16's"
-loaded = {word for word in Path("/proc/self/maps").read_text().split() if "libstdc++" in word}
-assert loaded == {str(older)}, loaded
+older = {os.path.realpath(path) for path in os.environ["LD_PRELOAD"].split()}
+loaded = set(re.findall(r"/\S*/lib(?:stdc\+\+|gcc_s)\S*", Path("/proc/self/maps").read_text()))
+assert loaded == older, loaded

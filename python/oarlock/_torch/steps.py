@@ -26,10 +26,11 @@ from oarlock._types import Attributes, Program
 Inputs = Sequence[Any]
 Kind = tuple[Sequence[Any], torch.dtype]
 
-# Compilers cache graphs that hold this operator, and its text may change between versions.
-_STEP = "step_" + _native.__version__.replace(".", "_")
-# Their keys see only the public operators, so without this an upgrade would find stale graphs.
-torch.compiler.config.cache_key_tag += f" oarlock::{_STEP}"
+# Programs that were saved after `run_decompositions` hold this operator, so its name, which is that
+# of the release that defined it, and the meaning of its text must stay.
+_STEP = "step_0_3_1"
+# Compilers cache graphs by the public operators, so without this an upgrade would find stale ones.
+torch.compiler.config.cache_key_tag += f" oarlock {_native.__version__}"
 #: These operators may wait for the GPU, and their results lack the deleter that PyTorch's CUDA
 #: graph trees look for. With this tag, `torch.compile` captures the work around them.
 OUTSIDE_CUDA_GRAPHS = (torch.Tag.cudagraph_unsafe,)

@@ -1,0 +1,39 @@
+"""What users stored with earlier releases opens, and gives the results that it gave then."""
+
+import pickle
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import oarlock.torch
+from support import ROOT
+
+STORED = ROOT.parent / "shared" / "stored"
+pytestmark = [
+    pytest.mark.skipif(not STORED.is_dir(), reason="the stored files are not beside the checkout"),
+    pytest.mark.parametrize("release", ["0.3.1"]),
+]
+
+
+def inputs_and_results(release):
+    return torch.load(STORED / release / "inputs_and_results.pt")
+
+
+def test_plans(release):
+    x, _, results = inputs_and_results(release)
+    groups, graph = pickle.loads((STORED / release / "plans.pickle").read_bytes())
+    assert_close(oarlock.segment_reduce(oarlock.aggregate(x, graph), groups), results["plans"])
+
+
+def test_an_accelerated_model(geometric, release):
+    x, edges, results = inputs_and_results(release)
+    model = torch.load(STORED / release / "accelerated_model.pt", weights_only=False)
+    assert_close(model(x, edges), results["model"])
+
+
+@pytest.mark.parametrize("name", ["exported", "exported_decomposed"])
+def test_an_exported_program(release, name):
+    x, edges, results = inputs_and_results(release)
+    program = torch.export.load(STORED / release / f"{name}.pt2")
+    assert_close(program.module()(x, edges), results["exported"])
