@@ -115,7 +115,7 @@ wheel: setup-wheel
 gpu-bundle: everything setup-wheel
 	cmake --preset stable-abi --log-level=WARNING -DPython_EXECUTABLE="$(CACHE)/wheel/bin/python"
 	cmake --build build-stable-abi --target _native
-	scripts/pack-gpu-bundle
+	PATH="$(CACHE)/wheel/bin:$$PATH" scripts/pack-gpu-bundle
 
 setup-wheel: setup setup-opencl $(filter $(PYTHON_3_12),$(WHEEL_PYTHON))
 	scripts/make-environment "$(CACHE)/wheel" requirements/wheel.txt "$(WHEEL_PYTHON)"

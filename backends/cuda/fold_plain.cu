@@ -91,7 +91,7 @@ bool has_plain_rows(const FoldJob& job, int64_t markers) {
   const int64_t row_stride = job.member_axes.inner().stride[0];
   const int64_t largest = std::max({std::abs(row_stride), std::abs(edges.weight_stride),
                                     job.slots + kLongestRun, job.columns.extent});
-  return job.number_type() == OARLOCK_FLOAT32 && job.lanes.count() == 1 &&
+  return is_native<float>(job.number_type()) && job.lanes.count() == 1 &&
          job.member_axes.rank() <= 1 && is_short(job.members) && largest <= INT32_MAX &&
          markers + job.groups <= INT32_MAX && edges.mask.data == nullptr &&
          (edges.weights.data == nullptr ||

@@ -99,6 +99,32 @@ TEST_F(CudaSizes, RunsAreMultipliedInTilesAndTheirLongSumsInPieces) {
   }
 }
 
+TEST_F(CudaSizes, OrdinaryProductsGoToCublasLt) {
+  const int64_t before = blas_fallbacks();
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    expect_as_on_cpu({drawn(dtype, {64}, 3), drawn(dtype, {50, 24}, 3), drawn(dtype, {24, 64}, 3)},
+                     [](const auto& in) { return addmm(in[0], in[1], in[2]); });
+  }
+  EXPECT_EQ(blas_fallbacks(), before);
+}
+
+TEST_F(CudaSizes, SixteenBitRowsAreReadInPacksWithEachKindOfWeight) {
+  const Tensor sources = drawn(DType::int32, {900}, 40);
+  const Tensor destinations = ids_with_lengths({0, 1, 3, 4, 5, 9, 127, 751});
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    for (const Shape& weights : {Shape{900}, {900, 2, 1}, {900, 2, 8}}) {
+      const std::vector inputs{drawn(dtype, {40, 2, 8}, 4), sources, destinations,
+                               drawn(dtype, weights, 3)};
+      for (const bool is_weighted : {false, true}) {
+        expect_as_on_cpu(inputs, [=](const auto& in) {
+          return aggregate(in[0], Graph(in[1], in[2], 40),
+                           {.weight = is_weighted ? in[3] : Tensor()});
+        });
+      }
+    }
+  }
+}
+
 TEST_F(CudaSizes, FewIdsInATallTableAreGroupedByRuns) {
   const Tensor ids = cast(drawn(DType::int32, {600}, 4) * 7000, DType::int64);
   const Tensor table = drawn(DType::float32, {30000, 4}, 9);

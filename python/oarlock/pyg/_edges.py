@@ -39,9 +39,8 @@ class Edges:
         self.sizes = num_src, num_dst
         self.count = edge_index.shape[1]
         self._place = edge_index.device, _stream_of(edge_index)
-        # From the edges as given, so that an id too large for int32 is refused before it is cut.
-        self.graph = self._build(edge_index)
-        fits = max(self.sizes) + self.count < 2**31
+        least, most = map(int, torch.aminmax(edge_index)) if self.count > 0 else (0, 0)
+        fits = least >= -(2**31) and max(most, num_src + self.count) < 2**31
         self.ends = edge_index.new_empty((2, self.count), dtype=torch.int32 if fits else torch.long)
         self.ends.copy_(edge_index)
         self._gcn_weights: dict[Any, Tensor] = {}
@@ -60,9 +59,15 @@ class Edges:
     def _build(self, ends: Tensor) -> oarlock.Graph:
         return _around(_native.make_graph(ends[0], ends[1], *self.sizes, "raise"))
 
+    @functools.cached_property
+    def graph(self) -> oarlock.Graph:
+        return self._build(self.ends)
+
     def _looped_ends(self) -> Tensor:
         """As PyTorch Geometric orders them: the other edges, then a loop at each node."""
-        is_other = self.ends[0] != self.ends[1]
+        src, dst = self.ends
+        # A loop at a node that does not exist stays, so that it is refused.
+        is_other = (src != dst) | (src < 0) | (src >= min(self.sizes))
         others = self.ends if is_other.all() else oarlock.gather(self.ends, _places(is_other), 1)
         nodes = torch.arange(min(self.sizes), dtype=others.dtype, device=others.device)
         return torch.cat([others, nodes.expand(2, -1)], dim=1)

@@ -1,6 +1,7 @@
 // oarlock-conformance: runs the shared case list on a back end, and prints a table of the verdicts.
 
 #include <charconv>
+#include <cinttypes>
 #include <cstdio>
 #include <map>
 #include <stdexcept>
@@ -114,11 +115,11 @@ class Table {
       std::printf("%-36s %-18s %-12s %6d %6d %11d %9d\n", key.first.c_str(), key.second.c_str(),
                   verdict, passed, failed, unsupported, row.used_host);
     }
-    if (const int64_t count = blas_fallbacks(); count > 0) {
-      std::printf("%s products fell back from the vendor's library\n",
-                  std::to_string(count).c_str());
+    std::printf("%d passed, %d failed, %d unsupported", totals_[0], totals_[1], totals_[2]);
+    if (blas_fallbacks() > 0) {
+      std::printf("; %" PRId64 " products ran without the vendor's library", blas_fallbacks());
     }
-    std::printf("%d passed, %d failed, %d unsupported\n", totals_[0], totals_[1], totals_[2]);
+    std::puts("");
   }
 
  private:
