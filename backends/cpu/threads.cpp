@@ -22,6 +22,10 @@ namespace {
 /// Long enough to bridge back-to-back calls, short enough not to rob another library's threads.
 constexpr std::chrono::microseconds kSpinTime{100};
 
+/// The core mends a result whose steps left the range of their type, and looks for these flags on
+/// the calling thread.
+constexpr int kRangeFlags = FE_OVERFLOW | FE_UNDERFLOW;
+
 thread_local bool inside_loop = false;
 
 int allowed_cores() {
@@ -60,8 +64,9 @@ class Loop {
 
   static void work(void* data) {
     Loop& loop = *static_cast<Loop*>(data);
-    const int first =
-        std::this_thread::get_id() == loop.caller_ ? 0 : 1 + helper_number() % (loop.shares_ - 1);
+    const bool is_caller = std::this_thread::get_id() == loop.caller_;
+    const int first = is_caller ? 0 : 1 + helper_number() % (loop.shares_ - 1);
+    if (!is_caller && fetestexcept(kRangeFlags) != 0) feclearexcept(kRangeFlags);
     // A caller that flushes subnormals must get the same bits from whichever thread helps it.
     femode_t own_mode;
     fegetmode(&own_mode);
@@ -72,6 +77,7 @@ class Loop {
     } catch (...) {
       if (!loop.failed_.exchange(true)) loop.error = std::current_exception();
     }
+    if (const int flags = fetestexcept(kRangeFlags); flags != 0 && !is_caller) loop.raised |= flags;
     hwy::FlushStream();
     inside_loop = false;
     fesetmode(&own_mode);
@@ -79,6 +85,8 @@ class Loop {
 
   const int threads;
   std::exception_ptr error;
+  /// Those of `kRangeFlags` that the helpers have raised.
+  std::atomic<int> raised{0};
 
  private:
   static constexpr int kMostShares = 64;
@@ -204,6 +212,7 @@ void run_ranges(const OarlockCall& call, int64_t count, int64_t grain, const voi
   } else {
     pool.run(loop);
   }
+  if (loop.raised != 0) fesetexcept(loop.raised);
   if (loop.error) std::rethrow_exception(loop.error);
 }
 

@@ -24,8 +24,9 @@ class Mixture(torch.nn.Module):
         """`experts` and `gates` have an entry for each choice of each token."""
         groups = oarlock.Groups(experts, EXPERTS)
         rows = oarlock.gather(x, groups.order // CHOSEN)
-        hidden = oarlock.segment_addmm(self.bias, rows, self.up, groups).relu_()
-        results = oarlock.segment_addmm(None, hidden, self.down, groups)
+        runs = oarlock.Groups.from_offsets(groups.offsets)
+        hidden = oarlock.segment_addmm(self.bias, rows, self.up, runs).relu_()
+        results = oarlock.segment_addmm(None, hidden, self.down, runs)
         tokens = torch.arange(0, len(experts) + 1, CHOSEN)
         return oarlock.embedding_bag(results, groups.position, tokens, weight=gates)
 

@@ -12,7 +12,7 @@ struct SegmentOptions {
   int axis = 0;
   /// What empty groups give. By default 0; prod 1; logsumexp -inf; argmax and argmin -1.
   std::optional<Scalar> fill{};
-  /// The result's type, for sum, mean and prod. The default is that of `values`.
+  /// The result's type, for sum, mean and prod. The default is as for the dense reductions.
   std::optional<DType> dtype{};
   OutOfRange out_of_range = OutOfRange::raise;
   Tensor out{};

@@ -8,6 +8,7 @@
 #include "ops/checks.h"
 #include "ops/edge_kernels.h"
 #include "ops/emit.h"
+#include "ops/overflow.h"
 
 namespace oarlock::ops {
 namespace {
@@ -95,6 +96,13 @@ void lower_aggregate(const Call& call, const Launch& launch, const Target& targe
   });
 }
 
+void lower_aggregate_within_range(const Call& call, const Launch& launch, const Target& target) {
+  const auto& how = call.get<Aggregating>();
+  if (how.reduce > Reduce::mean) return lower_aggregate(call, launch, target);
+  const unsigned scaled = 1U << kX | (how.combine == Combine::add ? 1U << kWeight : 0);
+  lower_sum(lower_aggregate, scaled, call, launch, target);
+}
+
 Signature infer_edge_dot(const Call& call) {
   if (call[kY].shape() != destination_shape(call)) {
     fail<ValueError>(call.name(), "y has shape {}, but x has {} and the graph has {} destinations",
@@ -116,6 +124,10 @@ void lower_edge_dot(const Call& call, const Launch& launch, const Target& target
       return;
     composed::edge_dot(launch, *call.graph, out, x, y, call[kMask]);
   });
+}
+
+void lower_edge_dot_within_range(const Call& call, const Launch& launch, const Target& target) {
+  lower_sum(lower_edge_dot, 1U << kX, call, launch, target);
 }
 
 void lower_edge_winners(const Call& call, const Launch& launch, const Target& mask) {
@@ -148,14 +160,14 @@ constexpr Operator aggregate_operator(const char* name, const char* x) {
   return {.name = name,
           .arguments = {x, "weight", "mask"},
           .infer = infer_aggregate,
-          .lower = lower_aggregate,
+          .lower = lower_aggregate_within_range,
           .gradient = aggregate_gradient};
 }
 
 constexpr Operator kEdgeDot{.name = "edge_dot",
                             .arguments = {"x", "y", "mask"},
                             .infer = infer_edge_dot,
-                            .lower = lower_edge_dot,
+                            .lower = lower_edge_dot_within_range,
                             .gradient = edge_dot_gradient};
 
 constexpr Operator kEdgeWinners{

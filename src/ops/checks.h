@@ -33,6 +33,10 @@ int checked_axis(const char* name, const char* argument, const Tensor& x, int64_
 uint32_t checked_axes(const char* name, const Tensor& x, const Dims& axes);
 Dims broadcast_shapes(const char* name, const Dims& a, const Dims& b);
 
+/// Of a sum, mean or product.
+constexpr DType default_result_type(Reduce kind, DType source) {
+  return is_float(source) ? source : kind == Reduce::mean ? DType::float64 : DType::int64;
+}
 /// The type of a sum, mean or product that the caller wants as `wanted`.
 DType checked_result_type(const char* name, Reduce kind, DType source, DType wanted);
 

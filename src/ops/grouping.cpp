@@ -1,5 +1,6 @@
 #include "ops/grouping.h"
 
+#include "core/fail.h"
 #include "oarlock/elementwise.h"
 #include "ops/indexing.h"
 
@@ -115,6 +116,22 @@ OarlockGroups Grouping::groups(const Launch& launch) const {
   const auto& [offsets, order] = sorted(launch);
   count_use(launch, offsets);
   return {view_of(offsets), view_of(order)};
+}
+
+void Grouping::require_in_order(const Launch& launch) const {
+  if (is_known_in_order_) return;
+  if (const Tensor& order = sorted(launch).order; order.defined()) {
+    const Tensor is_in_place = launch.empty({count}, DType::boolean);
+    launch.map(OARLOCK_EQUAL, is_in_place, order, launch.iota({count}, dtype));
+    const Tensor all_are = launch.empty({1}, DType::boolean);
+    launch.reduce(OARLOCK_MIN, all_are, is_in_place);
+    if (launch.download_integers(all_are)[0] == 0) {
+      fail<ValueError>(launch.name(),
+                       "offsets is a Groups whose ids are not in order; gather the rows by "
+                       "groups.order, and pass groups.offsets");
+    }
+  }
+  is_known_in_order_ = true;
 }
 
 void Grouping::write_counts(const Launch& launch, const Tensor& out) const {

@@ -90,6 +90,8 @@ class Grouping {
   /// Its cost is by `count`, not by `size`.
   const Distinct& distinct(const Launch& launch) const;
   OarlockGroups groups(const Launch& launch) const;
+  /// For a plan that is given as offsets. Unless it was made of some, the first call waits.
+  void require_in_order(const Launch& launch) const;
   /// Into a vector of any type.
   void write_counts(const Launch& launch, const Tensor& out) const;
 
@@ -106,6 +108,7 @@ class Grouping {
   /// On their second use, lets the back end study the offsets. For one use it would not pay.
   void count_use(const Launch& launch, const Tensor& offsets) const;
 
+  mutable std::atomic<bool> is_known_in_order_ = false;
   mutable std::atomic<int> uses_ = 0;
   mutable const Tensor* surveyed_ = nullptr;
   Lazy<Tensor> ids_;

@@ -7,6 +7,7 @@
 #include "ops/checks.h"
 #include "ops/grouping.h"
 #include "ops/indexing.h"
+#include "ops/overflow.h"
 
 namespace oarlock::ops {
 namespace {
@@ -33,6 +34,28 @@ Signature infer_scatter(const Call& call) {
   return {x.shape(), x.dtype()};
 }
 
+/// Runs `kLower`, which scatters, and mends a sum or product that left its type's range on the way.
+template <Lower kLower>
+void lower_within_range(const Call& call, const Launch& launch, const Target& out) {
+  const auto& how = call.get<Indexing>();
+  if (how.reduce == Reduce::sum || how.reduce == Reduce::mean) {
+    return lower_sum(kLower, 1U << kTable | 1U << kUpdates, call, launch, out);
+  }
+  if (how.reduce != Reduce::prod || !is_watched(launch, out)) return kLower(call, launch, out);
+  const RaisedFlags flags(kOutOfRange);
+  kLower(call, launch, out);
+  if (flags.raised() == 0) return;
+  const auto look_up = [&](const Tensor& table) {
+    const Addressing addressing(call, table.shape());
+    Tensor found = launch.empty(addressing.shape(), table.dtype());
+    addressing.gather(launch, {found}, table);
+    return found;
+  };
+  mend_products(launch, out.tensor,
+                {call[kUpdates], look_up, how.include_self ? call[kTable] : kAbsent},
+                flags.raised());
+}
+
 void lower_scatter(const Call& call, const Launch& launch, const Target& out) {
   const auto& how = call.get<Indexing>();
   Addressing(call, out.tensor.shape())
@@ -43,7 +66,7 @@ constexpr Operator scatter_operator(const char* name) {
   return {.name = name,
           .arguments = {"x", "index", "updates"},
           .infer = infer_scatter,
-          .lower = lower_scatter,
+          .lower = lower_within_range<lower_scatter>,
           .gradient = scatter_gradient,
           .in_place_inputs = 1U << kTable};
 }
@@ -170,7 +193,7 @@ constexpr Operator kScatter = scatter_operator("scatter");
 constexpr Operator kSegmentReduce{.name = "segment_reduce",
                                   .arguments = {"", "ids", "values"},
                                   .infer = infer_segments,
-                                  .lower = lower_segments,
+                                  .lower = lower_within_range<lower_segments>,
                                   .gradient = scatter_gradient};
 
 constexpr Operator kUpdateCounts{
@@ -261,16 +284,21 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
   const char* name = kSegmentReduce.name;
   const Reduce reduce = options.reduce;
   require_reduce(name, reduce, Reduce::sum, Reduce::argmin);
-  require_reducible(name, "values", values, reduce);
+  const bool accumulates = reduce <= Reduce::prod;
+  if (!accumulates) require_reducible(name, "values", values, reduce);
   Indexing how =
       checked_segments(kSegmentReduce, values, ids,
                        {options.size, options.axis, options.out_of_range, {}, options.context});
   how.reduce = reduce;
   how.fill = options.fill.value_or(default_fill(reduce));
   if (reduce >= Reduce::argmax) how.dtype = DType::int64;
-  if (options.dtype && *options.dtype != how.dtype) {
-    if (reduce > Reduce::prod) fail<TypeError>(name, "dtype is for sum, mean and prod only");
-    how.dtype = checked_result_type(name, reduce, values.dtype(), *options.dtype);
+  if (accumulates) how.dtype = default_result_type(reduce, values.dtype());
+  const bool out_keeps_int32 = accumulates && values.dtype() == DType::int32 &&
+                               options.out.defined() && options.out.dtype() == DType::int32;
+  const DType wanted = options.dtype.value_or(out_keeps_int32 ? DType::int32 : how.dtype);
+  if (wanted != how.dtype) {
+    if (!accumulates) fail<TypeError>(name, "dtype is for sum, mean and prod only");
+    how.dtype = checked_result_type(name, reduce, values.dtype(), wanted);
     if (how.dtype < DType::int32) {
       fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is {}", how.dtype);
     }

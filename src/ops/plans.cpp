@@ -290,6 +290,7 @@ Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
   }
   Leniency leniency(launch, options.out_of_range);
   SharedGrouping rows = bag_plan != nullptr ? PlanAccess::shared(*bag_plan) : nullptr;
+  if (rows != nullptr) rows->require_in_order(launch);
   if (rows == nullptr || !rows->from_offsets) {
     const End end{id_plan != nullptr ? id_plan->count : ids.tensor()->numel(), "ids"};
     rows = own_offsets(launch, rows != nullptr ? rows->sorted(launch).offsets : *offsets.tensor(),

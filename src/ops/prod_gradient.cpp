@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ops/emit.h"
+#include "ops/overflow.h"
 
 namespace oarlock::ops {
 namespace {
@@ -69,7 +70,7 @@ bool divide_out(const Launch& launch, const Tensor& out, const Tensor& x, const 
   if (!launch.device().is_cpu()) return false;
   const Dims kept = kept_shape(x, axes);
   const Tensor products = launch.empty(kept, DType::float64);
-  launch.reduce(OARLOCK_PROD, products, x);
+  reduce_products(launch, products, x);
   const auto* values = static_cast<const double*>(products.data());
   const auto is_ordinary = [](double value) {
     return std::abs(value) > 1e-150 && std::abs(value) < 1e150;

@@ -4,6 +4,7 @@
 
 #include "ops/checks.h"
 #include "ops/emit.h"
+#include "ops/overflow.h"
 #include "ops/prod_gradient.h"
 
 namespace oarlock::ops {
@@ -56,6 +57,15 @@ void lower_reduce(const Call& call, const Launch& launch, const Target& out) {
   launch.reduce(static_cast<OarlockReduce>(how.kind), with_kept_axes(out.tensor, how), call[0]);
 }
 
+void lower_sum_or_mean(const Call& call, const Launch& launch, const Target& out) {
+  lower_sum(lower_reduce, 0b1, call, launch, out);
+}
+
+void lower_prod(const Call& call, const Launch& launch, const Target& out) {
+  if (call[0].numel() == 0) return lower_reduce(call, launch, out);
+  reduce_products(launch, with_kept_axes(out.tensor, call.get<Reducing>()), call[0]);
+}
+
 void sum_gradient(Rule& rule);
 void mean_gradient(Rule& rule);
 void prod_gradient(Rule& rule);
@@ -63,17 +73,13 @@ void winner_gradient(Rule& rule);
 void logsumexp_gradient(Rule& rule);
 
 constexpr Operator reduction(const char* name, Signature (*infer)(const Call&),
-                             void (*gradient)(Rule&) = nullptr) {
-  return {.name = name,
-          .arguments = {"x"},
-          .infer = infer,
-          .lower = lower_reduce,
-          .gradient = gradient};
+                             void (*gradient)(Rule&) = nullptr, Lower lower = lower_reduce) {
+  return {.name = name, .arguments = {"x"}, .infer = infer, .lower = lower, .gradient = gradient};
 }
 
-constexpr Operator kSum = reduction("sum", infer_reduce, sum_gradient);
-constexpr Operator kMean = reduction("mean", infer_reduce, mean_gradient);
-constexpr Operator kProd = reduction("prod", infer_reduce, prod_gradient);
+constexpr Operator kSum = reduction("sum", infer_reduce, sum_gradient, lower_sum_or_mean);
+constexpr Operator kMean = reduction("mean", infer_reduce, mean_gradient, lower_sum_or_mean);
+constexpr Operator kProd = reduction("prod", infer_reduce, prod_gradient, lower_prod);
 constexpr Operator kMax = reduction("max", infer_winner, winner_gradient);
 constexpr Operator kMin = reduction("min", infer_winner, winner_gradient);
 constexpr Operator kLogSumExp = reduction("logsumexp", infer_reduce, logsumexp_gradient);
@@ -184,10 +190,8 @@ Tensor reduce(const Operator& op, Reduce kind, const Tensor& x, const Axes& axes
 }
 
 Tensor accumulate(const Operator& op, Reduce kind, const Tensor& x, const SumOptions& options) {
-  const DType for_integers = kind == Reduce::mean ? DType::float64 : DType::int64;
   const DType dtype = options.dtype ? checked_result_type(op.name, kind, x.dtype(), *options.dtype)
-                      : is_float(x.dtype()) ? x.dtype()
-                                            : for_integers;
+                                    : default_result_type(kind, x.dtype());
   return reduce(op, kind, x, options.axis, dtype, options);
 }
 

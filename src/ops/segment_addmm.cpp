@@ -4,6 +4,7 @@
 #include "ops/emit.h"
 #include "ops/grouping.h"
 #include "ops/indexing.h"
+#include "ops/overflow.h"
 
 namespace oarlock::ops {
 namespace {
@@ -149,7 +150,8 @@ constexpr Operator kRunSums{
           return Signature{{call.groups->size(), call[0].shape()[1]},
                            call.get<Typing>().dtype.value_or(call[0].dtype())};
         },
-    .lower = lower_run_sums,
+    .lower = [](const Call& call, const Launch& launch,
+                const Target& target) { lower_sum(lower_run_sums, 0b1, call, launch, target); },
     .gradient =
         [](Rule& rule) {
           rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
@@ -201,7 +203,10 @@ Tensor segment_addmm(const Tensor& input, const Tensor& x, const Tensor& y, Inde
     return invoke({kSegmentAddmm, {if_defined(input), &x, &y}, {}, &runs}, options.context,
                   options.out);
   };
-  if (offsets.groups() != nullptr) return multiply(*offsets.groups());
+  if (const Groups* runs = offsets.groups()) {
+    PlanAccess::of(*runs).require_in_order(Launch(name, runs->device(), options.context));
+    return multiply(*runs);
+  }
   const Launch launch(name, x.device(), options.context);
   QueuedChecks checks(launch, options.out.defined() || offsets.tensor()->device() != x.device());
   Tensor result = multiply(runs_of_offsets(name, *offsets.tensor(), x.shape()[0], options.context));

@@ -51,13 +51,19 @@ Value default_fill(Reduce reduce) {
 Case segment_case(Random& random, Size size, Reduce reduce) {
   Segments segments = draw_segments(random, size);
   const Frame& frame = segments.frame;
-  const bool needs_floats = reduce == Reduce::mean || reduce == Reduce::logsumexp;
-  const DType dtype = needs_floats ? draw_float_type(random) : draw_arithmetic_type(random);
+  const bool accumulates = reduce <= Reduce::prod;
+  const DType dtype = reduce == Reduce::logsumexp         ? draw_float_type(random)
+                      : accumulates && random.chance(0.2) ? draw_any_type(random)
+                                                          : draw_arithmetic_type(random);
+  const bool gives_floats = is_float(dtype) || reduce == Reduce::mean;
   SegmentOptions options{.reduce = reduce};
-  if (reduce <= Reduce::prod && random.chance(0.25)) {
-    options.dtype = is_float(dtype) ? draw_float_type(random) : draw_arithmetic_type(random);
+  if (accumulates && random.chance(0.25)) {
+    options.dtype = gives_floats ? draw_float_type(random) : draw_arithmetic_type(random);
   }
-  const DType result_type = reduce >= Reduce::argmax ? DType::int64 : options.dtype.value_or(dtype);
+  const DType result_type = options.dtype.value_or(reduce >= Reduce::argmax          ? DType::int64
+                                                   : is_float(dtype) || !accumulates ? dtype
+                                                   : gives_floats ? DType::float64
+                                                                  : DType::int64);
   if (random.chance(0.3)) options.fill = draw_scalar(random, result_type);
 
   Case result;

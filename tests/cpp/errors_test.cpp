@@ -214,9 +214,9 @@ TEST_P(Errors, GroupedReductions) {
   bad_value([&] { segment_reduce(ids, ids, {.fill = 0.5}); });
   const Refusals bad_type(Fault::type, "segment_reduce:");
   bad_type([&] { segment_reduce(x, x); });
-  bad_type([&] { segment_reduce(ids, ids, {.reduce = Reduce::mean}); });
+  bad_type([&] { segment_reduce(ids, ids, {.reduce = Reduce::mean, .dtype = DType::int64}); });
   bad_type([&] { segment_reduce(ids, ids, {.reduce = Reduce::logsumexp}); });
-  bad_type([&] { segment_reduce(counting({2}, DType::uint8), ids); });
+  bad_type([&] { segment_reduce(counting({2}, DType::uint8), ids, {.reduce = Reduce::max}); });
 
   const Graph graph(ids, ids, 2);
   const Refusals bad_aggregate(Fault::value, "aggregate:");

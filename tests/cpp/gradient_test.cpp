@@ -299,8 +299,8 @@ TEST_P(Gradients, Softmax) {
 }
 
 TEST_P(Gradients, SegmentAddmm) {
-  const Groups unsorted(ints({2, 0, -1, 2, 0}), {3, OutOfRange::skip});
-  for (const Groups& runs : {Groups::from_offsets(ints({0, 2, 2, 3})), unsorted}) {
+  const Groups of_ids(ints({0, 0, 2, 2, -1}), {3, OutOfRange::skip});
+  for (const Groups& runs : {Groups::from_offsets(ints({0, 2, 2, 3})), of_ids}) {
     check({"squared", {{3, 2}, {4, 3}, {3, 3, 2}}},
           [&](In in) { return squared(segment_addmm(in[0], in[1], in[2], runs)); });
   }

@@ -57,7 +57,7 @@ TEST(Plugins, ABadFileIsRefusedWithTheCause) {
   npu();
   for (const auto& [fault, cause] :
        {std::pair{"no table", "is not a back end"},
-        {"next major", "was built for version 2.1 of the back-end interface, but this library has"},
+        {"next major", "was built for version 2.2 of the back-end interface, but this library has"},
         {"bad name", "must name its back end"},
         {"taken name", "has the name npu"},
         {"empty slot", "leaves the slot gather empty"}}) {

@@ -34,13 +34,23 @@ def test_offsets_past_int64_are_refused():
         oarlock.Groups.from_offsets(np.array([0, 2**63], np.uint64))
 
 
-def test_partial_results_overflow_as_in_numpy_and_float64_is_the_way_out():
-    large, factors = np.full(4, 3e38, np.float32), np.array([1e200] * 40 + [0])
-    with np.errstate(all="ignore"):
-        assert oarlock.mean(large) == large.mean() == np.inf
-        assert np.isnan([oarlock.prod(factors), factors.prod()]).all()
-    assert oarlock.mean(large, dtype=np.float64) == large[0]
-    assert oarlock.prod(np.array([3e38, 3e38, 0], np.float32)) == 0
+@pytest.mark.parametrize("ids", [[1, 0, 1], [0, -1, 1]])
+def test_ids_that_are_not_in_order_do_not_stand_for_offsets(ids):
+    groups, x = oarlock.Groups(ids, 2, "skip"), np.ones((3, 1))
+    with pytest.raises(ValueError, match=r"segment_addmm: .* not in order.* pass groups.offsets"):
+        oarlock.segment_addmm(None, x, [[[1]], [[10]]], groups)
+    with pytest.raises(ValueError, match=r"embedding_bag: .* not in order"):
+        oarlock.embedding_bag(x, [0, 1, 2], groups)
+    product = oarlock.segment_addmm(None, x, [[[1]], [[10]]], oarlock.Groups([0, 1, 1]))
+    assert product.tolist() == [[1], [10], [10]]
+
+
+def test_the_manuals_way_to_give_a_maximums_gradient_to_its_first_winner():
+    x = torch.tensor([2.0, 2.0, 99.0], requires_grad=True)
+    winners = oarlock.segment_reduce(x, [0, 0, 2], "argmax")
+    maxima = oarlock.take_along_axis(x, winners, 0, out_of_range="skip")
+    assert maxima.tolist() == [2, 0, 99]
+    assert torch.autograd.grad(maxima, x, torch.tensor([3.0, 5.0, 7.0]))[0].tolist() == [3, 0, 7]
 
 
 @pytest.mark.parametrize(("old", "factor"), [(1e-300, 1e200), (1e300, 1e-200), (0, 3)])

@@ -22,7 +22,10 @@ class Slices:
         self.ids, self.axis, self.size = ids, axis, size
 
     def reduce(self, values: Tensor, reduce: Reduce) -> Tensor:
-        return oarlock.segment_reduce(values, self.ids, reduce, self.size, self.axis)
+        """In the type of `values`, as in torch_scatter."""
+        return oarlock.segment_reduce(
+            values, self.ids, reduce, self.size, self.axis, dtype=values.dtype
+        )
 
     def logsumexp(self, values: Tensor, fill: float) -> Tensor:
         return oarlock.segment_reduce(values, self.ids, "logsumexp", self.size, self.axis, fill)

@@ -99,6 +99,7 @@ def segment_reduce(draw):
     dtype, fill = draw.dtype(types_for(reduce)), draw.choice("fill", [None, None, 2])
     if reduce in ("sum", "mean", "prod") and dtype in FLOATS and draw.chance("widens", 0.2):
         options["dtype"] = "float64"
+    gives_int64 = reduce.startswith("arg") or (reduce in ("sum", "prod") and dtype not in FLOATS)
     return Case(
         lambda values, ids, **out: oarlock.segment_reduce(
             values, ids, reduce, fill=fill, **options, **out
@@ -107,7 +108,7 @@ def segment_reduce(draw):
         [draw.poisoned(draw.values(shape, dtype, value_kinds(reduce)), ids < 0, axis)],
         [index],
         plan,
-        dtype=np.int64 if reduce.startswith("arg") else options.get("dtype"),
+        dtype=np.int64 if gives_int64 else options.get("dtype"),
         error=ERRORS.get(reduce, "nothing"),
         linear_in=([0],) if reduce in ("sum", "mean") else (),
         highest_order=1 if reduce == "prod" else 2,

@@ -8,7 +8,7 @@ from properties.runner import PROPERTIES, run_case
 
 FUSED = ["aggregate", "edge_dot", "embedding_bag", "segment_addmm", "segment_softmax"]
 RUN_TIME = {"check_errors", "devices", "empty_cache", "load_backend", "num_threads", "to_device"}
-RUN_TIME |= {"set_num_threads", "set_simd_target", "simd_targets"}
+RUN_TIME |= {"blas_fallbacks", "set_num_threads", "set_simd_target", "simd_targets"}
 
 
 def test_every_public_operator_has_a_property():
