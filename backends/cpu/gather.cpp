@@ -94,7 +94,7 @@ class Gatherer {
     for (int64_t r = 0; r < tile.rows; ++r) {
       const char* coming =
           table.row(r + 1) + table_bytes * tile.first_column / tiles.columns().extent;
-      for (int64_t i = 0; i < share; i += 64) prefetch_far(coming + i);
+      prefetch_lines(coming, share);
       if (!gather_rows(r, 1)) return false;
     }
     return true;

@@ -82,7 +82,7 @@ class Multiplier {
   void prefetch_next(const Product& product, int64_t k, int64_t column, int64_t columns) const {
     const Rows b = product.b.from(0, column);
     for (int64_t row = k; row < std::min(product.k, k + pair_ * depth_); ++row) {
-      for (int64_t i = 0; i < columns * b.column_stride; i += 64) prefetch_far(b.row(row) + i);
+      prefetch_lines(b.row(row), columns * b.column_stride);
     }
   }
 

@@ -145,7 +145,7 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   auto* buffer = reinterpret_cast<char*>(scratch.get());
   Rows result = Rows::dense(states.values, states.dtype, states.width);
 
-  const bool adds_zero = reduction.base_is_zero && reduction.operation() == OARLOCK_ADD;
+  const bool adds_zero = reduction.adds_zero();
   if (reduction.include_self && !adds_zero && !reduction.base_is_joined) {
     const char* base = as_dense(destination.base, states.dtype, states.count, states.width, buffer);
     simd::map(reduction.operation(), states.dtype, states.values, states.values, base, nullptr,

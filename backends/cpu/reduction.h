@@ -26,6 +26,7 @@ struct Reduction {
   bool has_extra() const { return is_arg() || kind == OARLOCK_LOGSUMEXP; }
   /// Whether an untouched accumulator already finishes to the right value for an empty group.
   bool ignores_counts() const { return kind == OARLOCK_SUM && base_is_zero && !in_place; }
+  bool adds_zero() const { return base_is_zero && operation() == OARLOCK_ADD; }
 
   /// The operation that joins the first parts of two states.
   OarlockMap operation() const;

@@ -82,8 +82,7 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
                           width * from.column_stride < kStreamAhead;
     for (int64_t r = 0; r < count; ++r) {
       // The hardware does not foresee short rows that lie far apart.
-      for (int64_t i = 0; is_strip && i < width * from.column_stride; i += 64)
-        prefetch_far(from.row(r + 8) + i);
+      if (is_strip) prefetch_lines(from.row(r + 8), width * from.column_stride);
       simd::convert(to.row(r), to.dtype, from.row(r), from.dtype, width);
     }
     return;

@@ -40,6 +40,11 @@ inline constexpr int64_t kStreamAhead = 4096;
   __builtin_prefetch(address, 0, 2);
 }
 
+/// A line for each 64 of the bytes from `address` on.
+[[gnu::always_inline]] inline void prefetch_lines(const char* address, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += 64) prefetch_far(address + i);
+}
+
 inline char* data_of(const OarlockView& view) {
   return static_cast<char*>(view.buffer) + view.offset;
 }

@@ -111,10 +111,10 @@ class Buckets {
     const ScratchBytes values(count, row_bytes_);
     for (int64_t chunk = 0, done = 0; chunk < chunks_; ++chunk) {
       const auto [coming, soon] = share_of(std::min(chunk + 2, chunks_ - 1), bucket);
-      for (int64_t i = 0; i < std::min(4 * soon, kStreamAhead); i += 64)
-        prefetch_far(reinterpret_cast<char*>(keys_.get() + coming) + i);
-      for (int64_t i = 0; i < std::min(row_bytes_ * soon, kStreamAhead); i += 64)
-        prefetch_far(values_.get() + coming * row_bytes_ + i);
+      prefetch_lines(reinterpret_cast<char*>(keys_.get() + coming),
+                     std::min(4 * soon, kStreamAhead));
+      prefetch_lines(values_.get() + coming * row_bytes_,
+                     std::min(row_bytes_ * soon, kStreamAhead));
       const auto [first, length] = share_of(chunk, bucket);
       std::copy_n(keys_.get() + first, length, keys.get() + done);
       std::copy_n(values_.get() + first * row_bytes_, length * row_bytes_,

@@ -20,7 +20,7 @@ void prefetch_strip(const Rows& rows, int64_t count, int64_t width) {
   const int64_t bytes = width * size_of(rows.dtype);
   if (!rows.has_dense_rows(width) || std::abs(rows.row_stride) < 4 * bytes || count > 256) return;
   for (int64_t r = 0; r < count; ++r) {
-    for (int64_t i = 0; i < bytes; i += 64) prefetch_far(rows.row(r) + i);
+    prefetch_lines(rows.row(r), bytes);
   }
 }
 

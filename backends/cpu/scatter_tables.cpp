@@ -57,8 +57,7 @@ class Tables {
   }
 
   static Reduction with_base_joined(Reduction reduction) {
-    reduction.base_is_joined =
-        reduction.include_self && !(reduction.base_is_zero && reduction.operation() == OARLOCK_ADD);
+    reduction.base_is_joined = reduction.include_self && !reduction.adds_zero();
     return reduction;
   }
 

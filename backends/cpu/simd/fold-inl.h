@@ -25,16 +25,6 @@ struct Earliest {
   }
 };
 
-/// A NaN among the terms makes their extreme NaN, so that need not be tested.
-template <class V>
-HWY_INLINE auto matches(V value, V extreme) {
-  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
-    return hn::Or(hn::Eq(value, extreme), hn::IsNaN(value));
-  } else {
-    return hn::Eq(value, extreme);
-  }
-}
-
 /// How one fold treats a term.
 template <Fold kFold>
 struct Rule {

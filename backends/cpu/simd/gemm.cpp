@@ -140,7 +140,7 @@ HWY_NOINLINE void multiply_rows(const GemmBlock& block, int64_t row) {
   for (int64_t column = 0; column < block.n; column += 2 * Multiplier::kLanes) {
     for (const int64_t end = std::min<int64_t>(kRows, coming + share); coming < end; ++coming) {
       const char* next = block.a.data + (row + kRows + coming) * block.a.row_stride;
-      for (int64_t i = 0; i < row_bytes; i += 64) prefetch_far(next + i);
+      prefetch_lines(next, row_bytes);
     }
     if (block.n - column > Multiplier::kLanes) {
       multiplier.template multiply_tile<2>(column);

@@ -16,8 +16,7 @@ HWY_INLINE uint64_t same_lanes(D d, const char* a, const char* b, int64_t column
   const auto x = load_wide<T>(d, a + column * sizeof(T));
   const auto y = load_wide<T>(d, b + column * sizeof(T));
   uint8_t bytes[8] = {};
-  // A NaN among the terms makes their extreme NaN, so `y` need not be tested.
-  hn::StoreMaskBits(d, hn::Or(hn::Eq(x, y), hn::IsNaN(x)), bytes);
+  hn::StoreMaskBits(d, matches(x, y), bytes);
   return load<uint16_t>(reinterpret_cast<char*>(bytes));
 }
 

@@ -224,8 +224,19 @@ HWY_INLINE hn::TFromD<D> across_lanes(D d, hn::Vec<D> v) {
   return hn::GetLane(v);
 }
 
+/// A NaN among the terms makes their extreme NaN, so that need not be tested.
+template <class V>
+HWY_INLINE auto matches(V value, V extreme) {
+  if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
+    return hn::Or(hn::Eq(value, extreme), hn::IsNaN(value));
+  } else {
+    return hn::Eq(value, extreme);
+  }
+}
+
+/// Also where they straddle one line more.
 HWY_INLINE void prefetch_bytes(const char* address, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += 64) prefetch_far(address + i);
+  prefetch_lines(address, bytes);
   prefetch_far(address + bytes - 1);
 }
 
