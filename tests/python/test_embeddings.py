@@ -1,5 +1,7 @@
 """Sparse gradients, and the embedding modules against PyTorch's."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -58,6 +60,59 @@ def test_embedding_bag(options, mode):
     assert_matches("EmbeddingBag", closed, flat.int(), torch.tensor([0, 0, 5, 6]).int())
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("padding", [None, 1])
+def test_a_bag_with_max_norm_is_called_twice_before_one_backward(padding, sparse):
+    weights, upstream = 3 * torch.randn(6, 3), torch.randn(2, 2, 3)
+    gradients = []
+    for library, is_sparse in ((torch.nn, False), (oarlock.torch, sparse)):
+        bag = library.EmbeddingBag.from_pretrained(
+            weights.clone(), False, 1.0, mode="max", padding_idx=padding, sparse=is_sparse
+        )
+        torch.stack([bag(IDS), bag(IDS + 1)]).backward(upstream)
+        assert bag.weight.grad.is_sparse == is_sparse
+        gradients.append(bag.weight.grad.to_dense())
+    assert_close(*gradients)
+
+
+def test_learnt_weights_of_a_bag_with_max_norm_survive_another_call():
+    bag = oarlock.torch.EmbeddingBag.from_pretrained(table(), max_norm=0.5, mode="sum")
+    weights = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    output = bag(IDS, None, weights)
+    rows, upstream = bag.weight[IDS], torch.randn_like(output)
+    bag(IDS + 1)
+    output.backward(upstream)
+    assert_close(weights.grad, (rows * upstream[:, None]).sum(-1))
+
+
+TORCHSCRIPT = {
+    "script": lambda module: torch.jit._script.script(module),
+    "trace": lambda module: torch.jit._trace.trace(module, IDS[:1, :2]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("convert", TORCHSCRIPT.values(), ids=TORCHSCRIPT)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Embedding", {"padding_idx": 1, "sparse": True}),
+        ("EmbeddingBag", {"mode": "sum", "sparse": True}),
+        ("EmbeddingBag", {"mode": "max", "padding_idx": 0}),
+    ],
+    ids=str,
+)
+def test_torchscript_modules_are_saved_and_take_another_batch(name, options, convert):
+    ours = getattr(oarlock.torch, name)(6, 3, **options)
+    theirs = getattr(torch.nn, name)(6, 3, **options)
+    theirs.load_state_dict(ours.state_dict())
+    file = io.BytesIO()
+    torch.jit._serialization.save(convert(ours), file)
+    loaded = torch.jit._serialization.load(io.BytesIO(file.getvalue()))
+    assert "oarlock::" not in str(loaded.inlined_graph)
+    assert_close(outcome(loaded, IDS), outcome(theirs, IDS))
+
+
 def test_the_modules_refuse_what_pytorch_refuses():
     with pytest.raises(IndexError, match="Embedding: input must not be negative"):
         oarlock.torch.Embedding(6, 3)(-IDS)
@@ -88,6 +143,28 @@ def test_a_sparse_gradient_is_coalesced_and_costs_nothing_for_the_height():
         assert gradient.shape == x.shape
         assert gradient.indices().tolist() == [[5, far]]
         assert gradient.values().tolist() == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize(("calls", "passes"), [(1, 1), (2, 1), (1, 2)])
+def test_the_grad_attribute_is_coalesced(name, calls, passes):
+    ours, theirs = getattr(oarlock.torch, name)(6, 3, sparse=True), getattr(torch.nn, name)(6, 3)
+    theirs.load_state_dict(ours.state_dict())
+    for module in (ours, theirs):
+        torch.manual_seed(0)
+        for i in range(passes):
+            outputs = torch.stack([module(IDS + i + k) for k in range(calls)])
+            outputs.backward(torch.randn_like(outputs))
+    rows = theirs.weight.grad.any(1).nonzero()[:, 0]
+    assert_close(ours.weight.grad.indices()[0], rows)
+    assert_close(ours.weight.grad.values(), theirs.weight.grad[rows])
+
+
+def test_rows_that_another_operator_repeats_are_not_called_coalesced():
+    x = table()
+    theirs = torch.nn.functional.embedding(IDS, x, sparse=True)
+    (oarlock.gather(x, IDS, sparse_grad=True) + theirs).sum().backward()
+    assert x.grad.coalesce().values()[:, 0].tolist() == [2, 6, 4]
 
 
 def test_only_the_sparse_gradient_refuses_a_second_order():

@@ -52,11 +52,12 @@ def test_per_sample_gradients_of_bags():
 TRACERS = {
     "compile": lambda module, _: compiled(module),
     "make_fx": lambda module, example: make_fx(module)(*example),
+    "script": lambda module, _: torch.jit._script.script(module),
     "jit": lambda module, example: torch.jit._trace.trace(module, example),
 }
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*")
 @pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
 def test_traced_embedding_modules_keep_nothing_of_their_example(trace):
     table = torch.tensor(X)[:, None]

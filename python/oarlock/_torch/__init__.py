@@ -4,7 +4,7 @@ Plain tensors go straight to the native module. Anything else (transforms, traci
 through `steps`, where each internal operator is a call of one `torch.library` operator.
 """
 
-from oarlock._torch import library, traced
+from oarlock._torch import library, plan_operators, traced
 from oarlock._torch.adapter import TORCH
 
-__all__ = ["TORCH", "library", "traced"]
+__all__ = ["TORCH", "library", "plan_operators", "traced"]

@@ -1,22 +1,27 @@
 """Routes calls on PyTorch tensors."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import profiler
 
 from oarlock import _native
-from oarlock._adapter import DELEGATED, DIRECT, Adapter, dtype_name
+from oarlock._adapter import DELEGATED, DIRECT, RECORDED, Adapter, dtype_name
 from oarlock._plans import Graph, Groups
 from oarlock._programs import without_gradient
-from oarlock._torch import plans, symbols
-from oarlock._torch.routing import route
+from oarlock._torch import plans, profiling, sparse, symbols
+from oarlock._torch.routing import is_jit_tracing, is_only_watched, route
 from oarlock._torch.steps import Inputs, Step, run_program
 
 
-class _Recorded(torch.autograd.Function):
-    """Attaches the gradient to a result that has been computed. It costs far less than a `Step`."""
+class OarlockAutograd(torch.autograd.Function):
+    """Attaches the gradient to a result that has been computed. It costs far less than a `Step`.
+
+    Users see its name, in profiles and in `grad_fn`.
+    """
 
     @staticmethod
     def forward(
@@ -26,6 +31,8 @@ class _Recorded(torch.autograd.Function):
         needed = call.prepare(wanted[3] | wanted[4] << 1 | wanted[5] << 2)
         ctx.call = call
         ctx.plan = plan
+        if profiler._is_profiler_enabled:
+            ctx.operator = profiling.running.get()
         ctx.save_for_backward(
             inputs[0] if needed & 1 else None,
             inputs[1] if needed & 2 else None,
@@ -36,27 +43,29 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        saved = ctx.saved_tensors
-        is_in_memory = torch._C._has_storage(upstream) and not upstream._is_zerotensor()
-        way = route(upstream, *saved) if is_in_memory else DELEGATED
-        if way == DIRECT:
-            return None, None, None, *ctx.call.backward(False, upstream, *saved)
-        kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.input_kinds()]
-        program, plan = ctx.call.program(), _public_plan(ctx.plan)
-        if way == DELEGATED or not (ctx.call.sparse_grad and ctx.needs_input_grad[3]):
-            return None, None, None, *run_program(program, saved, kinds, upstream, plan)
-        others = run_program(without_gradient(program, 0), saved, kinds, upstream, plan)[1:]
-        return None, None, None, _SparseGradient.apply(ctx.call, upstream, *saved), *others
+        if profiler._is_profiler_enabled:
+            name = f"{getattr(ctx, 'operator', None) or 'operator'}_backward"
+            return None, None, None, *profiling.named(name, _gradients, ctx, upstream)
+        return None, None, None, *_gradients(ctx, upstream)
 
 
-class _SparseGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _native.Recorded, *tensors: Any) -> Tensor:
-        return call.backward(False, *tensors)[0]
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        raise ValueError("grad: a sparse gradient has the first order only")
+def _gradients(ctx: Any, upstream: Tensor) -> Sequence[Tensor | None]:
+    saved = ctx.saved_tensors
+    is_in_memory = torch._C._has_storage(upstream) and not upstream._is_zerotensor()
+    way = route(upstream, *saved) if is_in_memory else DELEGATED
+    is_sparse = ctx.call.sparse_grad and ctx.needs_input_grad[3]
+    if is_sparse:
+        sparse.keep_coalesced(ctx)
+        if way == DELEGATED and is_in_memory and is_only_watched(upstream, *saved):
+            way = RECORDED if torch.is_grad_enabled() else DIRECT
+    if way == DIRECT:
+        return ctx.call.backward(False, upstream, *saved)
+    kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.input_kinds()]
+    program, plan = ctx.call.program(), _public_plan(ctx.plan)
+    if way == DELEGATED or not is_sparse:
+        return run_program(program, saved, kinds, upstream, plan)
+    others = run_program(without_gradient(program, 0), saved, kinds, upstream, plan)[1:]
+    return sparse.Gradient.apply(ctx.call, upstream, *saved), *others
 
 
 def _public_plan(plan: Any) -> Any:
@@ -64,6 +73,13 @@ def _public_plan(plan: Any) -> Any:
     if isinstance(plan, _native.Graph):
         return object.__new__(Graph)._hold(plan, TORCH)
     return Groups._around(plan, TORCH) if isinstance(plan, _native.Groups) else plan
+
+
+def group_count(ids: Tensor) -> Any:
+    """`torch.jit.trace` can follow a size only as a tensor."""
+    if is_jit_tracing():
+        return torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max()
+    return plans.group_count(ids)
 
 
 def write_out(name: str, out: Tensor, result: Tensor) -> Tensor:
@@ -85,7 +101,7 @@ class _TorchAdapter(Adapter):
     def __init__(self) -> None:
         super().__init__(torch.utils.dlpack.from_dlpack)
         self.route = route
-        self.record = _Recorded.apply
+        self.record = OarlockAutograd.apply
         self.thread_count = torch.get_num_threads
         self.allows_tf32 = lambda: torch.backends.cuda.matmul.fp32_precision == "tf32"
 
@@ -107,8 +123,8 @@ class _TorchAdapter(Adapter):
         """Before a call is delegated, all that matters of a size is whether it is 1."""
         return dtype_name(x.dtype), [size if type(size) is int else 2 for size in x.shape]
 
-    def sparse_gradient(self, sparse: tuple[Tensor, Tensor, int]) -> Tensor:
-        rows, values, height = sparse
+    def sparse_gradient(self, parts: tuple[Tensor, Tensor, int]) -> Tensor:
+        rows, values, height = parts
         return torch.sparse_coo_tensor(
             rows[None],
             values,
@@ -122,7 +138,7 @@ class _TorchAdapter(Adapter):
         return wide.masked_fill(wide < 0, torch.iinfo(torch.int64).max)
 
     def group_count(self, ids: Tensor | Groups) -> int:
-        return symbols.stand_in(ids.size if isinstance(ids, Groups) else plans.group_count(ids))
+        return symbols.stand_in(ids.size if isinstance(ids, Groups) else group_count(ids))
 
     def delegate(
         self, call: tuple[str, dict[str, Any]], plan: Any, inputs: Inputs, out: Tensor | None

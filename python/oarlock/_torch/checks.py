@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def is_exporting() -> bool:
+    """While PyTorch 2.10 compiles, `is_exporting()` is always true. Its flag is right."""
+    return getattr(torch.compiler, "_is_exporting_flag", True) and torch.compiler.is_exporting()
+
+
 def can_read_values(tensor: Tensor) -> bool:
     """Whether Python may branch on the contents, which no recorded graph would repeat."""
     return not (

@@ -13,9 +13,8 @@ from torch import Tensor
 from oarlock import _native
 from oarlock._plans import Graph
 from oarlock._torch import plans, symbols
-from oarlock._torch.adapter import TORCH
 from oarlock._torch.shapes import REDUCTIONS
-from oarlock._torch.steps import LIBRARY, OUTSIDE_CUDA_GRAPHS
+from oarlock._torch.steps import LIBRARY
 
 _PUT = "str reduce, bool include_self, str out_of_range"
 _GRAPH = "Tensor src, Tensor dst, SymInt num_src, SymInt num_dst"
@@ -24,7 +23,8 @@ _REGION = "int[] axes, SymInt[] starts, SymInt[] ends, int[] steps"
 
 def _run(name: str, *arguments: Any) -> Tensor:
     with symbols.collecting():
-        return getattr(_native, name)(*map(symbols.stand_in, arguments), None)
+        given = (x if isinstance(x, Tensor) else symbols.stand_in(x) for x in arguments)
+        return getattr(_native, name)(*given, None)
 
 
 def _run_indexed(name: str, x: Tensor, index: Tensor, groups: Any, *rest: Any) -> Tensor:
@@ -114,66 +114,3 @@ def _define_operators() -> None:
 
 
 _define_operators()
-
-
-# These build plans inside a graph. Each gives int64 ids, on which the native plan rides.
-
-
-@torch.library.custom_op("oarlock::group_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def group_ids(ids: Tensor, size: int, out_of_range: str) -> Tensor:
-    return plans.ids_with_plan(_native.make_groups(ids, size, out_of_range), wide=True)
-
-
-@torch.library.custom_op("oarlock::offset_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def offset_ids(offsets: Tensor, count: int) -> Tensor:
-    built = _native.groups_from_offsets(offsets)
-    if built.num_positions != count:
-        raise ValueError(f"offsets must end at {count}, but they end at {built.num_positions}")
-    return plans.ids_with_plan(built, wide=True)
-
-
-@torch.library.custom_op("oarlock::edge_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def edge_ids(
-    src: Tensor, dst: Tensor, num_src: int, num_dst: int, out_of_range: str
-) -> tuple[Tensor, Tensor]:
-    return plans.ends_with_plan(
-        _native.make_graph(src, dst, num_src, num_dst, out_of_range), wide=True
-    )
-
-
-@torch.library.custom_op("oarlock::bag_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def bag_ids(
-    ids: Tensor, offsets: Tensor, height: int, padding_index: int | None, out_of_range: str
-) -> tuple[Tensor, Tensor]:
-    built = _native.make_bags(ids, offsets, height, padding_index, out_of_range)
-    return plans.ends_with_plan(built, wide=True)
-
-
-@torch.library.custom_op("oarlock::run_ids", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def run_ids(offsets: Tensor, rows: int) -> Tensor:
-    """Rows past the last offset get -1."""
-    built = _native.groups_from_offsets(offsets)
-    if built.num_positions > rows:
-        raise ValueError(
-            f"segment_addmm: offsets end at {built.num_positions}, but x has {rows} rows"
-        )
-    return torch.nn.functional.pad(built.ids(TORCH), (0, rows - built.num_positions), value=-1)
-
-
-@torch.library.custom_op("oarlock::group_part", mutates_args=(), tags=OUTSIDE_CUDA_GRAPHS)
-def group_part(ids: Tensor, size: int, skips: bool, name: str) -> Tensor:
-    return getattr(plans.native_groups(ids, size, skips), name)(TORCH)
-
-
-def _ids(like: Tensor, count: Any) -> Tensor:
-    return like.new_empty(count, dtype=torch.int64)
-
-
-group_ids.register_fake(lambda ids, *_: _ids(ids, ids.shape))
-offset_ids.register_fake(_ids)
-run_ids.register_fake(_ids)
-bag_ids.register_fake(lambda ids, *_: (_ids(ids, ids.shape), _ids(ids, ids.shape)))
-edge_ids.register_fake(lambda src, dst, *_: (_ids(src, src.shape), _ids(dst, src.shape)))
-group_part.register_fake(
-    lambda ids, size, _, name: _ids(ids, {"offsets": size + 1, "counts": size}.get(name, ids.shape))
-)

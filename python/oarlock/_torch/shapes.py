@@ -24,6 +24,10 @@ _NARROW_TO_WIDE = [torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32
 _NARROW_TO_WIDE += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
+def widest(tensors: Sequence[Tensor]) -> torch.dtype:
+    return max((x.dtype for x in tensors), key=_NARROW_TO_WIDE.index)
+
+
 def _gathered(table: Shape, index: Shape, how: dict[str, Any]) -> Shape:
     axis = how["axis"]
     if how["form"] == AXIS_FORM:
@@ -86,7 +90,7 @@ def result_like(
     dtype = present[0].dtype
     if name in MAPS:
         shape = functools.reduce(torch.broadcast_shapes, (x.shape for x in present))
-        dtype = given or max((x.dtype for x in present), key=_NARROW_TO_WIDE.index)
+        dtype = given or widest(present)
     elif name in GATHERS:
         shape = _gathered(a.shape, index.shape, how)
     elif name in REDUCTIONS:

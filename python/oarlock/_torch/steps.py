@@ -19,7 +19,7 @@ from oarlock import _native
 from oarlock._adapter import DIRECT, dtype_name
 from oarlock._plans import Graph, Groups
 from oarlock._programs import NO_SLOT, interpret, slots_read
-from oarlock._torch import batching, plans, shapes, symbols
+from oarlock._torch import batching, flops, plans, portable, profiling, shapes, symbols
 from oarlock._torch.routing import route
 from oarlock._types import Attributes, Program
 
@@ -51,7 +51,8 @@ def _kernel(text: str, values: list[int], *arguments: Any) -> Tensor:
         plan = plans.native_graph(src, ids, num_src, size)
     elif ids is not None:
         plan = plans.native_groups(ids, size, attributes.get("skip", True))
-    return _native.run(name, symbols.restore(attributes, values), plan, False, *inputs)
+    attributes = symbols.restore(attributes, values)
+    return profiling.named(name, _native.run, name, attributes, plan, False, *inputs)
 
 
 def _fake_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
@@ -69,8 +70,7 @@ def _recording_kernel(text: str, values: list[Any], *arguments: Any) -> Tensor:
     plan: Any = None if ids is None else plans.groups_of(ids, size, attributes.get("skip", True))
     if src is not None:
         plan = Graph._between(plans.groups_of(src, num_src, True), plan)
-    step = Step(name, symbols.restore(attributes, values), plan)
-    return _Differentiable.apply(step, a, b, c, ids, src)
+    return Step(name, symbols.restore(attributes, values), plan)(a, b, c)
 
 
 LIBRARY.impl(_STEP, _kernel, "CompositeExplicitAutograd")
@@ -95,8 +95,11 @@ class Step:
     plan: Groups | Graph | None
 
     def __call__(self, a: Any = None, b: Any = None, c: Any = None) -> Tensor:
-        view = self._as_view(a, b)
-        return _Differentiable.apply(self, a, b, c, *self._plan_tensors()) if view is None else view
+        if (view := self._as_view(a, b)) is not None:
+            return view
+        if portable.is_wanted() and portable.covers(self.name):
+            return portable.run(self.name, self.attributes, self.plan, (a, b, c))
+        return _Differentiable.apply(self, a, b, c, *self._plan_tensors())
 
     def changed(self, **attributes: Any) -> "Step":
         return Step(self.name, self.attributes | attributes, self.plan)
@@ -139,6 +142,7 @@ class Step:
         size, num_src = (0 if side is None else side.size for side in self._sides())
         with symbols.collecting() as values:
             text = json.dumps([self.name, symbols.stand_in(self.attributes)])
+        flops.teach_counters(_step_operator)
         with torch._C._AutoDispatchBelowAutograd():
             return _step_operator(text, values, *inputs, ids, size, src, num_src)
 

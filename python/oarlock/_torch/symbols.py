@@ -29,12 +29,19 @@ def in_use() -> Sequence[Any]:
     return _symbols.get() or ()
 
 
+def _is_symbol(value: Any) -> bool:
+    """Under `torch.jit.trace`, a size is a 0-d tensor."""
+    if isinstance(value, torch.Tensor):
+        return torch._C._is_tracing() and value.dim() == 0 and not value.is_floating_point()
+    return isinstance(value, torch.SymInt)
+
+
 def _each_number(value: Any, convert: Any) -> Any:
     if isinstance(value, dict):
         return {key: _each_number(entry, convert) for key, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_each_number(entry, convert) for entry in value]
-    return convert(value) if isinstance(value, int | torch.SymInt) else value
+    return convert(value) if isinstance(value, int) or _is_symbol(value) else value
 
 
 def stand_in(value: Any) -> Any:
@@ -42,7 +49,7 @@ def stand_in(value: Any) -> Any:
     symbols = _symbols.get()
 
     def convert(number: Any) -> Any:
-        if not isinstance(number, torch.SymInt):
+        if not _is_symbol(number):
             return number
         if symbols is None:
             return int(number)

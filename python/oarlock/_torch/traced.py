@@ -6,16 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.utils._python_dispatch import _disable_current_modes
 
 from oarlock import _native
 from oarlock._engine import engine
 from oarlock._plans import Graph, Groups
-from oarlock._torch.adapter import write_out
-from oarlock._torch.plans import group_count, groups_of, tensor_of
+from oarlock._torch import profiling
+from oarlock._torch.adapter import group_count, write_out
+from oarlock._torch.checks import is_exporting
+from oarlock._torch.plans import groups_of, tensor_of
+from oarlock._torch.portable import planning
+from oarlock._torch.routing import is_jit_tracing, is_only_watched
 
 _ops = torch.ops.oarlock
 _OPEN_END = (1 << 63) - 1
 _PYTHON_TYPES = {int: torch.int64, float: torch.float64}
+
+
+def _planners() -> Any:
+    """Under `torch.jit.trace` sizes are tensors, which an operator would take for constants."""
+    return planning if is_jit_tracing() else _ops
 
 
 def _finish(name: str, result: Tensor, out: Tensor | None) -> Tensor:
@@ -70,22 +80,26 @@ def untraced(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _is_exporting() -> bool:
-    """While PyTorch 2.10 compiles, `is_exporting()` is always true. Its flag is right."""
-    return getattr(torch.compiler, "_is_exporting_flag", True) and torch.compiler.is_exporting()
+def needs_eager(sparse_grad: bool, table: Tensor, *others: Any) -> bool:
+    """A step cannot give a sparse gradient. Exports and transforms settle for a dense one."""
+    if not (sparse_grad and table.requires_grad and torch.is_grad_enabled()):
+        return False
+    if torch.compiler.is_dynamo_compiling():
+        return not is_exporting()
+    return is_only_watched(table, *(x for x in others if isinstance(x, Tensor)))
 
 
-def _needs_eager(table: Tensor, sparse_grad: bool) -> bool:
-    """A compiled graph cannot give a sparse gradient. Exports and transforms give a dense one."""
-    wanted = sparse_grad and table.requires_grad and torch.is_grad_enabled()
-    return wanted and torch.compiler.is_dynamo_compiling() and not _is_exporting()
+@_disable_dynamo
+def eagerly(name: str, *arguments: Any) -> Tensor:
+    with _disable_current_modes():
+        return profiling.named(name, getattr(_native, name), *arguments)
 
 
 def gather(
     x: Tensor, index: Any, axis: int, sparse_grad: bool, out_of_range: str, out: Any
 ) -> Tensor:
-    if _needs_eager(x, sparse_grad):
-        return untraced(_native.gather, x, index, axis, True, out_of_range, out)
+    if needs_eager(sparse_grad, x, index):
+        return eagerly("gather", x, index, axis, True, out_of_range, out)
     ids, groups, mode = _index(index, out_of_range)
     return _finish("gather", _ops.gather(x, ids, groups, axis, mode), out)
 
@@ -189,12 +203,12 @@ def edge_dot(x: Tensor, y: Any, graph: Graph, out: Any) -> Tensor:
 
 def embedding_bag(table: Tensor, index: Any, offsets: Any, *options: Any) -> Tensor:
     reduce, weight, padding_index, sparse_grad, out_of_range, out = options
-    if _needs_eager(table, sparse_grad):
-        return untraced(_native.embedding_bag, table, index, offsets, *options)
+    if needs_eager(sparse_grad, table, index, offsets, weight):
+        return eagerly("embedding_bag", table, index, offsets, *options)
     ids, _, mode = _index(index, out_of_range)
     offsets = offsets.offsets if isinstance(offsets, Groups) else _integers(offsets)
     height, bags = table.shape[0], offsets.shape[0] - 1
-    src, dst = _ops.bag_ids(ids, offsets, height, padding_index, mode)
+    src, dst = _planners().bag_ids(ids, offsets, height, padding_index, mode)
     graph = Graph._between(groups_of(src, height, True), groups_of(dst, bags, True))
     return engine().aggregate(table, graph, reduce, weight, "mul", None, out)
 
@@ -208,7 +222,7 @@ def runs_of(offsets: Any, x: Tensor) -> Groups:
     if isinstance(offsets, Groups):
         return offsets
     offsets = _integers(offsets)
-    return groups_of(_ops.run_ids(offsets, x.shape[0]), offsets.shape[0] - 1, True)
+    return groups_of(_planners().run_ids(offsets, x.shape[0]), offsets.shape[0] - 1, True)
 
 
 def segment_addmm(input: Any, x: Tensor, y: Any, runs: Groups, out: Any) -> Tensor:
@@ -219,25 +233,27 @@ def segment_addmm(input: Any, x: Tensor, y: Any, runs: Groups, out: Any) -> Tens
 def init_groups(groups: Groups, ids: Any, size: Any, out_of_range: str) -> None:
     ids = _integers(ids)
     size = group_count(ids) if size is None else size
-    groups_of(_ops.group_ids(ids, size, out_of_range), size, out_of_range == "skip", groups)
+    groups_of(_planners().group_ids(ids, size, out_of_range), size, out_of_range == "skip", groups)
 
 
 def groups_from_offsets(offsets: Any, count: Any = None) -> Groups:
     offsets = _integers(offsets)
-    if count is None:
+    if count is None and is_jit_tracing():
+        count = offsets[-1]
+    elif count is None:
         count = offsets[-1].item()
         torch._check(count >= 0)
-    return groups_of(_ops.offset_ids(offsets, count), offsets.shape[0] - 1, False)
+    return groups_of(_planners().offset_ids(offsets, count), offsets.shape[0] - 1, False)
 
 
 def init_graph(
     graph: Graph, src: Any, dst: Any, num_src: Any, num_dst: Any, out_of_range: str
 ) -> None:
     num_dst = num_src if num_dst is None else num_dst
-    src, dst = _ops.edge_ids(_integers(src), _integers(dst), num_src, num_dst, out_of_range)
+    src, dst = _planners().edge_ids(_integers(src), _integers(dst), num_src, num_dst, out_of_range)
     graph._src = groups_of(src, num_src, out_of_range == "skip")
     graph._dst = groups_of(dst, num_dst, out_of_range == "skip")
 
 
 def group_part(groups: Groups, name: str) -> Tensor:
-    return _ops.group_part(tensor_of(groups), groups.size, groups._skips, name)
+    return _planners().group_part(tensor_of(groups), groups.size, groups._skips, name)

@@ -1,0 +1,155 @@
+"""Reductions over axes, slices, padding and the matrix product."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oarlock._torch.portable.rows import widened
+
+_OPEN_END = (1 << 63) - 1
+
+
+def _axes(how: dict[str, Any], x: Tensor) -> list[int]:
+    return [i for i in range(x.dim()) if how["axes"] >> i & 1]
+
+
+def _product(x: Tensor, axes: list[int]) -> Tensor:
+    for axis in axes:
+        x = x.prod(axis, keepdim=True)
+    return x
+
+
+def _any(flags: Tensor, axes: list[int]) -> Tensor:
+    return flags.long().sum(axes, keepdim=True) > 0
+
+
+def _winner(x: Tensor, axes: list[int], reduce: str) -> Tensor:
+    """`axes` is one axis, or all of them."""
+    terms, axis = (x, axes[0]) if len(axes) == 1 else (x.flatten(), 0)
+    place = getattr(terms, reduce)(axis, keepdim=True)
+    if x.is_floating_point():
+        is_nan = terms.isnan()
+        place = torch.where(_any(is_nan, [axis]), is_nan.int().argmax(axis, keepdim=True), place)
+    return place if len(axes) == 1 else place.reshape([1] * x.dim())
+
+
+def _reduced(x: Tensor, axes: list[int], reduce: str, dtype: torch.dtype) -> Tensor:
+    """It keeps the axes. ONNX Runtime would pass over a NaN in a max or min."""
+    if dtype == torch.bool:  # `any` and `all` are the max and min of bool
+        return _any(x.bool(), axes) if reduce == "max" else ~_any(~x.bool(), axes)
+    if reduce in ("argmax", "argmin"):
+        return _winner(widened(x, x.dtype), axes, reduce)
+    x = widened(x, dtype, reduce)
+    if reduce == "prod":
+        return _product(x, axes)
+    if reduce in ("sum", "mean"):
+        total = x.sum(axes, keepdim=True)
+        return total if reduce == "sum" else total / math.prod(x.shape[axis] for axis in axes)
+    if reduce == "logsumexp":  # where all terms are -inf, ATen's gradient would be NaN
+        is_masked = ~_any(x != -math.inf, axes)
+        result = x.masked_fill(is_masked, 0).logsumexp(axes, keepdim=True)
+        result = result.masked_fill(is_masked, -math.inf)
+        result = result.masked_fill(_any(x == math.inf, axes), math.inf)
+    else:
+        result = getattr(x, f"a{reduce}")(axes, keepdim=True)
+    return result.masked_fill(_any(x.isnan(), axes), math.nan) if x.is_floating_point() else result
+
+
+def reduce(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+    axes, keepdims, dtype = _axes(how, x), how["keepdims"], getattr(torch, how["dtype"])
+    if not axes:  # to ATen, no axes means all of them
+        x, axes, keepdims = x[None], [0], False
+    result = _reduced(x, axes, how["reduce"], dtype).to(dtype)
+    return result if keepdims else _without(result, axes)
+
+
+def term_count(how: dict[str, Any], _: None, like: Tensor, *__: None) -> Tensor:
+    count = math.prod(like.shape[axis] for axis in _axes(how, like))
+    return like.new_full((), count, dtype=torch.int64).clamp(min=1)
+
+
+def sum_like(how: dict[str, Any], _: None, x: Tensor, like: Tensor, __: None) -> Tensor:
+    dtype = getattr(torch, how["dtype"]) if how["dtype"] else like.dtype
+    return widened(x, dtype).sum_to_size(like.shape).to(dtype)
+
+
+def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor, __: None) -> Tensor:
+    """The product of the other factors. A zero cannot be divided out, so zeros are counted."""
+    axes = _axes(how, x)
+    if not axes:
+        return upstream
+    is_zero, wide = x == 0, widened(x, x.dtype, "prod")
+    plain, zeros = wide.masked_fill(is_zero, 1), wide.masked_fill(~is_zero, 0)
+    others = is_zero.long().sum(axes, keepdim=True) - is_zero.long()
+    # One other zero stays a factor, which makes the next derivative right too.
+    factor = (zeros.sum(axes, keepdim=True) - zeros).masked_fill(others != 1, 0)
+    factor = factor.masked_fill(others == 0, 1)
+    return (_product(plain, axes) / plain * factor * upstream).to(x.dtype)
+
+
+def _without(x: Tensor, axes: list[int]) -> Tensor:
+    """Unlike `squeeze`, this fails unless those axes have size 1."""
+    return x.reshape([size for i, size in enumerate(x.shape) if i not in axes]) if axes else x
+
+
+def _rising(how: dict[str, Any]) -> tuple[list[int], list[tuple[Any, ...]]]:
+    """ATen's steps are positive, so this gives axes to flip and `(axis, start, end, step)` after.
+
+    Flipping takes position `i` to `-1 - i`, whether `i` counts from the start or from the end.
+    """
+    flipped, bounds = [], []
+    for axis, each in enumerate(zip(how["starts"], how["ends"], how["steps"], strict=True)):
+        start, end, step = each
+        if step < 0:
+            flipped.append(axis)
+            start, end, step = -1 - start, -1 - end, -step
+        is_fixed = isinstance(start, int) and isinstance(end, int)
+        if not (is_fixed and (start, end, step) == (0, _OPEN_END, 1)):
+            bounds.append((axis, start, end, step))
+    return flipped, bounds
+
+
+def _flip(x: Tensor, axes: list[int]) -> Tensor:
+    return x.flip(axes) if axes else x
+
+
+def _part(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
+    if isinstance(start, Tensor) or isinstance(end, Tensor):  # only this form is traced
+        return x[(*[slice(None)] * axis, slice(start, end, step))]
+    return torch.ops.aten.slice(x, axis, start, end, step)
+
+
+def take_slice(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+    flipped, bounds = _rising(how)
+    x = _flip(x, flipped)
+    for each in bounds:
+        x = _part(x, *each)
+    return _without(x, [i for i in range(x.dim()) if how["dropped_axes"] >> i & 1])
+
+
+def assign_slice(how: dict[str, Any], _: None, x: Tensor, value: Tensor, __: None) -> Tensor:
+    def assigned(whole: Tensor, bounds: list[tuple[Any, ...]]) -> Tensor:
+        if not bounds:
+            return value.expand_as(whole)
+        return whole.slice_scatter(assigned(_part(whole, *bounds[0]), bounds[1:]), *bounds[0])
+
+    for axis in range(x.dim()):
+        value = value.unsqueeze(axis) if how["dropped_axes"] >> axis & 1 else value
+    flipped, bounds = _rising(how)
+    return _flip(assigned(_flip(x, flipped), bounds), flipped)
+
+
+def pad(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+    pairs = list(zip(how["before"], how["after"], strict=True))
+    amounts = [amount for pair in reversed(pairs) for amount in pair]
+    return torch.constant_pad_nd(x, amounts, how["value"]) if amounts else x
+
+
+def addmm(how: dict[str, Any], _: None, input: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
+    if input is None or how["beta"] == 0:
+        return x @ y if how["alpha"] == 1 else (x @ y) * how["alpha"]
+    if how["alpha"] == 0:  # ATen would not read the product, and so lose a NaN
+        return input * how["beta"] + (x @ y) * 0
+    return torch.addmm(input, x, y, beta=how["beta"], alpha=how["alpha"])
