@@ -166,7 +166,7 @@ def test_an_aot_inductor_package_runs_without_oarlock(model, program, tmp_path):
     others = inputs(12, 30, [0, 0, 7, 7, 21])
     torch.save((others, model(*others)), tmp_path / "case.pt")
     check = """
-import sys, torch, torch._inductor
+import sys, torch, torch._inductor.codecache  # which PyTorch 2.10's loader forgets
 sys.modules["oarlock"] = None  # so that importing it fails
 inputs, expected = torch.load(sys.argv[2])
 torch.testing.assert_close(torch._inductor.aoti_load_package(sys.argv[1])(*inputs), expected)

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import profiler
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from oarlock import _native
 from oarlock._adapter import DELEGATED, DIRECT, RECORDED, Adapter, dtype_name
 from oarlock._plans import Graph, Groups
 from oarlock._programs import without_gradient
 from oarlock._torch import plans, profiling, sparse, symbols
-from oarlock._torch.routing import is_jit_tracing, is_only_watched, route
+from oarlock._torch.routing import is_only_watched, route
 from oarlock._torch.steps import Inputs, Step, run_program
 
 
@@ -77,7 +78,7 @@ def _public_plan(plan: Any) -> Any:
 
 def group_count(ids: Tensor) -> Any:
     """`torch.jit.trace` can follow a size only as a tensor."""
-    if is_jit_tracing():
+    if is_tracing():
         return torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max()
     return plans.group_count(ids)
 

@@ -10,14 +10,14 @@ from oarlock._adapter import DELEGATED, DIRECT, RECORDED
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _is_transforming = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-is_jit_tracing = torch._C._is_tracing
+_is_jit_tracing = torch._C._is_tracing
 
 
 def route(*tensors: Tensor | None) -> int:
     if (
         _is_transforming()
         or _dispatch_modes()
-        or is_jit_tracing()
+        or _is_jit_tracing()
         or forward_ad._current_level >= 0
     ):
         return DELEGATED

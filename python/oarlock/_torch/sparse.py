@@ -30,9 +30,9 @@ def keep_coalesced(node: Any) -> None:
     def mark() -> None:
         gradient = table.grad  # type: ignore[union-attr]
         if gradient is not None and gradient.is_sparse and not gradient.is_coalesced():
-            rows = gradient._indices()[0]
-            # Other operators may have added rows, in any order.
-            if bool((rows[1:] > rows[:-1]).all()):
+            indices = gradient._indices()
+            rows = (indices.numpy() if indices.is_cpu else indices)[0]  # NumPy's calls cost less
+            if (rows[1:] > rows[:-1]).all():  # other operators may have added rows, in any order
                 gradient._coalesced_(True)
 
     if table is not None:

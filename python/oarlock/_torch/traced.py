@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.utils._python_dispatch import _disable_current_modes
 
 from oarlock import _native
@@ -16,7 +17,7 @@ from oarlock._torch.adapter import group_count, write_out
 from oarlock._torch.checks import is_exporting
 from oarlock._torch.plans import groups_of, tensor_of
 from oarlock._torch.portable import planning
-from oarlock._torch.routing import is_jit_tracing, is_only_watched
+from oarlock._torch.routing import is_only_watched
 
 _ops = torch.ops.oarlock
 _OPEN_END = (1 << 63) - 1
@@ -25,7 +26,7 @@ _PYTHON_TYPES = {int: torch.int64, float: torch.float64}
 
 def _planners() -> Any:
     """Under `torch.jit.trace` sizes are tensors, which an operator would take for constants."""
-    return planning if is_jit_tracing() else _ops
+    return planning if is_tracing() else _ops
 
 
 def _finish(name: str, result: Tensor, out: Tensor | None) -> Tensor:
@@ -238,7 +239,7 @@ def init_groups(groups: Groups, ids: Any, size: Any, out_of_range: str) -> None:
 
 def groups_from_offsets(offsets: Any, count: Any = None) -> Groups:
     offsets = _integers(offsets)
-    if count is None and is_jit_tracing():
+    if count is None and is_tracing():
         count = offsets[-1]
     elif count is None:
         count = offsets[-1].item()
