@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from oarlock import _native
-from oarlock._engine import autocast, is_autocasting, tracer_for
+from oarlock._engine import autocast, engine, is_autocasting, tracer_for
 from oarlock._types import Array, ArrayLike, EdgeReduce, OutOfRange
 
 
@@ -43,8 +42,7 @@ def embedding_bag(
     """
     if is_autocasting():
         weight = autocast(table, weight)[1]
-    engine = tracer_for(table, weight, ids, offsets) or _native
-    return engine.embedding_bag(
+    return (tracer_for(table, weight, ids, offsets) or engine()).embedding_bag(
         table, ids, offsets, reduce, weight, padding_index, sparse_grad, out_of_range, out
     )
 
@@ -68,5 +66,5 @@ def embedding_bag_grad(
     SparseRows(rows=array([3, 7]), values=array([1., 3.]), height=9)
     """
     arguments = (upstream, table, ids, offsets, reduce, weight, padding_index, out_of_range)
-    engine = tracer_for(upstream, table, ids, offsets, weight) or _native
-    return SparseRows(*engine.embedding_bag_grad(*arguments))
+    runner = tracer_for(upstream, table, ids, offsets, weight) or engine()
+    return SparseRows(*runner.embedding_bag_grad(*arguments))

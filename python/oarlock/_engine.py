@@ -14,11 +14,19 @@ def is_tracing() -> bool:
 
 
 def engine() -> Any:
-    """The native module, or its counterpart made of `torch.ops`, which a tracer can follow."""
-    if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+    """The native module, or a counterpart that PyTorch's tracers and profiler can follow."""
+    if "torch" not in sys.modules:
+        return _native
+    if sys.modules["torch.compiler"].is_compiling():
         from oarlock._torch import traced
 
         return traced
+    # Every call passes here, and `sys.modules` is quicker than the attributes of `torch`.
+    core, profiler = sys.modules["torch._C"], sys.modules["torch.autograd.profiler"]
+    if profiler._is_profiler_enabled or core._len_torch_dispatch_stack() or core._is_tracing():
+        from oarlock._torch import observed
+
+        return observed
     return _native
 
 
