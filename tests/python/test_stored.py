@@ -37,3 +37,13 @@ def test_an_exported_program(release, name):
     x, edges, results = inputs_and_results(release)
     program = torch.export.load(STORED / release / f"{name}.pt2")
     assert_close(program.module()(x, edges), results["exported"])
+
+
+def test_calls_whose_meaning_has_since_changed(release):
+    """A program of that release holds these operators with these arguments."""
+    operators, ids = torch.ops.oarlock, torch.tensor([1, 0, 1])
+    sums = operators.segment_reduce(ids.int(), ids, None, "sum", 2, 0, None, None, "raise")
+    assert_close(sums, torch.tensor([0, 2], dtype=torch.int32))
+    matrices = torch.tensor([[[1.0]], [[10.0]]])
+    product = operators.segment_addmm(None, torch.ones(3, 1), matrices, ids, 2)
+    assert product.tolist() == [[1], [10], [10]]

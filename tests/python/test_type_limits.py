@@ -76,3 +76,30 @@ def test_the_gradient_of_logsumexp_is_not_spoilt_by_a_rounded_result(offset):
 def test_the_sum_of_a_broadcast_is_rounded_once():
     x = np.broadcast_to(1 + 2**-11 + 2**-30, (4096,))
     assert oarlock.sum(x, dtype="float16") == 4100
+
+
+class Grouped(torch.nn.Module):
+    def forward(self, counts, ids):
+        groups, rows = oarlock.Groups(ids, 2), torch.ones(3, 1)
+        return (
+            *(oarlock.segment_reduce(counts, groups, how) for how in ("sum", "mean", "prod")),
+            oarlock.segment_reduce(counts > 0, groups),
+            oarlock.segment_addmm(None, rows, torch.tensor([[[1.0]], [[10.0]]]), groups)[:, 0],
+            oarlock.embedding_bag(rows, ids, groups)[:, 0],
+        )
+
+
+@pytest.mark.parametrize("way", ["compiled", "exported", "decomposed"])
+def test_traced_programs_widen_integers_and_refuse_ids_out_of_order(way):
+    inputs = torch.tensor([3, 2**31 - 1, 2**31 - 1], dtype=torch.int32), torch.tensor([0, 1, 1])
+    if way == "compiled":
+        model = torch.compile(Grouped(), backend="aot_eager", fullgraph=True)
+    else:
+        program = torch.export.export(Grouped(), inputs)
+        model = (program.run_decompositions() if way == "decomposed" else program).module()
+    results, large = model(*inputs), 2**31 - 1
+    expected = [[3, 2 * large], [3, large], [3, large**2], [1, 2], [1, 10, 10], [1, 2]]
+    assert [result.tolist() for result in results] == expected
+    assert [result.dtype for result in results] == [each.dtype for each in Grouped()(*inputs)]
+    with pytest.raises((ValueError, RuntimeError), match="not in order"):
+        model(inputs[0], torch.tensor([1, 0, 1]))

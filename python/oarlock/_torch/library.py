@@ -51,7 +51,21 @@ def _edge_dot(x: Tensor, y: Tensor, *graph: Any) -> Tensor:
     return _run("edge_dot", x, y, _graph(*graph))
 
 
-def _segment_addmm(input: Any, x: Tensor, y: Tensor, ids: Tensor, groups: Any) -> Tensor:
+def _segment_reduce(values: Tensor, ids: Tensor, groups: Any, *options: Any) -> Tensor:
+    reduce, size, axis, fill, dtype, out_of_range = options
+    if dtype is None and reduce in ("sum", "prod") and values.dtype == torch.int32:
+        dtype = torch.int32  # as the programs that 0.3.1 saved expect
+    return _run_indexed(
+        "segment_reduce", values, ids, groups, reduce, size, axis, fill, dtype, out_of_range
+    )
+
+
+def _segment_addmm(
+    input: Any, x: Tensor, y: Tensor, ids: Tensor, groups: Any, in_order: bool = False
+) -> Tensor:
+    if not in_order:  # in the programs that 0.3.1 saved, any ids stand for their offsets
+        operators = torch.ops.oarlock
+        ids = operators.run_ids(operators.group_part(ids, groups, True, "offsets"), x.shape[0])
     return _run("segment_addmm", input, x, y, plans.groups_of(ids, groups, True))
 
 
@@ -93,7 +107,7 @@ def _define_operators() -> None:
         "segment_reduce",
         "Tensor values, Tensor ids, SymInt? groups, str reduce, SymInt? size, int axis, "
         "Scalar? fill, ScalarType? dtype, str out_of_range",
-        functools.partial(_run_indexed, "segment_reduce"),
+        _segment_reduce,
     )
     _define(
         "segment_softmax",
@@ -108,7 +122,7 @@ def _define_operators() -> None:
     _define("edge_dot", f"Tensor x, Tensor y, {_GRAPH}", _edge_dot)
     _define(
         "segment_addmm",
-        "Tensor? input, Tensor x, Tensor y, Tensor ids, SymInt groups",
+        "Tensor? input, Tensor x, Tensor y, Tensor ids, SymInt groups, bool in_order=False",
         _segment_addmm,
     )
 

@@ -78,6 +78,15 @@ def group_part(ids: Tensor, size: int, skips: bool, name: str) -> Tensor:
     return getattr(plans.native_groups(ids, size, skips), name)(TORCH)
 
 
+@_plan_operator
+def ordered_offsets(ids: Tensor, size: int) -> Tensor:
+    """For a `Groups` that is given as offsets."""
+    built = plans.native_groups(ids, size, True)
+    if (built.order(TORCH).diff() != 1).any():
+        raise ValueError(planning.NOT_IN_ORDER)
+    return built.offsets(TORCH)
+
+
 def _ids(like: Tensor, count: Any) -> Tensor:
     return like.new_empty(count, dtype=torch.int64)
 
@@ -85,6 +94,7 @@ def _ids(like: Tensor, count: Any) -> Tensor:
 group_ids.register_fake(lambda ids, *_: _ids(ids, ids.shape))
 offset_ids.register_fake(_ids)
 run_ids.register_fake(_ids)
+ordered_offsets.register_fake(lambda ids, size: _ids(ids, size + 1))
 bag_ids.register_fake(lambda ids, *_: (_ids(ids, ids.shape), _ids(ids, ids.shape)))
 edge_ids.register_fake(lambda src, dst, *_: (_ids(src, src.shape), _ids(dst, src.shape)))
 group_part.register_fake(

@@ -173,6 +173,8 @@ def segment_reduce(values: Tensor, index: Any, reduce: str, size: Any, *options:
     ids, groups, mode = _index(index, out_of_range)
     if size is None and groups is None:
         size = group_count(ids)
+    if dtype is None and reduce in ("sum", "prod") and values.dtype == torch.int32:
+        dtype = torch.int64 if out is None else out.dtype  # the operator would keep int32
     result = _ops.segment_reduce(values, ids, groups, reduce, size, axis, fill, _dtype(dtype), mode)
     return _finish("segment_reduce", result, out)
 
@@ -202,12 +204,18 @@ def edge_dot(x: Tensor, y: Any, graph: Graph, out: Any) -> Tensor:
     return _finish("edge_dot", _ops.edge_dot(x, _like(y, x), *_edges(graph)), out)
 
 
+def _offsets(offsets: Any) -> Tensor:
+    if isinstance(offsets, Groups):
+        return _planners().ordered_offsets(tensor_of(offsets), offsets.size)
+    return _integers(offsets)
+
+
 def embedding_bag(table: Tensor, index: Any, offsets: Any, *options: Any) -> Tensor:
     reduce, weight, padding_index, sparse_grad, out_of_range, out = options
     if needs_eager(sparse_grad, table, index, offsets, weight):
         return eagerly("embedding_bag", table, index, offsets, *options)
     ids, _, mode = _index(index, out_of_range)
-    offsets = offsets.offsets if isinstance(offsets, Groups) else _integers(offsets)
+    offsets = _offsets(offsets)
     height, bags = table.shape[0], offsets.shape[0] - 1
     src, dst = _planners().bag_ids(ids, offsets, height, padding_index, mode)
     graph = Graph._between(groups_of(src, height, True), groups_of(dst, bags, True))
@@ -220,14 +228,12 @@ def embedding_bag_grad(*arguments: Any) -> Any:
 
 
 def runs_of(offsets: Any, x: Tensor) -> Groups:
-    if isinstance(offsets, Groups):
-        return offsets
-    offsets = _integers(offsets)
+    offsets = _offsets(offsets)
     return groups_of(_planners().run_ids(offsets, x.shape[0]), offsets.shape[0] - 1, True)
 
 
 def segment_addmm(input: Any, x: Tensor, y: Any, runs: Groups, out: Any) -> Tensor:
-    result = _ops.segment_addmm(_like(input, x), x, _like(y, x), tensor_of(runs), runs.size)
+    result = _ops.segment_addmm(_like(input, x), x, _like(y, x), tensor_of(runs), runs.size, True)
     return _finish("segment_addmm", result, out)
 
 

@@ -7,6 +7,11 @@ from torch import Tensor
 
 from oarlock._torch.portable import rows
 
+NOT_IN_ORDER = (
+    "offsets is a Groups whose ids are not in order; gather the rows by groups.order, and pass "
+    "groups.offsets"
+)
+
 
 def offsets_of(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
@@ -59,6 +64,12 @@ def bag_ids(
         padding = padding_index + height if padding_index < 0 else padding_index
         src = src.masked_fill(src == padding, -1)
     return _edges(src, offset_ids(offsets, ids.shape[0]))
+
+
+def ordered_offsets(ids: Tensor, size: Any) -> Tensor:
+    ids = rows.checked(ids, size, skip=True)
+    keys = torch.where(ids < 0, ids + (size + 1), ids)
+    return rows.refusing(offsets_of(rows.counts(ids, size)), keys[1:] < keys[:-1], NOT_IN_ORDER)
 
 
 def group_part(ids: Tensor, size: Any, skips: bool, name: str) -> Tensor:
