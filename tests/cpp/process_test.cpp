@@ -1,6 +1,7 @@
 // The life of a process: `fork`, signals, its end, and long runs.
 
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <atomic>
 #include <cfenv>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -128,6 +130,53 @@ int64_t resident_bytes() {
   int64_t pages[2] = {};
   std::ifstream("/proc/self/statm") >> pages[0] >> pages[1];
   return pages[1] * sysconf(_SC_PAGESIZE);
+}
+
+Tensor mebibytes(int64_t count) { return Tensor::full({count << 20}, 1, DType::uint8); }
+
+int64_t thread_total() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+}
+
+// The alarm of the child ends a wait that never would.
+TEST_F(Process, CachedMemoryThatLiesUnusedGoesBackToTheSystem) {
+  mebibytes(64);  // The parent's trimmer is running at the fork.
+  expect_child_succeeds([] {
+    const ThreadCount alone(1);
+    const int64_t bound = resident_bytes() + (16 << 20);
+    void* cached = mebibytes(64).data();
+    EXPECT_EQ(mebibytes(64).data(), cached);
+    // Calls that go on using a corner of the block do not keep the rest of it.
+    while (resident_bytes() > bound) {
+      const Tensor corner = mebibytes(4);
+      usleep(10'000);
+      ASSERT_EQ(sum(corner).item(), 4 << 20);
+    }
+    while (thread_total() > 1) usleep(10'000);
+    const auto is_mapped = [&](int64_t offset) {
+      return msync(static_cast<char*>(cached) + offset, 1, MS_ASYNC) == 0;
+    };
+    expect_true(!is_mapped(0) && !is_mapped(59 << 20), "all but the corner is unmapped");
+  });
+}
+
+int64_t kibibytes_the_kernel_may_take() {
+  std::ifstream totals("/proc/self/smaps_rollup");
+  std::string word;
+  while (totals >> word && word != "LazyFree:") continue;
+  int64_t count = 0;
+  totals >> count;
+  return count;
+}
+
+TEST_F(Process, TheKernelMayTakeALargeCacheButNoLiveTensor) {
+  expect_child_succeeds([] {
+    mebibytes(64);
+    EXPECT_GT(kibibytes_the_kernel_may_take(), 60 << 10);
+    const Tensor reused = mebibytes(64);
+    madvise(reused.data(), 64 << 20, MADV_PAGEOUT);  // as if memory had run short
+    EXPECT_EQ(sum(reused).item(), 64 << 20);
+  });
 }
 
 TEST_F(Process, AMillionCallsOfChangingShapesKeepMemoryFlat) {
