@@ -4,6 +4,8 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <fstream>
+#include <sstream>
 #include <unordered_map>
 #include <vector>
 
@@ -47,8 +49,22 @@ bool find_openmp(nb::handle library) {
   return true;
 }
 
-bool is_forked_child = false;
-// GNU OpenMP hangs in the child of a process that has used it.
+/// Whether the process has run no `exec` since its `fork`. Yes is the safe answer if Linux won't
+/// say.
+bool was_forked() {
+  constexpr unsigned kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status, '\0');
+  // The flags are the seventh field after the program's name, which may hold any character.
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  return !(fields >> flags) || (flags & kForkedWithoutExec) != 0;
+}
+
+// GNU OpenMP hangs in the child of a process that has used it, even before this module was loaded.
+bool is_forked_child = was_forked();
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
