@@ -11,6 +11,9 @@ import numpy as np
 # `Adapter.record` attach a gradient; `delegated` leaves everything to `Adapter.delegate`.
 DIRECT, RECORDED, DELEGATED = range(3)
 
+# The classes of PyTorch's and Paddle's types, in their several releases.
+_DTYPE_CLASSES = ("dtype", "DataType", "VarType")
+
 
 class Adapter:
     """Serves any library that speaks DLPack, with no gradients. Frameworks extend it."""
@@ -19,6 +22,8 @@ class Adapter:
     array_type: type | None = None
     #: Before version 1.0, DLPack cannot say so itself.
     is_always_writable = False
+    #: Whether NumPy's arrays may be the indices of a call on its own.
+    takes_numpy_indices = True
     #: Takes a call's arrays. If absent, every call is direct.
     route: Callable[..., int] | None = None
     thread_count: Callable[[], int] | None = None
@@ -66,8 +71,25 @@ def is_tensor_of(framework: str, value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get(framework), "Tensor", ()))
 
 
+def _refuse_placeholder(value: Any) -> None:
+    """What another compiler traces with has no memory to read."""
+    for base in type(value).__mro__:
+        library = base.__module__.partition(".")[0]
+        if library in ("jax", "jaxlib") and base.__name__.endswith("Tracer"):
+            raise TypeError(
+                "oarlock cannot run under jax.jit, jax.grad, jax.vmap or another JAX transform, "
+                "whose tracers hold no data. Call it outside, or through jax.pure_callback"
+            )
+        if library == "paddle" and base.__name__ in ("Value", "Variable"):
+            raise TypeError(
+                "oarlock cannot run under paddle.jit.to_static or in Paddle's static mode, "
+                "whose tensors hold no data. Call it in dynamic mode, outside to_static"
+            )
+
+
 def adapter_for(value: Any) -> Adapter | None:
     """None for what belongs to no framework. The answer depends on the value's type alone."""
+    _refuse_placeholder(value)
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("oarlock would ignore the mask of a masked array; pass array.filled(...)")
     if isinstance(value, np.ndarray):
@@ -99,3 +121,11 @@ def dtype_name(dtype: Any) -> str:
     if isinstance(dtype, str | type | np.dtype):
         return np.dtype(dtype).name
     return str(dtype).rpartition(".")[2]  # "torch.float32", "paddle.float32"
+
+
+def dtype_or_code(value: Any) -> Any:
+    """For an attribute of `run_op`: the name of a type, or one of Paddle's codes as it is."""
+    if value is None or str(value) == "DataType.UNDEFINED":
+        return -1
+    is_type = isinstance(value, type | np.dtype) or type(value).__name__ in _DTYPE_CLASSES
+    return dtype_name(value) if is_type else value

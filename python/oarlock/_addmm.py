@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from oarlock import _native
+from oarlock._constants import require_constant, require_constant_lists
 from oarlock._engine import autocast, engine, is_autocasting, tracer_for
 from oarlock._types import Array, ArrayLike
 
@@ -23,7 +25,11 @@ def addmm(
     """
     if out is None and is_autocasting():
         input, x, y = autocast(input, x, y, lower=True)
-    return engine().addmm(input, x, y, beta, alpha, out)
+    if (run := engine()) is not _native:
+        require_constant("addmm", "beta", beta)
+        require_constant("addmm", "alpha", alpha)
+        require_constant_lists("addmm", input=input, y=y)
+    return run.addmm(input, x, y, beta, alpha, out)
 
 
 def segment_addmm(
@@ -41,5 +47,6 @@ def segment_addmm(
     if out is None and is_autocasting():
         input, x, y = autocast(input, x, y, lower=True)
     if (tracer := tracer_for(input, x, y, offsets)) is not None:
+        require_constant_lists("segment_addmm", input=input, y=y)
         offsets = tracer.runs_of(offsets, x)
     return engine().segment_addmm(input, x, y, offsets, out)

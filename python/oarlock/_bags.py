@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from oarlock._constants import require_constant_lists
 from oarlock._engine import autocast, engine, is_autocasting, tracer_for
 from oarlock._types import Array, ArrayLike, EdgeReduce, OutOfRange
 
@@ -42,7 +43,9 @@ def embedding_bag(
     """
     if is_autocasting():
         weight = autocast(table, weight)[1]
-    return (tracer_for(table, weight, ids, offsets) or engine()).embedding_bag(
+    if (tracer := tracer_for(table, weight, ids, offsets)) is not None:
+        require_constant_lists("embedding_bag", weight=weight)
+    return (tracer or engine()).embedding_bag(
         table, ids, offsets, reduce, weight, padding_index, sparse_grad, out_of_range, out
     )
 

@@ -58,6 +58,7 @@ def _around(source: _native.DLPackSource) -> DeviceArray:
 
 
 class _DeviceAdapter(Adapter):
+    takes_numpy_indices = False  # these move only by `to_device`
     current_stream = staticmethod(lambda _: None)
 
     def exportable(self, array: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from oarlock import _native
+from oarlock._constants import require_constant, require_constant_lists
 from oarlock._engine import autocast, engine, is_autocasting
 from oarlock._plans import Graph
 from oarlock._types import Array, ArrayLike, DType, EdgeReduce, OutOfRange, SegmentReduce
@@ -27,7 +29,9 @@ def segment_reduce(
     >>> oarlock.segment_reduce(np.array([1.0, 7.0, 2.0]), [0, 2, 0], "mean")
     array([1.5, 0. , 7. ])
     """
-    return engine().segment_reduce(values, ids, reduce, size, axis, fill, dtype, out_of_range, out)
+    if (run := engine()) is not _native:
+        require_constant("segment_reduce", "fill", fill)
+    return run.segment_reduce(values, ids, reduce, size, axis, fill, dtype, out_of_range, out)
 
 
 def segment_softmax(
@@ -71,7 +75,10 @@ def aggregate(
     """
     if is_autocasting():
         weight = autocast(x, weight)[1]
-    return engine().aggregate(x, graph, reduce, weight, combine, fill, out)
+    if (run := engine()) is not _native:
+        require_constant("aggregate", "fill", fill)
+        require_constant_lists("aggregate", weight=weight)
+    return run.aggregate(x, graph, reduce, weight, combine, fill, out)
 
 
 def edge_dot(x: Array, y: Array, graph: Graph, *, out: Array | None = None) -> Array:
@@ -83,4 +90,6 @@ def edge_dot(x: Array, y: Array, graph: Graph, *, out: Array | None = None) -> A
     """
     if is_autocasting():
         x, y = autocast(x, y)
-    return engine().edge_dot(x, y, graph, out)
+    if (run := engine()) is not _native:
+        require_constant_lists("edge_dot", y=y)
+    return run.edge_dot(x, y, graph, out)

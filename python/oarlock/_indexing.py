@@ -1,5 +1,7 @@
 """Gathers and scatters."""
 
+from oarlock import _native
+from oarlock._constants import require_constant_lists
 from oarlock._engine import autocast, engine, is_autocasting
 from oarlock._types import Array, ArrayLike, OutOfRange, ScatterReduce
 
@@ -80,7 +82,9 @@ def scatter(
     """
     if out is None and is_autocasting():
         x, updates = autocast(x, updates)
-    return engine().scatter(x, index, updates, axis, reduce, include_self, out_of_range, out)
+    if (run := engine()) is not _native:
+        require_constant_lists("scatter", updates=updates)
+    return run.scatter(x, index, updates, axis, reduce, include_self, out_of_range, out)
 
 
 def scatter_nd(
@@ -101,7 +105,9 @@ def scatter_nd(
     """
     if out is None and is_autocasting():
         x, updates = autocast(x, updates)
-    return engine().scatter_nd(x, index, updates, reduce, include_self, out_of_range, out)
+    if (run := engine()) is not _native:
+        require_constant_lists("scatter_nd", updates=updates)
+    return run.scatter_nd(x, index, updates, reduce, include_self, out_of_range, out)
 
 
 def put_along_axis(
@@ -123,4 +129,6 @@ def put_along_axis(
     """
     if out is None and is_autocasting():
         x, updates = autocast(x, updates)
-    return engine().put_along_axis(x, index, updates, axis, reduce, include_self, out_of_range, out)
+    if (run := engine()) is not _native:
+        require_constant_lists("put_along_axis", updates=updates)
+    return run.put_along_axis(x, index, updates, axis, reduce, include_self, out_of_range, out)

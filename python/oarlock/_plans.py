@@ -4,6 +4,8 @@ A plan that PyTorch traces has no native part, only its ids as a tensor. `_torch
 rebuilds the native part from that tensor when a kernel needs it.
 """
 
+import pickle
+import sys
 from typing import Any
 
 from oarlock import _native
@@ -14,7 +16,28 @@ from oarlock._types import ArrayLike, OutOfRange
 
 
 def _adapter_of(*arrays: ArrayLike) -> Adapter:
-    return next(filter(None, map(_native.adapter_of, arrays)), NUMPY)
+    adapters = filter(None, map(_native.adapter_of, arrays))
+    return next((adapter for adapter in adapters if adapter is not NUMPY), NUMPY)
+
+
+class _ByValue:
+    """Pickles as its array does under plain `pickle`, whichever pickler it meets."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(self.array),)
+
+
+def _for_pickle(array: Any) -> Any:
+    """PyTorch sends a tensor to a starting process as a file descriptor of shared memory.
+
+    That closes with the tensor, so with this temporary one it would be gone before the start.
+    """
+    context = sys.modules.get("multiprocessing.context")
+    is_spawning = context is not None and context.get_spawning_popen() is not None
+    return _ByValue(array) if is_spawning else array
 
 
 class Groups:
@@ -37,6 +60,8 @@ class Groups:
     _built: _native.Groups | None = None
     _torch_ids: Any = None
     _extent: Any = None
+    #: `_torch_ids`, made on first need if the plan was built from another framework's arrays.
+    _torch_ids_input: Any = _native.torch_ids_property
 
     def __init__(
         self, ids: ArrayLike, size: int | None = None, out_of_range: OutOfRange = "raise"
@@ -82,6 +107,12 @@ class Groups:
 
         return native_groups(self._torch_ids, self._size, self._skips)
 
+    def _make_torch_ids(self) -> Any:
+        from oarlock._torch.plans import ids_with_plan
+
+        self._torch_ids = ids_with_plan(self._plan)
+        return self._torch_ids
+
     def _part(self, name: str) -> Any:
         if self._built is None or is_tracing():
             from oarlock._torch import traced
@@ -97,7 +128,9 @@ class Groups:
     @property
     def num_positions(self) -> int:
         """The number of ids, skipped ones included."""
-        return self._plan.num_positions if self._torch_ids is None else self._torch_ids.shape[0]
+        if self._built is None:
+            return self._torch_ids.shape[0]
+        return self._torch_ids_input.shape[0] if is_tracing() else self._built.num_positions
 
     @property
     def device(self) -> str:
@@ -139,8 +172,8 @@ class Groups:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._plan.from_offsets:
-            return Groups.from_offsets, (self.offsets,)
-        return Groups, (self.ids, self.size, "skip" if self._skips else "raise")
+            return Groups.from_offsets, (_for_pickle(self.offsets),)
+        return Groups, (_for_pickle(self.ids), self.size, "skip" if self._skips else "raise")
 
     def __repr__(self) -> str:
         return f"<Groups of {self.num_positions} positions in {self.size} groups>"
@@ -244,8 +277,10 @@ class Graph:
     def sorted(self) -> tuple["Graph", Any]:
         """The graph in destination order, and for each of its edges the number that it has here."""
         if is_tracing() or self._built is None:
+            from oarlock._torch.plans import tensor_of
+
             order = self._dst.order
-            src, dst = self._src._torch_ids[order], self._dst._torch_ids[order]
+            src, dst = tensor_of(self._src)[order], tensor_of(self._dst)[order]
             return Graph(src, dst, *self._sizes_and_mode()), order
         built, order = self._built.sorted(self._dst._adapter)
         return object.__new__(Graph)._hold(built, self._dst._adapter), order
@@ -265,7 +300,8 @@ class Graph:
         return self.num_src, self.num_dst, "skip" if self._dst._skips else "raise"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self._src.ids, self._dst.ids, *self._sizes_and_mode())
+        ends = _for_pickle(self._src.ids), _for_pickle(self._dst.ids)
+        return Graph, (*ends, *self._sizes_and_mode())
 
     def __repr__(self) -> str:
         return f"<Graph of {self.num_edges} edges from {self.num_src} nodes to {self.num_dst}>"

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from oarlock import _native
+from oarlock._constants import require_constant, require_constant_lists
 from oarlock._engine import autocast, engine, is_autocasting
 from oarlock._types import Array, ArrayLike, Bounds
 
@@ -43,7 +45,9 @@ def slice_assign(
     """
     if out is None and is_autocasting():
         x, value = autocast(x, value)
-    return engine().slice_assign(x, value, axes, starts, ends, steps, out)
+    if (run := engine()) is not _native:
+        require_constant_lists("slice_assign", value=value)
+    return run.slice_assign(x, value, axes, starts, ends, steps, out)
 
 
 def pad(
@@ -54,4 +58,6 @@ def pad(
     >>> oarlock.pad(np.array([1, 2]), [(1, 2)], value=-1)
     array([-1,  1,  2, -1, -1])
     """
-    return engine().pad(x, paddings, value, out)
+    if (run := engine()) is not _native:
+        require_constant("pad", "value", value)
+    return run.pad(x, paddings, value, out)

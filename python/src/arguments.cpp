@@ -67,13 +67,13 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
     : name_(name), out_object_(out) {
   std::array<PyObject*, ops::kMaxInputs + 2> found;
   size_t count = 0;
+  const Framework* numpy = &Framework::numpy();
   const auto consider = [&](nb::handle object) {
     const Framework* framework = object.is_none() ? nullptr : Framework::of(object);
     if (framework == nullptr) return false;
-    if (framework_ != nullptr && framework != framework_) {
-      fail<TypeError>(name, "the arrays must come from one framework, but there is a {} and a {}",
-                      nb::inst_name(found[0]).c_str(), nb::inst_name(object).c_str());
-    }
+    if (framework == numpy) return true;
+    if (framework_ != nullptr && framework != framework_) refuse_mix(object);
+    if (framework_ == nullptr) first_array_ = object;
     framework_ = framework;
     found[count++] = object.ptr();
     return true;
@@ -82,7 +82,7 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
   if (!consider(out) && !out.is_none()) {
     fail<TypeError>(name, "out must be an array, but it is a {}", nb::inst_name(out).c_str());
   }
-  if (framework_ == nullptr) framework_ = &Framework::numpy();
+  if (framework_ == nullptr) framework_ = numpy;
   route_ = route ? *route : framework_->route({found.data(), count});
   if (route_ == Route::recorded && !out.is_none()) {
     fail<ValueError>(name, "out cannot be used while a gradient is being recorded");
@@ -91,10 +91,20 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
   out_ = &optional_array(out, "out");
 }
 
+void Arguments::refuse_mix(nb::handle object) const {
+  fail<TypeError>(name_, "the arrays must come from one framework, but there is a {} and a {}",
+                  nb::inst_name(first_array_).c_str(), nb::inst_name(object).c_str());
+}
+
 Arguments::Entry& Arguments::convert(nb::handle object, const char* argument) {
   const Place place{name_, argument};
   std::optional<Entry>& entry = entries_[count_++];
-  if (Framework::of(object) == nullptr) return entry.emplace(Entry{from_numpy(place, object), {}});
+  if (const Framework* framework = Framework::of(object); framework != framework_) {
+    if (framework != nullptr && !flag_from(framework_->adapter.attr("takes_numpy_indices"))) {
+      refuse_mix(object);
+    }
+    return entry.emplace(Entry{from_numpy(place, object), {}});
+  }
   entry.emplace(Entry{route_ == Route::delegated ? placeholder(place, *framework_, object)
                                                  : borrow(place, *framework_, object),
                       object});
@@ -115,6 +125,11 @@ void Arguments::follow_arrays(Tensor& list) const {
 }
 
 const Tensor& Arguments::array(nb::handle object, const char* argument) {
+  if (const Framework* framework = Framework::of(object); framework == nullptr) {
+    require_constant({name_, argument}, object);
+  } else if (framework != framework_) {
+    refuse_mix(object);
+  }
   const Borrowed& borrowed = convert(object, argument).borrowed;
   if (borrowed.is_unsigned) {
     fail<TypeError>(name_, "{} has the unsupported type u{}", argument, borrowed.tensor.dtype());
@@ -149,7 +164,7 @@ const Tensor& Arguments::integers(nb::handle object, const char* argument,
   Entry& entry = convert(object, argument);
   Tensor& index = entry.borrowed.tensor;
   if (!entry.source.is_valid()) follow_arrays(index);
-  if (entry.borrowed.is_unsigned && route_ == Route::delegated) {
+  if (entry.borrowed.is_unsigned && route_ == Route::delegated && entry.source.is_valid()) {
     entry.borrowed.keeper = framework_->adapter.attr("widen_unsigned")(object);
     entry.source = entry.borrowed.keeper;
     index = broadcast(Tensor::zeros({}, DType::int64), index.shape());

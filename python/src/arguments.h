@@ -14,7 +14,7 @@ namespace oarlock::python {
 class Arguments final : private ops::Interceptor {
  public:
   /// `arrays` are all the arguments that may be arrays. They decide the framework, which
-  /// chooses the route unless one is given.
+  /// chooses the route unless one is given. Beside another's arrays, NumPy's may only be indices.
   Arguments(const char* name, std::initializer_list<nb::handle> arrays, nb::handle out,
             std::optional<Route> route = {});
   ~Arguments() {
@@ -67,6 +67,7 @@ class Arguments final : private ops::Interceptor {
   };
 
   Entry& convert(nb::handle object, const char* argument);
+  [[noreturn]] void refuse_mix(nb::handle object) const;
   /// Takes a list to the GPU of the arrays before it.
   void follow_arrays(Tensor& list) const;
   nb::object finish(const Tensor& result) const;
@@ -74,6 +75,8 @@ class Arguments final : private ops::Interceptor {
 
   const char* name_;
   const Framework* framework_ = nullptr;
+  /// The first array of that framework.
+  nb::handle first_array_;
   Route route_;
   Context context_;
   /// The first that an array was on, or else the CPU.

@@ -113,6 +113,14 @@ nb::object to_capsule(const Tensor& x) {
   }));
 }
 
+/// The type of the tensor in a capsule that no one has consumed.
+DLDataType& type_in(const nb::capsule& capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0) {
+    return static_cast<DLManagedTensorVersioned*>(capsule.data())->dl_tensor.dtype;
+  }
+  return static_cast<DLManagedTensor*>(capsule.data(kLegacyName))->dl_tensor.dtype;
+}
+
 /// Also what a `DeviceArray` holds. DLPack cannot name the context that an OpenCL buffer is of.
 struct DLPackSource {
   Tensor tensor;
@@ -178,6 +186,12 @@ nb::object to_exchanged(const Tensor& x, const void* exchange_table) {
 nb::object to_dlpack_source(const Tensor& x) { return nb::cast(DLPackSource{x}); }
 
 void bind_dlpack_source(nb::module_& module) {
+  module.def("capsule_type", [](const nb::capsule& capsule) {
+    const DLDataType type = type_in(capsule);
+    return nb::make_tuple(type.code, type.bits * type.lanes);
+  });
+  module.def("set_capsule_type_code",
+             [](const nb::capsule& capsule, uint8_t code) { type_in(capsule).code = code; });
   nb::class_<DLPackSource>(module, "DLPackSource")
       .def_prop_ro("device",
                    [](const DLPackSource& source) { return source.tensor.device().name(); })

@@ -145,7 +145,7 @@ nb::object call_segment_addmm(H input, H x, H y, H offsets, H out) {
 
 /// The option `size`, which the adapter must work out if the ids cannot be read.
 std::optional<int64_t> group_count(const Arguments& args, H size, H ids, IndexArg groups) {
-  const bool can_be_read = groups.tensor() != nullptr && Framework::of(ids) == nullptr;
+  const bool can_be_read = groups.tensor() != nullptr && Framework::of(ids) != &args.framework();
   if (args.route() == Route::delegated && size.is_none() && !can_be_read) {
     return nb::cast<int64_t>(args.framework().adapter.attr("group_count")(ids));
   }
@@ -248,7 +248,7 @@ nb::tuple call_embedding_bag_grad(H upstream, H table, H ids, H offsets, H reduc
 template <class Options>
 void bind_reduction(nb::module_& module, const char* name,
                     Tensor (*reduction)(const Tensor&, const Options&)) {
-  bind(module, name, [=](H x, H axis, H keepdims, H dtype, H out) {
+  bind_for_all_types(module, name, [=](H x, H axis, H keepdims, H dtype, H out) {
     Arguments args(name, {x}, out);
     const Tensor& terms = args.array(x, "x");
     Options options{.keepdims = flag_from(keepdims), .out = args.out(), .context = args.context()};
@@ -265,22 +265,22 @@ void bind_reduction(nb::module_& module, const char* name,
 }  // namespace
 
 void bind_functions(nb::module_& module) {
-  bind(module, "gather", call_gather);
-  bind(module, "gather_nd", call_gather_nd);
-  bind(module, "take_along_axis", call_take_along_axis);
-  bind(module, "scatter", call_scatter);
-  bind(module, "scatter_nd", call_scatter_nd);
-  bind(module, "put_along_axis", call_put_along_axis);
-  bind(module, "slice", call_slice);
-  bind(module, "slice_assign", call_slice_assign);
-  bind(module, "pad", call_pad);
+  bind_for_all_types(module, "gather", call_gather);
+  bind_for_all_types(module, "gather_nd", call_gather_nd);
+  bind_for_all_types(module, "take_along_axis", call_take_along_axis);
+  bind_for_all_types(module, "scatter", call_scatter);
+  bind_for_all_types(module, "scatter_nd", call_scatter_nd);
+  bind_for_all_types(module, "put_along_axis", call_put_along_axis);
+  bind_for_all_types(module, "slice", call_slice);
+  bind_for_all_types(module, "slice_assign", call_slice_assign);
+  bind_for_all_types(module, "pad", call_pad);
   bind(module, "addmm", call_addmm);
-  bind(module, "segment_reduce", call_segment_reduce);
-  bind(module, "aggregate", call_aggregate);
+  bind_for_all_types(module, "segment_reduce", call_segment_reduce);
+  bind_for_all_types(module, "aggregate", call_aggregate);
   bind(module, "segment_softmax", call_segment_softmax);
   bind(module, "segment_addmm", call_segment_addmm);
   bind(module, "edge_dot", call_edge_dot);
-  bind(module, "embedding_bag", call_embedding_bag);
+  bind_for_all_types(module, "embedding_bag", call_embedding_bag);
   bind(module, "embedding_bag_grad", call_embedding_bag_grad);
   bind_reduction(module, "sum", sum);
   bind_reduction(module, "mean", mean);

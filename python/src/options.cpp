@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include "core/fail.h"
+#include "framework.h"
 #include "ops/checks.h"
 
 namespace oarlock::python {
@@ -8,6 +9,7 @@ namespace {
 
 [[noreturn]] void refuse_type(Place place, const char* wanted, nb::handle object) {
   PyErr_Clear();
+  Framework::of(object);  // which refuses another compiler's placeholder, and names the compiler
   fail<TypeError>(place.name, "{} must be {}, but it is a {}", place.argument, wanted,
                   nb::inst_name(object).c_str());
 }
@@ -84,7 +86,20 @@ bool flag_from(nb::handle object) {
   return truth != 0;
 }
 
+void require_constant(Place place, nb::handle object, int depth) {
+  if (PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr())) return;
+  if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+    if (depth > kMaxRank) return;  // the conversion refuses it
+    for (const nb::handle item : object) require_constant(place, item, depth + 1);
+  } else if (const Framework* framework = Framework::of(object);
+             framework != nullptr && framework != &Framework::numpy()) {
+    nb::module_::import_("oarlock._constants")
+        .attr("require_constant")(place.name, place.argument, object);
+  }
+}
+
 Scalar number_from(Place place, nb::handle object) {
+  require_constant(place, object);
   if (!nb::isinstance<nb::float_>(object)) {
     const int64_t integer = PyNumber_AsSsize_t(object.ptr(), PyExc_OverflowError);
     if (PyErr_Occurred() == nullptr) return integer;

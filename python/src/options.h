@@ -19,6 +19,8 @@ Dims integers_from(Place place, nb::handle object, const std::function<int64_t(i
 Axes axes_from(const char* name, nb::handle object);
 std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle object);
 bool flag_from(nb::handle object);
+/// Refuses a tensor whose gradient would be lost, given as a number or inside a list.
+void require_constant(Place place, nb::handle object, int depth = 0);
 Scalar number_from(Place place, nb::handle object);
 std::optional<DType> dtype_from(const char* name, nb::handle object);
 Reduce reduce_from(const char* name, nb::handle object);

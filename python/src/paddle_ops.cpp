@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "framework.h"
 #include "options.h"
+#include "paddle_ops/request.h"
 #include "unlocked.h"
 
 namespace oarlock::python {
@@ -88,6 +89,12 @@ nb::list list_of(const LoD& lod) {
 
 Attribute attribute_from(Place place, nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return {place.argument, text_from(place, value)};
+  // Paddle's types convert to integers, but not to the codes that its operators take.
+  if (std::string_view(place.argument).ends_with("_dtype") && !PyLong_CheckExact(value.ptr())) {
+    const nb::object type = nb::module_::import_("oarlock._adapter").attr("dtype_or_code")(value);
+    if (PyUnicode_Check(type.ptr())) return {place.argument, text_from(place, type)};
+    return {place.argument, number_from(place, type)};
+  }
   if (PySequence_Check(value.ptr()) != 0) {
     if (PySequence_Size(value.ptr()) >= 0) return {place.argument, integer_list_from(place, value)};
     PyErr_Clear();  // an array of rank 0
@@ -95,6 +102,11 @@ Attribute attribute_from(Place place, nb::handle value) {
   // NumPy's bool is no integer to Python.
   if (is_numpy_bool(value)) return {place.argument, flag_from(value)};
   return {place.argument, number_from(place, value)};
+}
+
+/// NumPy's arrays may fill such a slot beside those of any framework.
+bool holds_indices(std::string_view slot) {
+  return slot == "Index" || slot == "Ids" || slot == "Axis" || slot.contains("Tensor");
 }
 
 /// The slots of one call from Python.
@@ -177,7 +189,11 @@ class SlotCall {
     const Place place{type_, name};
     const nb::handle array = array_in(value);
     const Framework* framework = Framework::of(array);
-    if (framework != nullptr) admit(place, *framework, array);
+    if (framework == nullptr) {
+      require_constant(place, array);
+    } else if (framework != &Framework::numpy() || !holds_indices(name)) {
+      admit(place, *framework, array);
+    }
     Borrowed borrowed =
         framework != nullptr ? framework->borrow(place, array) : from_numpy(place, array);
     if (borrowed.is_unsigned) {
@@ -232,8 +248,10 @@ nb::dict run_op(nb::handle type, nb::handle inputs, nb::handle attrs, nb::handle
     const nb::dict given = dict_of({name, "attrs"}, attrs);
     attributes.reserve(given.size());
     for (const auto [key, value] : given) {
-      attributes.push_back(
-          attribute_from({name, text_from({name, "an attribute's name"}, key)}, value));
+      const char* attribute = text_from({name, "an attribute's name"}, key);
+      // Some of these are lists of strings, which an `Attribute` cannot hold.
+      if (paddle_ops::is_ignored_attribute(attribute)) continue;
+      attributes.push_back(attribute_from({name, attribute}, value));
     }
   }
   return call.run(attributes);
@@ -241,6 +259,6 @@ nb::dict run_op(nb::handle type, nb::handle inputs, nb::handle attrs, nb::handle
 
 }  // namespace
 
-void bind_paddle_ops(nb::module_& module) { bind(module, "run_op", run_op); }
+void bind_paddle_ops(nb::module_& module) { bind_for_all_types(module, "run_op", run_op); }
 
 }  // namespace oarlock::python

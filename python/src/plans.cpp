@@ -111,6 +111,20 @@ nb::tuple sorted(const Graph& graph, H adapter) {
   return nb::make_tuple(std::move(in_order), Framework::with(adapter).give(order));
 }
 
+/// A property that gives `_torch_ids`, or calls `_make_torch_ids` if that is `None`.
+/// `torch.compile` would trace a property written in Python, but takes the value of a built-in one
+/// for an input of its graph.
+nb::object torch_ids_property() {
+  const auto get = [](PyObject* self, void*) {
+    PyObject* ids = PyObject_GetAttrString(self, "_torch_ids");
+    if (ids != Py_None) return ids;
+    Py_DECREF(ids);
+    return PyObject_CallMethod(self, "_make_torch_ids", nullptr);
+  };
+  static PyGetSetDef definition{"_torch_ids_input", get, nullptr, nullptr, nullptr};
+  return nb::steal(PyDescr_NewGetSet(&PyBaseObject_Type, &definition));
+}
+
 }  // namespace
 
 void bind_plans(nb::module_& module) {
@@ -141,6 +155,7 @@ void bind_plans(nb::module_& module) {
     const Framework* framework = Framework::of(array);
     return framework != nullptr ? nb::borrow(framework->adapter) : nb::none();
   });
+  module.attr("torch_ids_property") = torch_ids_property();
   bind(module, "make_groups", make_groups);
   bind(module, "groups_from_offsets", groups_from_offsets);
   bind(module, "make_graph", make_graph);

@@ -144,15 +144,19 @@ std::optional<Dims> absent_from_pad(const Request& op, std::string_view, const D
 std::optional<DType> out_dtype(const Request& op) {
   // Paddle's `VarType`, in the order of `DType`.
   constexpr int64_t kCodes[] = {0, 21, 20, 1, 2, 3, 4, 22, 5, 6};
-  const int64_t code = op.integer("out_dtype", -1);
-  if (code == -1) return std::nullopt;
-  const auto* found = std::ranges::find(kCodes, code);
-  if (found != std::end(kCodes)) return static_cast<DType>(found - kCodes);
+  const bool is_name = op.is_text("out_dtype");
+  const std::string_view name = is_name ? op.text("out_dtype", {}) : "";
+  const int64_t code = is_name ? -1 : op.integer("out_dtype", -1);
+  if (!is_name && code == -1) return std::nullopt;
+  for (int i = 0; const int64_t known : kCodes) {
+    const auto dtype = static_cast<DType>(i++);
+    if (code == known || name == name_of(dtype)) return dtype;
+  }
   std::vector<std::string> valid = {"-1 (unset)"};
   for (int i = 0; const int64_t known : kCodes) {
     valid.push_back(formatted("{} ({})", known, static_cast<DType>(i++)));
   }
-  refuse_name("out_dtype", std::to_string(code), valid);
+  refuse_name("out_dtype", is_name ? std::string(name) : std::to_string(code), valid);
 }
 
 /// Counted from the front, in order and without repeats.
@@ -333,7 +337,10 @@ std::span<const OpType> op_types() {
   using enum Role;
   // Never destroyed, because another thread may be in a call while the process ends.
   static const auto& kTypes = *new std::vector<OpType>{
-      {"gather", {{"X"}, {"Index", required}, {"Axis", optional}}, {"axis"}, run_gather},
+      {"gather",
+       {{"X"}, {"Index", required}, {"Axis", optional}},
+       {"axis", "overwrite"},
+       run_gather},
       {"gather_nd", {{"X"}, {"Index", required}}, {}, run_gather_nd},
       {"scatter",
        {{"X", data, "Ref"}, {"Ids", required, "Index"}, {"Updates"}},
@@ -374,7 +381,7 @@ std::span<const OpType> op_types() {
       {"addmm", {{"Input"}, {"X"}, {"Y"}}, {"Alpha", "Beta"}, run_addmm, absent_from_addmm},
       {.name = "sequence_pool",
        .inputs = {{"X"}},
-       .attributes = {"pooltype", "pad_value", "is_test"},
+       .attributes = {"pooltype", "pad_value"},
        .forward = run_sequence_pool,
        .side_output = "MaxIndex",
        .compute_side_output = find_max_index}};

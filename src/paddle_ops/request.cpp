@@ -64,6 +64,17 @@ void refuse_name(const char* kind, std::string_view name, const std::vector<std:
                    valid.empty() ? "nor any other" : list);
 }
 
+bool is_ignored_attribute(std::string_view name) {
+  static constexpr std::string_view kNames[] = {
+      // These choose among Paddle's kernels.
+      "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type", "use_cudnn",
+      "use_quantizer", "is_test",
+      // These place an operator in its program.
+      "op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "with_quant_attr",
+      "stop_gradient", "struct_name"};
+  return std::ranges::contains(kNames, name);
+}
+
 void require_like(const Slot& slot, std::string_view model_name, const Tensor& model) {
   const Tensor& x = slot.tensor;
   if (x.dtype() != model.dtype()) {
@@ -117,7 +128,7 @@ void Request::admit(const Slot& slot, bool is_gradient) {
 void Request::check_attribute_names() const {
   const auto& valid = type_.attributes;
   for (const Attribute& given : attributes_) {
-    if (std::ranges::find(valid, given.name) == valid.end()) {
+    if (!std::ranges::contains(valid, given.name) && !is_ignored_attribute(given.name)) {
       refuse_name("attribute", given.name, {valid.begin(), valid.end()});
     }
     if (attribute(given.name) != &given) fail<ValueError>(kRunOp, "{} is given twice", given.name);
@@ -164,6 +175,11 @@ Scalar Request::number(std::string_view name, Scalar fallback) const {
 std::string_view Request::text(std::string_view name, std::string_view fallback) const {
   const Attribute* given = attribute(name);
   return given != nullptr ? value_of<std::string>(*given, "a string") : fallback;
+}
+
+bool Request::is_text(std::string_view name) const {
+  const Attribute* given = attribute(name);
+  return given != nullptr && std::holds_alternative<std::string>(given->value);
 }
 
 std::vector<int64_t> Request::integers(std::string_view name, std::vector<int64_t> fallback) const {

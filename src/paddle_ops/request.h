@@ -15,6 +15,9 @@ inline constexpr std::string_view kGradientSuffix = "@GRAD";
 [[noreturn]] void refuse_name(const char* kind, std::string_view name,
                               const std::vector<std::string>& valid);
 
+/// Whether it is an attribute that Paddle may pass to any type, and that changes no result.
+bool is_ignored_attribute(std::string_view name);
+
 /// Throws unless the slot has the type, shape and device of `model`.
 void require_like(const Slot& slot, std::string_view model_name, const Tensor& model);
 
@@ -38,6 +41,7 @@ class Request {
   bool flag(std::string_view name, bool fallback) const { return integer(name, fallback) != 0; }
   Scalar number(std::string_view name, Scalar fallback) const;
   std::string_view text(std::string_view name, std::string_view fallback) const;
+  bool is_text(std::string_view name) const;
   /// One integer counts as a list.
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
   /// The values of the slot `tensor`, or else those of the slot `list`; absent if neither is given.

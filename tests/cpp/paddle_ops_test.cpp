@@ -24,6 +24,13 @@ TEST_P(PaddleOps, BoundsMayBeOnTheDeviceOrOnTheHost) {
   expect_tensor(run_op("slice_grad", inputs, attrs)[0].tensor, {2, 3}, {0, 4, 8, 0, 0, 0});
 }
 
+TEST_P(PaddleOps, TakesATypeByNameAndAttributesThatChangeNothing) {
+  const Attributes attrs{{"out_dtype", "int32"}, {"use_mkldnn", true}, {"op_device", ""}};
+  const Tensor total = run_op("reduce_sum", {{"X", floats({1.5, 2.5})}}, attrs)[0].tensor;
+  EXPECT_EQ(total.dtype(), DType::int32);
+  expect_tensor(total, {}, {3});
+}
+
 TEST_P(PaddleOps, PoolsAndDifferentiates) {
   const auto expect_pool = [&](const char* kind, const Values& out, const Values& gradient) {
     Slots inputs{{"X", floats({1, 4, 4, 3, 7}), {{0, 4, 4, 5}}}};

@@ -11,7 +11,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock
-from calls import every_call
+from calls import every_call, gradients_of
 from support import run_python
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -91,6 +91,48 @@ def test_other_dlpack_arrays_come_back_as_their_kind(call, kind):
 def test_lists_as_indices(call):
     tensors = call.tensors()
     torch.testing.assert_close(call.ours(list, *tensors), call.oracle(*tensors))
+
+
+@every_call
+def test_numpy_indices_with_pytorchs_data(call):
+    def ours(*tensors):
+        return call.ours(np.array, *tensors)
+
+    expected = gradients_of(call.oracle, call.tensors())
+    torch.testing.assert_close(gradients_of(ours, call.tensors()), expected)
+    torch.testing.assert_close(torch.func.vjp(ours, *call.tensors())[0], expected[0])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_numpy_indices_in_any_layout_under_a_transform(layout):
+    ids, x = LAYOUTS[layout](np.array([1, 1, 0], "uint32")), torch.tensor([[1.0, 2, 4]])
+
+    def pooled(x):
+        return oarlock.gather(oarlock.segment_reduce(x, ids), ids)
+
+    assert torch.vmap(pooled)(x).tolist() == [[3, 3, 4]]
+
+
+def test_a_backward_pass_does_not_see_later_changes_of_numpy_indices():
+    x, ids = torch.ones(2, requires_grad=True), np.array([1])
+    result = oarlock.gather(x, ids)
+    ids[0] = 0
+    result.backward(torch.tensor([3.0]))
+    assert x.grad.tolist() == [0, 3]
+
+
+def test_a_tracer_of_jax_is_named():
+    tracer = type("Tracer", (), {"__module__": "jax._src.core", "__dlpack__": None})
+    traced = type("DynamicJaxprTracer", (tracer,), {"__module__": "jax._src.interpreters"})()
+    for call in (
+        lambda: oarlock.sum(traced),
+        lambda: oarlock.gather(X, traced),
+        lambda: oarlock.gather(X, [0], axis=traced),
+        lambda: oarlock.addmm(None, X, X.T, alpha=traced),
+        lambda: oarlock.Groups(traced),
+    ):
+        with pytest.raises(TypeError, match=r"cannot run under jax\.jit"):
+            call()
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, ml_dtypes.bfloat16])
@@ -196,12 +238,14 @@ X = np.zeros((3, 2))
             "gather: x has the unsupported type NoneType",
             lambda: oarlock.gather(None, [0]),
         ),
-        (TypeError, "unsupported type complex128", lambda: oarlock.sum(X.astype(complex))),
-        (TypeError, "unsupported type torch.complex64", lambda: oarlock.sum(torch.ones(1) * 1j)),
+        (TypeError, "unsupported type complex128", lambda: oarlock.max(X.astype(complex))),
+        (TypeError, "unsupported type torch.complex64", lambda: oarlock.max(torch.ones(1) * 1j)),
         (TypeError, "unsupported type uint32", lambda: oarlock.sum(X.astype("uint32"))),
         (TypeError, "masked array", lambda: oarlock.sum(np.ma.masked_equal(X, 0))),
         (TypeError, "x is not a strided array", lambda: oarlock.sum(torch.eye(2).to_sparse())),
         (TypeError, "one framework", lambda: oarlock.gather(X, torch.tensor([0]))),
+        (TypeError, "one framework", lambda: oarlock.scatter(torch.ones(2), [0, 1], X[0])),
+        (TypeError, "one framework", lambda: oarlock.sum(torch.tensor(X), 0, out=X[0])),
         (
             TypeError,
             "index is not a strided array",

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import oarlock
 from calls import CALLS, each_of, every_call, gradients_of
+from oarlock.paddle_ops import run_op
 
 
 def variable(values):
@@ -121,3 +122,33 @@ def test_hooks_may_give_back_copies_of_saved_tensors():
         result = oarlock.max((x * 1).scale_(2))
     result.backward()
     assert x.grad.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean", "prod", "max", "min", "all", "any"])
+def test_run_op_takes_paddles_own_types(kind):
+    x, codes = np.array([2, 2], "float32"), paddle.base.core.VarDesc.VarType
+    types = {"bool": codes.BOOL, "int16": codes.INT16, "uint8": codes.UINT8, "float64": codes.FP64}
+    for name, code in types.items():
+        expected = np.array(getattr(np, kind)(x)).astype(name)
+        for given in (getattr(paddle, name), code, int(code), np.dtype(name), name):
+            attrs = {"in_dtype": paddle.float32, "out_dtype": given}
+            out = run_op(f"reduce_{kind}", {"X": x}, attrs)["Out"]
+            np.testing.assert_array_equal(out, expected, strict=True)
+    unset = {"out_dtype": paddle.base.core.DataType.UNDEFINED}
+    assert run_op("reduce_sum", {"X": x}, unset)["Out"].dtype == x.dtype
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: oarlock.sum(x),
+        lambda x: oarlock.Groups(x.astype("int64")).counts,
+        lambda x: run_op("reduce_sum", {"X": x})["Out"],
+    ],
+)
+def test_to_static_is_named_as_the_cause(call):
+    def function(x):
+        return call(x)
+
+    with pytest.raises(TypeError, match=r"cannot run under paddle\.jit\.to_static"):
+        paddle.jit.to_static(function, full_graph=True)(paddle.ones([2]))

@@ -156,6 +156,21 @@ def test_out_dtype_and_its_gradient(kind):
         assert_array_equal(gradient["X@GRAD"], expected, strict=True)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_attributes_that_paddle_ignores_change_nothing(family):
+    ignored = {"use_mkldnn": True, "mkldnn_data_type": "float32", "op_callstack": ["a.py", "b.py"]}
+    if family == "gather":
+        ignored["overwrite"] = False
+    for case in cases(family, 2):
+        out = run_op(case.type, case.inputs, case.attrs | ignored)["Out"]
+        assert_array_equal(array_of(out), case.out(), strict=True)
+
+
+def test_numpy_indices_go_with_pytorchs_data():
+    inputs = {"Index": np.array([1]), "Axis": np.array([1]), "X": torch.tensor(X)}
+    assert torch.equal(run_op("gather", inputs)["Out"], torch.tensor(X[:, 1:]))
+
+
 def test_empty_slices_and_the_last_element_by_a_run_time_index():
     inputs = {"Input": X, "StartsTensor": [2], "EndsTensorList": [1]}
     empty = run_op("slice", inputs, {"axes": [0]})["Out"]
@@ -279,6 +294,7 @@ SHARED = np.zeros((3, 2))
         (("pad_grad", {"Out@GRAD": X}, {"paddings": [2, 2, 0, 0]}), r"but Out has \[4, 2\]"),
         (("reduce_sum", {"X": X}, {"dim": [2]}), "^reduce_sum: axis 2 is out of range for X"),
         (("reduce_sum", {"X": X}, {"out_dtype": 23}), r'"23", only -1 \(unset\), 0 \(bool\)'),
+        (("reduce_sum", {"X": X}, {"out_dtype": np.uint32}), 'no out_dtype "uint32", only -1'),
         (("reduce_sum", {"X": LoDTensor(1.0, [[0]])}), "X has LoD, but its shape is"),
         (("sequence_pool", {"X": NESTED}, {"pooltype": "sum"}), "only SUM, AVERAGE, SQRT"),
         (("sequence_pool", {"X": NESTED}, {}, ["MaxIndex"]), "MaxIndex is for pooltype MAX"),

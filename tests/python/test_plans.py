@@ -82,3 +82,85 @@ def test_a_plan_serves_every_framework():
     assert oarlock.segment_reduce(
         np.arange(3), oarlock.Groups(torch.tensor([1, 0, 1]))
     ).tolist() == [1, 2]
+
+
+def pooled(x, groups, graph):
+    ordered, order = graph.sorted()
+    messages = oarlock.aggregate(x, graph) + oarlock.aggregate(
+        x, ordered.reversed(), weight=x[order]
+    )
+    return oarlock.segment_reduce(messages, groups) * groups.counts * graph.num_edges
+
+
+def pooled_by_pytorch(x, ids, src, dst):
+    ids, src, dst = map(torch.tensor, (ids, src, dst))
+    weight = x[: len(src)]
+    messages = torch.zeros(3).index_add(0, dst, x[src]).index_add(0, src, x[dst] * weight)
+    return torch.zeros(2).index_add(0, ids, messages) * ids.bincount(minlength=2) * len(src)
+
+
+def assert_same_with_gradient(function, oracle):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(3, generator=generator, requires_grad=True)
+    found, expected = function(x), oracle(x)
+    upstream = torch.randn(expected.shape, generator=generator)
+    torch.testing.assert_close(
+        (found, *torch.autograd.grad(found, x, upstream)),
+        (expected, *torch.autograd.grad(expected, x, upstream)),
+    )
+
+
+INDICES = [([1, 0, 1], [0, 2, 2], [1, 1, 0]), ([0, 0, 1], [1, 1, 0], [2, 0, 0])]
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_plans_of_lists_or_numpy_are_inputs_of_one_compiled_graph(kind):
+    graphs = []
+    compiled = torch.compile(
+        pooled, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    for ids, src, dst in INDICES:
+        plans = oarlock.Groups(kind(ids), 2), oarlock.Graph(kind(src), kind(dst), 3)
+        assert_same_with_gradient(
+            lambda x, plans=plans: compiled(x, *plans),
+            lambda x, indices=(ids, src, dst): pooled_by_pytorch(x, *indices),
+        )
+        assert type(plans[0].order) is np.ndarray
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_plans_of_lists_or_numpy_are_built_inside_compiled_code(kind):
+    ids, src, dst = map(kind, INDICES[0])
+
+    def function(x):
+        return pooled(x, oarlock.Groups(ids, 2), oarlock.Graph(src, dst, 3))
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_same_with_gradient(compiled, lambda x: pooled_by_pytorch(x, *INDICES[0]))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_module_that_holds_plans_of_lists_is_exported(strict):
+    class Pooling(torch.nn.Module):
+        def __init__(self, ids, src, dst):
+            super().__init__()
+            self.groups, self.graph = oarlock.Groups(ids, 2), oarlock.Graph(src, dst, 3)
+
+        def forward(self, x):
+            return pooled(x, self.groups, self.graph)
+
+    program = torch.export.export(Pooling(*INDICES[0]), (torch.ones(3),), strict=strict)
+    assert_same_with_gradient(program.module(), lambda x: pooled_by_pytorch(x, *INDICES[0]))
+
+
+def test_numpy_indices_are_inputs_of_compiled_code():
+    def function(x, ids, offsets):
+        return oarlock.embedding_bag(oarlock.gather(x, ids), ids, offsets)
+
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for ids in ([2, 0, 1], [1, 1, 2]):
+        assert_same_with_gradient(
+            lambda x, ids=ids: compiled(x, np.array(ids), np.array([0, 1, 2, 3])),
+            lambda x, ids=ids: x[ids][ids],
+        )

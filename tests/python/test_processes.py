@@ -1,10 +1,13 @@
 """Threads, forks, several processes, and what can go wrong in one."""
 
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import oarlock
+import support
 from support import run_python
 
 
@@ -81,6 +84,51 @@ def test_dataloader_workers_after_the_parent_has_used_its_threads():
         data, None, num_workers=2, multiprocessing_context="fork", timeout=60
     )
     assert [total.item() for total in loader] == [expected.item()] * 4
+
+
+def test_a_child_may_first_import_oarlock_after_pytorch_has_used_its_threads():
+    program = """
+import os, signal, torch
+torch.set_num_threads(2)
+x = torch.ones(1 << 22)
+x.exp().sum()
+if os.fork() == 0:
+    signal.alarm(40)
+    import oarlock
+    oarlock.set_num_threads(2)
+    print(oarlock.sum(x).item(), flush=True)
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert run(program) == ["4194304.0", "0"]
+
+
+def test_plans_of_pytorchs_ids_reach_spawned_processes(tmp_path):
+    program = """
+import torch, oarlock
+
+def results(graph, groups, runs):
+    x = torch.tensor([1.0, 2, 4])
+    assert type(groups.ids) is torch.Tensor
+    sums = oarlock.aggregate(x, graph), *(oarlock.segment_reduce(x, g) for g in (groups, runs))
+    return "".join(str(int(value)) for value in torch.cat(sums))
+
+def show(rank, plans):
+    print(results(*plans))
+
+if __name__ == "__main__":
+    ids = torch.tensor([1, 0, 1])
+    runs = oarlock.Groups.from_offsets(torch.tensor([0, 2, 3]))
+    plans = oarlock.Graph(torch.arange(3), ids, 3), oarlock.Groups(ids), runs
+    torch.multiprocessing.spawn(show, (plans,))
+    loader = torch.utils.data.DataLoader(
+        [plans], None, num_workers=1, multiprocessing_context="spawn", timeout=90
+    )
+    for returned in loader:
+        show(0, returned)
+"""
+    (script := tmp_path / "spawning.py").write_text(program)
+    assert support.run(sys.executable, script, timeout=120).stdout.split() == ["2502534"] * 2
 
 
 class Pooling(torch.nn.Module):
@@ -184,6 +232,18 @@ cap(1 << 20)
 print(megabytes > 1, (result == oarlock.{call}).all(), (x == 1).all())
 """
     assert run(program) == ["True"] * 3
+
+
+@pytest.mark.parametrize("count", [1, 60])
+def test_freed_results_leave_capped_address_space_to_others(count):
+    program = f"""{CAPPED}
+oarlock.set_num_threads(1)
+cap(100)
+results = [oarlock.pad(np.ones(1, "uint8"), [(0, (60 << 20) // {count})]) for _ in range({count})]
+del results
+print(np.empty(85 << 20, "uint8").size >> 20)
+"""
+    assert run(program) == ["85"]
 
 
 def test_ctrl_c_falls_between_calls_and_loses_nothing():

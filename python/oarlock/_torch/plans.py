@@ -105,9 +105,7 @@ def groups_of(ids: Tensor, size: int, skips: bool, groups: Groups | None = None)
 
 
 def tensor_of(groups: Groups) -> Tensor:
-    if groups._torch_ids is None:  # built from another framework's arrays
-        groups._torch_ids = ids_with_plan(groups._plan)
-    return groups._torch_ids
+    return groups._torch_ids if groups._built is None else groups._torch_ids_input
 
 
 def group_count(ids: Tensor) -> int:
