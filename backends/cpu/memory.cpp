@@ -190,7 +190,10 @@ class BlockCache {
     size_t held = 0;
     for (int i = count_ - 1; i >= 0; --i) {
       Block& block = idle_[i];
-      if (held + block.held > kSmallCacheBytes) {
+      // Small pages are slow to take back: offering 100 blocks of 1 MiB made their calls 40%
+      // slower.
+      const size_t spared = std::max(kSmallCacheBytes, block.is_large ? 0 : kUsableBytes / 64);
+      if (block.held > 0 && held + block.held > spared) {
         madvise(block.data, block.bytes, MADV_FREE);
         block.held = 0;
       }
