@@ -65,7 +65,7 @@ T from_python(const char* field, nb::handle object) {
   } else if constexpr (std::is_same_v<T, DType>) {
     return dtype_named(nb::cast<const char*>(object)).value();
   } else if constexpr (std::is_same_v<T, Reduce>) {
-    return reduce_from(kName, object);
+    return reduce_from(kName, object, ops::kSegmentReduces);
   } else if constexpr (std::is_enum_v<T>) {
     return static_cast<T>(nb::cast<int>(object));
   } else if constexpr (std::is_same_v<T, Device>) {

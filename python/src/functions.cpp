@@ -2,6 +2,7 @@
 #include "arguments.h"
 #include "bindings.h"
 #include "oarlock/oarlock.h"
+#include "ops/checks.h"
 #include "options.h"
 #include "primitive.h"
 
@@ -41,7 +42,7 @@ nb::object call_take_along_axis(H x, H index, H axis, H out_of_range, H out) {
 }
 
 PutOptions put_options(const Arguments& args, H reduce, H include_self, H out_of_range) {
-  return {reduce_from(args.name(), reduce), flag_from(include_self),
+  return {reduce_from(args.name(), reduce, ops::kScatterReduces), flag_from(include_self),
           out_of_range_from(args.name(), out_of_range), args.out(), args.context()};
 }
 
@@ -52,7 +53,7 @@ nb::object call_scatter(H x, H index, H updates, H axis, H reduce, H include_sel
   const IndexArg positions = args.index(index, "index", out_of_range);
   const Tensor& values = args.array_like(updates, "updates", table);
   const ScatterOptions options{axis_from({args.name(), "axis"}, axis),
-                               reduce_from(args.name(), reduce),
+                               reduce_from(args.name(), reduce, ops::kScatterReduces),
                                flag_from(include_self),
                                out_of_range_from(args.name(), out_of_range),
                                args.out(),
@@ -158,7 +159,7 @@ nb::object call_segment_reduce(H values, H ids, H reduce, H size, H axis, H fill
   const char* name = args.name();
   const Tensor& terms = args.array(values, "values");
   const IndexArg groups = args.index(ids, "ids", out_of_range);
-  SegmentOptions options{reduce_from(name, reduce),
+  SegmentOptions options{reduce_from(name, reduce, ops::kSegmentReduces),
                          group_count(args, size, ids, groups),
                          axis_from({name, "axis"}, axis),
                          {},
@@ -188,7 +189,7 @@ nb::object call_aggregate(H x, H graph, H reduce, H weight, H combine, H fill, H
   Arguments args("aggregate", {x, weight}, out);
   const Tensor& features = args.array(x, "x");
   const Graph& edges = args.graph(graph);
-  const AggregateOptions options{reduce_from(args.name(), reduce),
+  const AggregateOptions options{reduce_from(args.name(), reduce, ops::kEdgeReduces),
                                  weight_for(args, weight, features),
                                  combine_from(args.name(), combine),
                                  fill.is_none() ? 0 : number_from({args.name(), "fill"}, fill),
@@ -212,7 +213,7 @@ struct BagArguments {
         ids(args.index(id_object, "ids", out_of_range)),
         offsets(args.index(offset_object, "offsets")),
         options{
-            .reduce = reduce_from(args.name(), reduce),
+            .reduce = reduce_from(args.name(), reduce, ops::kEdgeReduces),
             .weight = weight_for(args, weight, table),
             .padding_index = optional_integer_from({args.name(), "padding_index"}, padding_index),
             .out_of_range = out_of_range_from(args.name(), out_of_range),

@@ -118,8 +118,13 @@ std::optional<DType> dtype_from(const char* name, nb::handle object) {
   return dtype;
 }
 
-Reduce reduce_from(const char* name, nb::handle object) {
-  return static_cast<Reduce>(choice_from({name, "reduce"}, object, ops::kReduceNames));
+Reduce reduce_from(const char* name, nb::handle object, std::span<const Reduce> allowed) {
+  if (!nb::isinstance<nb::str>(object)) refuse_type({name, "reduce"}, "a string", object);
+  for (size_t i = 0; i < std::size(ops::kReduceNames); ++i) {
+    if (PyUnicode_CompareWithASCIIString(object.ptr(), ops::kReduceNames[i]) == 0)
+      return static_cast<Reduce>(i);
+  }
+  ops::refuse_reduce(name, nb::repr(object).c_str(), allowed);
 }
 
 Combine combine_from(const char* name, nb::handle object) {

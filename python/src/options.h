@@ -23,7 +23,8 @@ bool flag_from(nb::handle object);
 void require_constant(Place place, nb::handle object, int depth = 0);
 Scalar number_from(Place place, nb::handle object);
 std::optional<DType> dtype_from(const char* name, nb::handle object);
-Reduce reduce_from(const char* name, nb::handle object);
+/// For a name that it does not know, the error lists those that are `allowed`.
+Reduce reduce_from(const char* name, nb::handle object, std::span<const Reduce> allowed);
 Combine combine_from(const char* name, nb::handle object);
 OutOfRange out_of_range_from(const char* name, nb::handle object);
 

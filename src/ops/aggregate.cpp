@@ -239,9 +239,7 @@ constexpr Operator kEmbeddingBag = aggregate_operator("embedding_bag", "table");
 Aggregating checked_aggregating(const Operator& op, const Tensor& x, Reduce reduce,
                                 const Tensor& weight) {
   const char* argument = op.arguments[kX];
-  if (reduce == Reduce::prod || reduce < Reduce::sum || reduce > Reduce::min) {
-    refuse_reduce(op.name, reduce, "sum, mean, max, min");
-  }
+  require_reduce(op.name, reduce, kEdgeReduces);
   reduce == Reduce::mean ? require_float(op.name, argument, x)
                          : require_arithmetic(op.name, argument, x);
   checked_axis(op.name, argument, x, 0);

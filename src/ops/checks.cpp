@@ -55,20 +55,20 @@ void require_broadcast(const char* name, const char* argument, const Dims& from,
   }
 }
 
-void refuse_reduce(const char* name, Reduce reduce, std::string_view allowed) {
-  const auto number = static_cast<size_t>(reduce);
-  fail<ValueError>(
-      name, "reduce must be one of {}, but it is {}", allowed,
-      number < std::size(kReduceNames) ? kReduceNames[number] : std::to_string(number));
+void refuse_reduce(const char* name, std::string_view given, std::span<const Reduce> allowed) {
+  std::string names;
+  for (const Reduce each : allowed) {
+    names += formatted("{}{}", names.empty() ? "" : ", ", kReduceNames[std::to_underlying(each)]);
+  }
+  fail<ValueError>(name, "reduce must be one of {}, but it is {}", names, given);
 }
 
-void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last) {
-  if (reduce >= first && reduce <= last) return;
-  std::string allowed;
-  for (int i = static_cast<int>(first); i <= static_cast<int>(last); ++i) {
-    allowed += formatted("{}{}", allowed.empty() ? "" : ", ", kReduceNames[i]);
-  }
-  refuse_reduce(name, reduce, allowed);
+void require_reduce(const char* name, Reduce reduce, std::span<const Reduce> allowed) {
+  if (std::ranges::contains(allowed, reduce)) return;
+  const auto number = static_cast<size_t>(reduce);
+  refuse_reduce(name,
+                number < std::size(kReduceNames) ? kReduceNames[number] : std::to_string(number),
+                allowed);
 }
 
 bool skips(const char* name, OutOfRange mode) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "core/fail.h"
 #include "oarlock/plans.h"
 
@@ -21,9 +23,17 @@ void require_integer(const char* name, const char* argument, const Tensor& x);
 void require_type_of(const char* name, const char* argument, const Tensor& x,
                      const char* model_argument, const Tensor& model);
 void require_broadcast(const char* name, const char* argument, const Dims& from, const Dims& to);
-[[noreturn]] void refuse_reduce(const char* name, Reduce reduce, std::string_view allowed);
-/// `allowed` is a range of `Reduce`.
-void require_reduce(const char* name, Reduce reduce, Reduce first, Reduce last);
+
+/// The reductions that each kind of operator takes.
+inline constexpr Reduce kScatterReduces[] = {Reduce::assign, Reduce::sum, Reduce::mean,
+                                             Reduce::prod,   Reduce::max, Reduce::min};
+inline constexpr Reduce kSegmentReduces[] = {Reduce::sum,    Reduce::mean,  Reduce::prod,
+                                             Reduce::max,    Reduce::min,   Reduce::logsumexp,
+                                             Reduce::argmax, Reduce::argmin};
+inline constexpr Reduce kEdgeReduces[] = {Reduce::sum, Reduce::mean, Reduce::max, Reduce::min};
+[[noreturn]] void refuse_reduce(const char* name, std::string_view given,
+                                std::span<const Reduce> allowed);
+void require_reduce(const char* name, Reduce reduce, std::span<const Reduce> allowed);
 
 /// Whether `mode` is `skip`.
 bool skips(const char* name, OutOfRange mode);

@@ -171,7 +171,7 @@ template <class Options>
 Tensor scatter_as(const Operator& op, Form form, int axis, const Tensor& x, IndexArg index,
                   const Tensor& updates, const Options& options) {
   Indexing how = checked_indexing(op, form, axis, index, options.out_of_range);
-  require_reduce(op.name, options.reduce, Reduce::assign, Reduce::min);
+  require_reduce(op.name, options.reduce, kScatterReduces);
   require_reducible(op.name, "x", x, options.reduce);
   require_type_of(op.name, "updates", updates, "x", x);
   how.reduce = options.reduce;
@@ -283,7 +283,7 @@ Tensor put_along_axis(const Tensor& x, IndexArg index, const Tensor& updates, in
 Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& options) {
   const char* name = kSegmentReduce.name;
   const Reduce reduce = options.reduce;
-  require_reduce(name, reduce, Reduce::sum, Reduce::argmin);
+  require_reduce(name, reduce, kSegmentReduces);
   const bool accumulates = reduce <= Reduce::prod;
   if (!accumulates) require_reducible(name, "values", values, reduce);
   Indexing how =

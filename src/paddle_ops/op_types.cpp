@@ -242,12 +242,13 @@ class Sequences {
 
   Tensor reduce(Reduce kind, const Tensor& out, std::optional<DType> dtype = {}) const {
     const Groups groups = Groups::from_offsets(upload(x_.lod.back()), op_.context());
-    return segment_reduce(x_.tensor, groups,
-                          {.reduce = kind,
-                           .fill = kind == Reduce::argmax ? -1 : pad_value(),
-                           .dtype = dtype,
-                           .out = out,
-                           .context = op_.context()});
+    return segment_reduce(
+        x_.tensor, groups,
+        {.reduce = kind,
+         .fill = kind == Reduce::argmax ? -1 : pad_value(),
+         .dtype = kind == Reduce::argmax ? dtype : dtype.value_or(x_.tensor.dtype()),
+         .out = out,
+         .context = op_.context()});
   }
 
   Tensor sum_over_root_of_length(const Tensor& out) const {

@@ -103,3 +103,26 @@ def test_traced_programs_widen_integers_and_refuse_ids_out_of_order(way):
     assert [result.dtype for result in results] == [each.dtype for each in Grouped()(*inputs)]
     with pytest.raises((ValueError, RuntimeError), match="not in order"):
         model(inputs[0], torch.tensor([1, 0, 1]))
+
+
+def test_numpy_indices_of_any_layout_go_through_a_transform():
+    tables, ids = torch.tensor([[1.0, 2.0], [10.0, 20.0]]), np.array([1, 0, 0], ">i4")[::-1]
+    bags = torch.vmap(lambda table: oarlock.embedding_bag(table, ids, [0, 2, 3]))(tables)
+    assert bags.tolist() == [[2, 2], [20, 20]]
+
+
+@pytest.mark.parametrize(
+    ("call", "first_and_last"),
+    [
+        (lambda how: oarlock.aggregate(X, oarlock.Graph([0], [0], 3), how), "sum, mean, max, min"),
+        (lambda how: oarlock.embedding_bag(X, [0], [0, 1], how), "sum, mean, max, min"),
+        (lambda how: oarlock.scatter(X, [0], 1, reduce=how), "assign, .* min"),
+        (lambda how: oarlock.scatter_nd(X, [[0]], 1, how), "assign, .* min"),
+        (lambda how: oarlock.segment_reduce(X, [0, 0, 0], how), "sum, .* argmin"),
+    ],
+)
+def test_an_unknown_reduction_is_told_only_the_choices_that_work(call, first_and_last):
+    with pytest.raises(ValueError, match=f"one of {first_and_last}, but it is 'avg'") as error:
+        call("avg")
+    for choice in str(error.value).split("one of ")[1].split(", ")[:-1]:
+        call(choice)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
@@ -42,6 +43,8 @@ def _like(value: Any, model: Tensor) -> Any:
 def _integers(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
+    if not torch.compiler.is_dynamo_compiling() and isinstance(value, np.ndarray):
+        value = value.astype(value.dtype.newbyteorder("="), order="C")  # as PyTorch needs it
     values = torch.tensor(value, device="cpu")
     return values.long() if values.numel() == 0 else values
 
