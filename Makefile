@@ -4,7 +4,13 @@ VENV := $(CACHE)/venv
 PYTHON := PYTHONPATH=build/python $(VENV)/bin/python
 # $(call configure,PRESET), with the presets of CMakePresets.json.
 configure = cmake --preset $(1) --log-level=WARNING -DPython_EXECUTABLE="$(VENV)/bin/python"
-export CUDAARCHS ?= $(shell scripts/cuda-architecture)
+# A wheel is for any GPU. Other builds are for this machine's; with none, the tests are for an H100.
+ifndef CUDAARCHS
+EVERY_ARCHITECTURE := 80-real;90
+export CUDAARCHS = $(shell scripts/cuda-architecture 80)
+everything test-packages: CUDAARCHS = $(shell scripts/cuda-architecture 90)
+wheel: CUDAARCHS = $(EVERY_ARCHITECTURE)
+endif
 # clang would take the system's C++ library, which may be older than that of g++.
 GCC_LIBRARY = --gcc-install-dir=$(dir $(shell g++ -print-libgcc-file-name))
 # A request for too much memory must fail as it does without a sanitizer.
