@@ -24,7 +24,7 @@ void refuse_each_allocation(const std::string& name, Action prepare,
     Tensor result;
     try {
       result = call();
-    } catch (const MemoryError&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const MemoryError&) {     // NOLINT(bugprone-empty-catch)
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     }
     made = count_of_operator_new() - before;

@@ -61,7 +61,7 @@ print(open("/proc/self/maps").read())
 def test_operators_that_compiled_code_calls_stay_out_of_cuda_graphs():
     from oarlock._torch.steps import _step_operator
 
-    for operator in (_step_operator, torch.ops.oarlock.edge_ids.default):
+    for operator in (_step_operator, torch.ops.oarlock.native_edge_ids.default):
         assert torch.Tag.cudagraph_unsafe in operator.tags
 
 

@@ -45,7 +45,7 @@ class Large(torch.nn.Module):
         routes = oarlock.Groups(src % 3, 3)
         tokens = oarlock.gather(self.rows(dst), routes.order)
         return (
-            oarlock.segment_addmm(None, tokens, self.experts, routes),
+            oarlock.segment_addmm(None, tokens, self.experts, routes.offsets),
             self.bags(src, offsets),
             oarlock.scatter(hidden, src, tokens),
             oarlock.segment_reduce(tokens, dst, "logsumexp", fill=0),
