@@ -93,7 +93,7 @@ def test_the_deterministic_mode_changes_no_bit():
     finally:
         torch.use_deterministic_algorithms(False)
     assert all(map(torch.equal, results, expected))
-    # As the manual says, that mode fills each block: the result, the sort's and the fold's.
+    # That mode fills each new block: the result, the sort's and the fold's.
     assert sum("FillFunctor" in name for name in kernels) == 3, kernels
 
 
