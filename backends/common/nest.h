@@ -6,16 +6,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "oarlock/backend.h"
+#include "common/types.h"
 
 namespace oarlock::backends {
-
-constexpr int64_t size_of(OarlockDType dtype) {
-  constexpr int64_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-  return kSizes[dtype];
-}
-
-constexpr bool is_float(OarlockDType dtype) { return dtype >= OARLOCK_FLOAT16; }
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

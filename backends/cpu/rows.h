@@ -11,6 +11,7 @@ using backends::byte_stride;
 using backends::ceil_div;
 using backends::count_of;
 using backends::is_float;
+using backends::is_half;
 using backends::Nest;
 using backends::size_of;
 using DType = OarlockDType;

@@ -1,8 +1,8 @@
 /* The kernels that a back end may offer through `find_fused`. Each is optional, and may answer
  * OARLOCK_UNSUPPORTED before it has written anything; the core then composes it of primitives.
  *
- * Values are floats, except that "aggregate" also takes int32 and int64. Floats are computed in
- * float64 if an operand has that type, and else in float32. */
+ * Values are floats unless a kernel says otherwise; "aggregate" also takes int32 and int64. Floats
+ * are computed in float64 if an operand has that type, and else in float32. */
 #ifndef OARLOCK_BACKEND_FUSED_H_
 #define OARLOCK_BACKEND_FUSED_H_
 
@@ -65,6 +65,34 @@ typedef struct {
   OarlockIndex ids;     /* dense and checked; with `skip`, -1 marks a position that gives 0 */
   OarlockGroups groups; /* the ids, already grouped, or absent */
 } OarlockSoftmax;
+
+/* "segment_cumsum": the running sum within each group, in the order of the positions, along the
+ * middle axis of [outer, length, inner] views. It is kept in float64 or int64, whichever is of the
+ * kind of `out`, and each result is rounded once. `values` may have any type. */
+typedef struct {
+  OarlockView out;
+  OarlockView values;
+  OarlockIndex ids;     /* as for a softmax */
+  OarlockGroups groups; /* the ids, already grouped, or absent */
+  int32_t reverse;      /* whether it runs from a group's last position to its first */
+} OarlockSegmentScan;
+
+/* "variance": over the axes on which `out`, of the rank of `values`, has extent 1, the sum of the
+ * squared deviations from the mean, over max(count - correction, 0). It keeps its accuracy however
+ * large the mean is. `values` may have any type.
+ * "segment_variance": the same within groups along the middle axis of [outer, length, inner] views.
+ * A group of no more than `correction` values gives `fill`. */
+typedef struct {
+  OarlockView out;
+  OarlockView mean; /* absent, or like `out`; never with groups */
+  OarlockView values;
+  double correction;
+  int32_t takes_root; /* whether `out` gets the standard deviation */
+  /* The rest is for "segment_variance". */
+  OarlockElement fill;
+  OarlockIndex ids;     /* as for a softmax; a skipped position is absent */
+  OarlockGroups groups; /* the ids, already grouped, or absent */
+} OarlockVariance;
 
 /* "segment_gemm": for each run g of rows between `offsets`, which is dense and int32 or int64,
  * out[run] = input[g] + x[run] @ y[g]. Later rows of `out` get 0.

@@ -23,12 +23,42 @@ enum class DType : int32_t {
   float64,
 };
 
-constexpr int64_t size_of(DType dtype) {
-  constexpr int64_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
+/// What is known of a type. Nothing else depends on the order of `DType`.
+struct DTypeTraits {
+  const char* name;
+  int64_t size;
+  /// Of two types, the one with the higher rank is that of a result.
+  int promotion_rank;
+  /// 0 for bool and the integers.
+  int fraction_bits;
+};
+
+inline constexpr DTypeTraits kDTypeTraits[] = {
+    {"bool", 1, 0, 0},     {"int8", 1, 1, 0},    {"uint8", 1, 2, 0},    {"int16", 2, 3, 0},
+    {"int32", 4, 4, 0},    {"int64", 8, 5, 0},   {"float16", 2, 6, 10}, {"bfloat16", 2, 7, 7},
+    {"float32", 4, 8, 23}, {"float64", 8, 9, 52}};
+
+/// False for a number that was cast to `DType` and names none.
+constexpr bool is_known(DType dtype) {
+  return static_cast<size_t>(dtype) < std::size(kDTypeTraits);
+}
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return kDTypeTraits[static_cast<int>(dtype)];
 }
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::float16; }
+constexpr int64_t size_of(DType dtype) { return traits_of(dtype).size; }
+constexpr bool is_float(DType dtype) { return traits_of(dtype).fraction_bits > 0; }
+/// float16 or bfloat16.
+constexpr bool is_half(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
+
+/// The type of a result whose operands have these types.
+constexpr DType promote(DType a, DType b) {
+  return traits_of(a).promotion_rank < traits_of(b).promotion_rank ? b : a;
+}
+/// The type in which arithmetic on `dtype` is done: at least float32, or at least int32.
+constexpr DType compute_type(DType dtype) {
+  return promote(dtype, is_float(dtype) ? DType::float32 : DType::int32);
+}
 
 OARLOCK_API std::string_view name_of(DType dtype);
 

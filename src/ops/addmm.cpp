@@ -42,7 +42,7 @@ void lower_addmm(const Call& call, const Launch& launch, const Target& target) {
   }
   if (out.numel() == 0 || call[kX].numel() == 0) {
     if (!input.defined()) return launch.fill(out, {});
-    return launch.map(OARLOCK_MUL, out, input, launch.full({}, beta, at_least_single(out.dtype())));
+    return launch.map(OARLOCK_MUL, out, input, launch.full({}, beta, compute_type(out.dtype())));
   }
   const OarlockGemm args{
       view_of(out), view_of(input, out.shape()), view_of(call[kX]), view_of(call[kY]), alpha, beta};
@@ -69,7 +69,7 @@ void addmm_gradient(Rule& rule) {
     rule.give(kInput, sum_for_input(upstream, kInput));
   } else if (beta != 0) {
     const DType dtype = rule.kind(kX).dtype;
-    const Value sum = sum_for_input(upstream, kInput, at_least_single(dtype));
+    const Value sum = sum_for_input(upstream, kInput, compute_type(dtype));
     rule.give(kInput, multiply(sum, constant(rule, beta, DType::float64), dtype));
   }
 }

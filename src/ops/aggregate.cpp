@@ -144,7 +144,7 @@ void lower_edge_winners(const Call& call, const Launch& launch, const Target& ma
 /// that of the input.
 Tensor destination_shares(const Call& call, const Launch& launch) {
   const Grouping& destinations = PlanAccess::destinations(*call.graph);
-  const Tensor shares = launch.empty({destinations.size}, at_least_single(call[0].dtype()));
+  const Tensor shares = launch.empty({destinations.size}, compute_type(call[0].dtype()));
   const Tensor counts = launch.empty(shares.shape(), destinations.dtype);
   destinations.write_counts(launch, counts);
   const Tensor one = launch.full({}, 1, destinations.dtype);
@@ -211,7 +211,7 @@ void aggregate_gradient(Rule& rule) {
     share = share * rule.emit(kDestinationShares, {share}, {}, PlanUse::same);
   } else if (how.reduce != Reduce::sum) {
     mask = mask_of_winners(rule);
-    Aggregating counting = summing(rule, at_least_single(how.dtype));
+    Aggregating counting = summing(rule, compute_type(how.dtype));
     counting.fill = 1;
     share = share / rule.emit(kAggregate, {ones, Value(), mask}, counting, PlanUse::same);
   }

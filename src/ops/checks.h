@@ -50,8 +50,4 @@ constexpr DType default_result_type(Reduce kind, DType source) {
 /// The type of a sum, mean or product that the caller wants as `wanted`.
 DType checked_result_type(const char* name, Reduce kind, DType source, DType wanted);
 
-constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
-/// The type in which a float type is computed.
-constexpr DType at_least_single(DType dtype) { return std::max(dtype, DType::float32); }
-
 }  // namespace oarlock::ops

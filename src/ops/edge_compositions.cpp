@@ -9,7 +9,7 @@ namespace {
 
 DType computing_type(const Tensor& a, const Tensor& b) {
   const DType widest = std::max(a.dtype(), b.dtype());
-  return is_float(widest) ? at_least_single(widest) : widest;
+  return is_float(widest) ? compute_type(widest) : widest;
 }
 
 /// Some consecutive edges, in the caller's order.
@@ -104,7 +104,7 @@ void edge_winners(const Launch& launch, const Graph& graph, const Tensor& mask,
   const int64_t bytes = mask.shape()[1];
   const Tensor powers = launch.empty({8}, DType::int32);
   launch.upload(powers, std::array{1, 2, 4, 8, 16, 32, 64, 128}.data());
-  for_each_part(launch, graph, best, at_least_single(best.dtype()), [&](const Part& part) {
+  for_each_part(launch, graph, best, compute_type(best.dtype()), [&](const Part& part) {
     const Tensor values = part.messages(messages);
     const int64_t count = values.shape()[0];
     const Tensor wins = launch.full({count, bytes, 8}, 0, DType::boolean);

@@ -72,7 +72,7 @@ Gradients of_winners(Rule& rule, const SameIndex& index, bool with_self) {
 Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
   const DType dtype = rule.kind(kUpdates).dtype;
   Indexing wide = rule.get<Indexing>();
-  wide.dtype = at_least_single(dtype);
+  wide.dtype = compute_type(dtype);
   const Value softmax =
       rule.emit(kSegmentSoftmax, {rule.input(kUpdates), rule.input(kIndex)}, wide, PlanUse::same);
   return {{}, multiply(softmax, index.gather(rule.upstream()), dtype)};

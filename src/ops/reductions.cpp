@@ -165,7 +165,7 @@ void winner_gradient(Rule& rule) {
 void logsumexp_gradient(Rule& rule) {
   allow_cuts_on_kept_axes(rule);
   const DType dtype = rule.kind(0).dtype;
-  const DType wide = at_least_single(dtype);
+  const DType wide = compute_type(dtype);
   if (dtype == wide) {
     // A result of under 64 is rounded so little that the sum may be taken for 1.
     const Value is_small = greater(constant(rule, 64 * 64, dtype), rule.output() * rule.output());

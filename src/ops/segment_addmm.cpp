@@ -171,8 +171,7 @@ void segment_addmm_gradient(Rule& rule) {
   const Value upstream = rule.upstream();
   rule.give(kX, product(kSegmentAddmm, upstream, transposed(rule.input(kY), 3)));
   rule.give(kY, product(kSegmentOuter, rule.input(kX), upstream));
-  rule.give(kInput,
-            sum_for_input(run_sums(upstream, at_least_single(rule.kind(kX).dtype)), kInput));
+  rule.give(kInput, sum_for_input(run_sums(upstream, compute_type(rule.kind(kX).dtype)), kInput));
 }
 
 void segment_outer_gradient(Rule& rule) {

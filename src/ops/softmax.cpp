@@ -39,7 +39,7 @@ std::shared_ptr<const Grouping> grouping_of(const Call& call, const Launch& laun
 /// On [outer, length, inner] tensors.
 void compose_softmax(const Launch& launch, const Tensor& out, const Tensor& values,
                      const Tensor& upstream, const Grouping& grouping) {
-  const DType dtype = at_least_single(values.dtype());
+  const DType dtype = compute_type(values.dtype());
   const Tensor& ids = grouping.ids(launch);
   const Tensor work = launch.empty(out.shape(), dtype);
   // For each position, the reduction of its group, but at least `least`.
@@ -126,7 +126,7 @@ Value through_softmax(Rule& rule, Value softmax, Value upstream, DType dtype) {
 void gradient_of_gradient(Rule& rule) {
   Indexing summing = rule.get<Indexing>();
   summing.reduce = Reduce::sum;
-  summing.dtype = at_least_single(rule.kind(kValues).dtype);
+  summing.dtype = compute_type(rule.kind(kValues).dtype);
   const Value y = rule.input(kValues);
   const Value g = rule.input(kFlowing);
   const Value u = rule.upstream();

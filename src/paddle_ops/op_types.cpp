@@ -254,7 +254,7 @@ class Sequences {
   Tensor sum_over_root_of_length(const Tensor& out) const {
     ops::require_float(kRunOp, "X", x_.tensor);
     const DType dtype = x_.tensor.dtype();
-    const DType wide = ops::at_least_single(dtype);
+    const DType wide = compute_type(dtype);
     const auto root = [](int64_t first, int64_t end) {
       return std::sqrt(std::max<int64_t>(end - first, 1));
     };

@@ -121,8 +121,6 @@ void round_to_odd(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t 
   }
 }
 
-bool is_half(DType dtype) { return dtype == OARLOCK_FLOAT16 || dtype == OARLOCK_BFLOAT16; }
-
 }  // namespace
 
 void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count) {
