@@ -10,7 +10,8 @@ target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder}/include ${Pyt
 target_compile_definitions(_native PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 target_compile_options(_native PRIVATE $<$<CONFIG:Release>:-O2>)
 # The adapters need the operator records, which the shared library does not export.
-target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_ops oarlock_paddle_ops
+target_link_libraries(_native PRIVATE oarlock_cpu oarlock_core oarlock_dispatch oarlock_plans
+  oarlock_gradient oarlock_ops oarlock_paddle_ops
   oarlock_self_contained)
 foreach(function PyObject_Vectorcall PyObject_VectorcallMethod PyObject_GetAttr
     PyObject_GetAttrString PyImport_ImportModule PyNumber_Index PySequence_Tuple)

@@ -2,7 +2,7 @@
 # from a higher layer is not found.
 set(below oarlock_cpu)
 set(layers oarlock_cpu)
-foreach(layer core ops autograd paddle_ops)
+foreach(layer core dispatch plans gradient ops autograd paddle_ops)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   set(visible ${CMAKE_CURRENT_BINARY_DIR}/${layer}_headers)
   file(MAKE_DIRECTORY ${visible})

@@ -11,8 +11,9 @@ struct AddmmOptions {
   Context context{};
 };
 
-/// `beta * input + alpha * (x @ y)`. `input` is undefined (`{}`) or broadcasts to the result; it is
-/// never read when `beta` is 0.
+/// `beta * input + alpha * (x @ y)`, for `x` of `[..., M, K]` and `y` of `[..., K, N]`, whose batch
+/// axes broadcast. `input` is undefined (`{}`) or broadcasts to the result; it is never read when
+/// `beta` is 0.
 OARLOCK_API Tensor addmm(const Tensor& input, const Tensor& x, const Tensor& y,
                          const AddmmOptions& options = {});
 

@@ -9,6 +9,8 @@
 namespace oarlock {
 
 enum class Reduce : int32_t { assign, sum, mean, prod, max, min, logsumexp, argmax, argmin };
+inline constexpr const char* kReduceNames[] = {"assign", "sum",       "mean",   "prod",  "max",
+                                               "min",    "logsumexp", "argmax", "argmin"};
 
 /// What an index outside its range does. Only CUDA can `defer`; other devices raise at once.
 enum class OutOfRange : int32_t { raise, skip, defer };

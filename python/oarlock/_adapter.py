@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-# The routes that a call can take. `direct` runs at once; `recorded` runs, and then has
-# `Adapter.record` attach a gradient; `delegated` leaves everything to `Adapter.delegate`.
+# The routes that a call can take:
+# - DIRECT: the kernels run at once.
+# - RECORDED: they run, and `Adapter.record` then attaches a gradient to the result.
+# - DELEGATED: the native module hands the call to `Adapter.take_over`. If that calls back with this
+#   route, the arguments are checked, and `Adapter.delegate` gets the operator's attributes.
 DIRECT, RECORDED, DELEGATED = range(3)
+
+#: For each framework that has an adapter of its own, a function that imports and returns it.
+LOADERS: dict[str, Callable[[], Any]] = {}
 
 # The classes of PyTorch's and Paddle's types, in their several releases.
 _DTYPE_CLASSES = ("dtype", "DataType", "VarType")
@@ -47,6 +53,13 @@ class Adapter:
 
     def mark_written(self, array: Any) -> None:
         pass
+
+    def needs_gradient(self, array: Any) -> bool:
+        return False
+
+    def plain_route(self, *arrays: Any) -> int:
+        """`route`, ignoring what only watches a call or casts its arguments."""
+        return DIRECT if self.route is None else self.route(*arrays)
 
     def adopt_plan(self, plan: Any) -> None:
         """Called with each new `Groups` or `Graph` that was built from this framework's arrays."""
@@ -94,14 +107,9 @@ def adapter_for(value: Any) -> Adapter | None:
         raise TypeError("oarlock would ignore the mask of a masked array; pass array.filled(...)")
     if isinstance(value, np.ndarray):
         return NUMPY
-    if is_tensor_of("torch", value):
-        from oarlock._torch import TORCH
-
-        return TORCH
-    if is_tensor_of("paddle", value):
-        from oarlock._paddle import PADDLE
-
-        return PADDLE
+    for framework, load in LOADERS.items():
+        if is_tensor_of(framework, value):
+            return load()
     if isinstance(own := getattr(type(value), "_oarlock_adapter", None), Adapter):
         return own
     if not hasattr(type(value), "__dlpack__"):

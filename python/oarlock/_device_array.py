@@ -75,7 +75,7 @@ def adapter_on(device: Any, adapter: Adapter) -> Adapter:
     return adapter if str(device).startswith("cuda") and adapter is not NUMPY else _DEVICE
 
 
-def to_device(x: ArrayLike | DeviceArray, device: str) -> Any:
+def to_device(x: ArrayLike, device: str) -> Any:
     """A copy of `x` on one of `devices()`: a `DeviceArray`, or on the CPU a NumPy array.
 
     >>> oarlock.to_device([1, 2], "cpu")

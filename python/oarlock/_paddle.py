@@ -7,11 +7,10 @@ import numpy as np
 import paddle
 
 from oarlock import _native
-from oarlock._adapter import DIRECT, RECORDED, Adapter
+from oarlock._adapter import DIRECT, RECORDED, Adapter, dtype_name
 from oarlock._programs import interpret
 from oarlock._types import Attributes
 
-_OUTPUT = 3
 _ANCHOR = paddle.from_dlpack(np.zeros(1, np.float32))
 
 
@@ -41,8 +40,9 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
         return fill_context(ctx)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:
-        tensors: list[Any] = [None] * (_OUTPUT + 1)
+    def backward(ctx: Any, *upstreams: Any) -> Any:
+        first_output = len(ctx.call.input_kinds())
+        tensors: list[Any] = [None] * (first_output + len(upstreams))
         for i, x in zip(ctx.versions, ctx.saved_tensor() or (), strict=True):
             original, version = ctx.versions[i]
             if x is original():  # a hook may give back a copy
@@ -53,11 +53,13 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
             return paddle.zeros(*ctx.call.input_kinds()[i])
 
         if paddle.is_grad_enabled():  # the backward pass is itself being recorded
-            if tensors[_OUTPUT] is not None:
-                tensors[_OUTPUT] = _attach_again(ctx, tensors[_OUTPUT])
-            gradients = interpret(ctx.call.program(), tensors, upstream, ctx.plan, zeros, _run_step)
+            if tensors[first_output] is not None:
+                tensors[first_output:] = _attach_again(ctx, tensors[first_output:])
+            gradients = interpret(
+                ctx.call.program(), tensors, upstreams, ctx.plan, zeros, _run_step
+            )
         else:
-            gradients = list(ctx.call.backward(True, upstream, *tensors))
+            gradients = list(ctx.call.backward(True, (*tensors, *upstreams)))
         wanted = [zeros(i) if gradients[i] is None else gradients[i] for i in ctx.wanted]
         return ([None, *wanted] if len(wanted) > 1 else wanted,)
 
@@ -68,7 +70,9 @@ def _require_version(x: Any, version: int) -> None:
         raise RuntimeError("oarlock: a tensor that a gradient needs was modified in place")
 
 
-def _attach(call: _native.Recorded, plan: Any, result: Any, inputs: Any, wanted: list[int]) -> Any:
+def _attach(
+    call: _native.Recorded, plan: Any, results: Any, inputs: Any, wanted: list[int]
+) -> tuple[Any, ...]:
     context: Any = None
 
     # Paddle would take tensors among the arguments for inputs, so they come in a closure.
@@ -76,30 +80,31 @@ def _attach(call: _native.Recorded, plan: Any, result: Any, inputs: Any, wanted:
         nonlocal context
         context = weakref.ref(ctx)
         ctx.call, ctx.plan, ctx.wanted = call, plan, wanted
-        needed = call.prepare(sum(1 << i for i in wanted))
-        saved = {i: x for i, x in enumerate(inputs) if needed >> i & 1}
-        if needed >> _OUTPUT:
-            saved[_OUTPUT] = (
-                result.detach()
-            )  # a layer that held its own result would never be freed
+        needed = call.prepare(tuple(i in wanted for i in range(len(inputs))), (*inputs, *results))
+        saved = {i: x for i, x in enumerate(needed[: len(inputs)]) if x is not None}
+        if any(x is not None for x in needed[len(inputs) :]):
+            # A layer that held its own results would never be freed.
+            saved.update(enumerate((x.detach() for x in results), len(inputs)))
             ctx.inputs, ctx.input_versions = inputs, [inputs[i].inplace_version for i in wanted]
         ctx.versions = {i: (weakref.ref(x), x.inplace_version) for i, x in saved.items()}
         ctx.save_for_backward(*saved.values())
-        return result
+        return results[0] if len(results) == 1 else results
 
     sources = [inputs[i] for i in wanted]
     if len(sources) > 1:
         sources.insert(0, _Anchor.apply(*sources))
     attached = _Recorded.apply(fill_context, sources)
-    _refuse_second_pass(attached, context)
+    attached = (attached,) if len(results) == 1 else tuple(attached)
+    for result in attached:
+        _refuse_second_pass(result, context)
     return attached
 
 
-def _attach_again(ctx: Any, result: Any) -> Any:
-    """A higher order flows through the saved result to the inputs."""
+def _attach_again(ctx: Any, results: list[Any]) -> tuple[Any, ...]:
+    """A higher order flows through the saved results to the inputs."""
     for i, version in zip(ctx.wanted, ctx.input_versions, strict=True):
         _require_version(ctx.inputs[i], version)
-    return _attach(ctx.call, ctx.plan, result.detach(), ctx.inputs, ctx.wanted)
+    return _attach(ctx.call, ctx.plan, tuple(x.detach() for x in results), ctx.inputs, ctx.wanted)
 
 
 def _refuse_second_pass(result: Any, context: Any) -> None:
@@ -117,7 +122,9 @@ def _refuse_second_pass(result: Any, context: Any) -> None:
 
 def _run_step(name: str, attributes: Attributes, plan: Any, inputs: list[Any]) -> Any:
     record = any(x is not None and not x.stop_gradient for x in inputs)
-    return _native.run(name, attributes, plan, record, *inputs)
+    operator = _native.operators[name]
+    absent = [None] * (operator.input_count - len(inputs))
+    return operator.run(attributes, plan, record, (*inputs, *absent))
 
 
 class _PaddleAdapter(Adapter):
@@ -141,11 +148,15 @@ class _PaddleAdapter(Adapter):
     def mark_written(self, array: Any) -> None:
         array._bump_inplace_version()
 
-    def record(self, call: _native.Recorded, plan: Any, results: tuple[Any], *inputs: Any) -> Any:
+    def needs_gradient(self, array: Any) -> bool:
+        is_integer = dtype_name(array.dtype).startswith(("int", "uint", "bool"))
+        return not (is_integer or array.stop_gradient) and paddle.is_grad_enabled()
+
+    def record(self, call: _native.Recorded, plan: Any, results: Any, *inputs: Any) -> Any:
         wanted = [i for i, x in enumerate(inputs) if x is not None and not x.stop_gradient]
-        if not wanted:  # it was the ids of a plan that asked for a gradient
-            return results[0]
-        return _attach(call, getattr(plan, "_plan", plan), results[0], inputs, wanted)
+        if wanted:  # or else it was the ids of a plan that asked for a gradient
+            results = _attach(call, getattr(plan, "_plan", plan), results, inputs, wanted)
+        return results[0] if len(results) == 1 else results
 
 
 PADDLE = _PaddleAdapter()

@@ -6,16 +6,18 @@ rebuilds the native part from that tensor when a kernel needs it.
 
 import pickle
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 from oarlock import _native
-from oarlock._adapter import NUMPY, Adapter
+from oarlock._adapter import NUMPY, Adapter, is_tensor_of
 from oarlock._device_array import adapter_on
-from oarlock._engine import is_tracing, tracer_for
-from oarlock._types import ArrayLike, OutOfRange
+from oarlock._engine import are_traced, is_tracing, traced_plans
+from oarlock._types import Integers, OutOfRange
+
+_TORCH_LAYOUTS = ("torch.sparse_coo", "torch.sparse_csr", "torch.sparse_csc")
 
 
-def _adapter_of(*arrays: ArrayLike) -> Adapter:
+def _adapter_of(*arrays: Integers) -> Adapter:
     adapters = filter(None, map(_native.adapter_of, arrays))
     return next((adapter for adapter in adapters if adapter is not NUMPY), NUMPY)
 
@@ -38,6 +40,30 @@ def _for_pickle(array: Any) -> Any:
     context = sys.modules.get("multiprocessing.context")
     is_spawning = context is not None and context.get_spawning_popen() is not None
     return _ByValue(array) if is_spawning else array
+
+
+def _sparse_indices(matrix: Any) -> tuple[str, Any, Any]:
+    """ "csr" or "csc" with the offsets and the indices, or "coo" with the rows and the columns."""
+    layout = str(matrix.layout) if is_tensor_of("torch", matrix) else None
+    if not (hasattr(matrix, "tocoo") or layout in _TORCH_LAYOUTS):
+        raise TypeError(
+            "Graph.from_sparse: matrix must be a SciPy sparse matrix, or a PyTorch tensor in COO, "
+            f"CSR or CSC layout, but it is a {layout or type(matrix).__name__}"
+        )
+    if matrix.ndim != 2 or (layout is not None and matrix.dense_dim() != 0):
+        raise ValueError(
+            f"Graph.from_sparse: matrix needs just 2 sparse axes, not {list(matrix.shape)}"
+        )
+    if layout == "torch.sparse_csr":
+        return "csr", matrix.crow_indices(), matrix.col_indices()
+    if layout == "torch.sparse_csc":
+        return "csc", matrix.ccol_indices(), matrix.row_indices()
+    if layout is not None:
+        return "coo", *matrix.detach().coalesce().indices()
+    if matrix.format in ("csr", "csc"):
+        return matrix.format, matrix.indptr, matrix.indices[: matrix.nnz]
+    entries = matrix.tocoo()
+    return "coo", entries.row, entries.col
 
 
 class Groups:
@@ -64,24 +90,26 @@ class Groups:
     _torch_ids_input: Any = _native.torch_ids_property
 
     def __init__(
-        self, ids: ArrayLike, size: int | None = None, out_of_range: OutOfRange = "raise"
+        self, ids: Integers, size: int | None = None, out_of_range: OutOfRange = "raise"
     ) -> None:
-        """`ids` are in `[0, size)`. The default `size` is one more than the largest."""
-        if (tracer := tracer_for(ids)) is not None:
-            tracer.init_groups(self, ids, size, out_of_range)
+        """`ids` is `[n]`, in `[0, size)`. The default `size` is one more than the largest."""
+        if are_traced(ids):
+            traced_plans().init_groups(self, ids, size, out_of_range)
         else:
             self._hold(_native.make_groups(ids, size, out_of_range), _adapter_of(ids))
             self._adapter.adopt_plan(self)
 
     @classmethod
-    def from_offsets(cls, offsets: ArrayLike) -> "Groups":
+    def from_offsets(cls, offsets: Integers) -> "Groups":
         """Group `g` has the positions from `offsets[g]` up to `offsets[g + 1]`.
+
+        `offsets` is `[size + 1]`.
 
         >>> oarlock.Groups.from_offsets([0, 2, 2, 3]).counts
         array([2, 0, 1])
         """
-        if (tracer := tracer_for(offsets)) is not None:
-            return tracer.groups_from_offsets(offsets)
+        if are_traced(offsets):
+            return traced_plans().groups_from_offsets(offsets)
         return cls._around(_native.groups_from_offsets(offsets), _adapter_of(offsets))
 
     def _hold(self, built: _native.Groups, adapter: Adapter) -> "Groups":
@@ -103,21 +131,15 @@ class Groups:
     def _plan(self) -> _native.Groups:
         if self._built is not None:
             return self._built
-        from oarlock._torch.plans import native_groups
-
-        return native_groups(self._torch_ids, self._size, self._skips)
+        return traced_plans().native_groups(self._torch_ids, self._size, self._skips)
 
     def _make_torch_ids(self) -> Any:
-        from oarlock._torch.plans import ids_with_plan
-
-        self._torch_ids = ids_with_plan(self._plan)
+        self._torch_ids = traced_plans().ids_with_plan(self._plan)
         return self._torch_ids
 
     def _part(self, name: str) -> Any:
         if self._built is None or is_tracing():
-            from oarlock._torch import traced
-
-            return traced.group_part(self, name)
+            return traced_plans().group_part(self, name)
         return getattr(self._built, name)(self._adapter)
 
     @property
@@ -179,6 +201,10 @@ class Groups:
         return f"<Groups of {self.num_positions} positions in {self.size} groups>"
 
 
+#: Wherever a 1-d index, ids or offsets are taken, so is a `Groups`.
+Ids: TypeAlias = Integers | Groups
+
+
 class Graph:
     """A plan for the edges `src[e] -> dst[e]`. Like `Groups`, it is immutable.
 
@@ -194,31 +220,73 @@ class Graph:
 
     def __init__(
         self,
-        src: ArrayLike,
-        dst: ArrayLike,
+        src: Integers,
+        dst: Integers,
         num_src: int,
         num_dst: int | None = None,
         out_of_range: OutOfRange = "raise",
     ) -> None:
-        """The default `num_dst` is `num_src`. With "skip", an edge with a bad end is absent."""
-        if (tracer := tracer_for(src, dst)) is not None:
-            tracer.init_graph(self, src, dst, num_src, num_dst, out_of_range)
+        """`src` and `dst` are `[E]`. The default `num_dst` is `num_src`.
+
+        With "skip", an edge with a bad end is absent.
+        """
+        if are_traced(src, dst):
+            traced_plans().init_graph(self, src, dst, num_src, num_dst, out_of_range)
         else:
             built = _native.make_graph(src, dst, num_src, num_dst, out_of_range)
             self._hold(built, _adapter_of(src, dst))
 
     @classmethod
     def from_csr(
-        cls, offsets: ArrayLike, src: ArrayLike, num_src: int, out_of_range: OutOfRange = "raise"
+        cls, offsets: Integers, src: Integers, num_src: int, out_of_range: OutOfRange = "raise"
     ) -> "Graph":
-        """Destination `d` has the edges from `offsets[d]` up to `offsets[d + 1]`."""
-        if (tracer := tracer_for(offsets, src)) is not None:
+        """Destination `d` has the edges from `offsets[d]` up to `offsets[d + 1]`.
+
+        `offsets` is `[num_dst + 1]`, and `src` is `[E]`.
+        """
+        if are_traced(offsets, src):
             # `len` of a tensor would fix a dynamic size.
             count = src.shape[0] if hasattr(src, "shape") else len(src)
-            rows = tracer.groups_from_offsets(offsets, count)
+            rows = traced_plans().groups_from_offsets(offsets, count)
             return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
         built = _native.graph_from_csr(offsets, src, num_src, out_of_range)
         return object.__new__(cls)._hold(built, _adapter_of(offsets, src))
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Any,
+        num_src: int,
+        num_dst: int | None = None,
+        out_of_range: OutOfRange = "raise",
+    ) -> "Graph":
+        """`edge_index` is `[2, E]`: the sources, then the destinations, as in PyTorch Geometric.
+
+        >>> oarlock.Graph.from_edge_index([[0, 1], [2, 2]], 3)
+        <Graph of 2 edges from 3 nodes to 3>
+        """
+        rows = edge_index.shape[0] if getattr(edge_index, "ndim", 0) else len(edge_index)
+        if rows != 2 or getattr(edge_index, "ndim", 2) != 2:
+            shape = list(getattr(edge_index, "shape", [rows, "..."]))
+            raise ValueError(f"Graph.from_edge_index: edge_index must be [2, E], but it is {shape}")
+        return cls(edge_index[0], edge_index[1], num_src, num_dst, out_of_range)
+
+    @classmethod
+    def from_sparse(cls, matrix: Any) -> "Graph":
+        """The graph of a PyTorch or SciPy sparse matrix of `[num_dst, num_src]`.
+
+        Each stored entry is an edge from its column to its row, so that
+        `aggregate(x, graph, weight=values)` is `matrix @ x`. For CSR, CSC and SciPy's COO, `values`
+        is `matrix.values()` or `matrix.data`. For PyTorch's COO it is `matrix.coalesce().values()`,
+        and for SciPy's other formats `matrix.tocoo().data`.
+        """
+        layout, first, second = _sparse_indices(matrix)
+        num_dst, num_src = matrix.shape
+        if layout == "csr":
+            return cls.from_csr(first, second, num_src)
+        if layout == "csc":
+            return cls.from_csr(first, second, num_dst).reversed()
+        return cls(second, first, num_src, num_dst)
 
     def _hold(self, built: _native.Graph, adapter: Adapter) -> "Graph":
         self._built = built
@@ -237,9 +305,9 @@ class Graph:
     def _plan(self) -> _native.Graph:
         if self._built is not None:
             return self._built
-        from oarlock._torch.plans import native_graph
-
-        return native_graph(self._src._torch_ids, self._dst._torch_ids, self.num_src, self.num_dst)
+        return traced_plans().native_graph(
+            self._src._torch_ids, self._dst._torch_ids, self.num_src, self.num_dst
+        )
 
     @property
     def src(self) -> Groups:
@@ -277,10 +345,8 @@ class Graph:
     def sorted(self) -> tuple["Graph", Any]:
         """The graph in destination order, and for each of its edges the number that it has here."""
         if is_tracing() or self._built is None:
-            from oarlock._torch.plans import tensor_of
-
             order = self._dst.order
-            src, dst = tensor_of(self._src)[order], tensor_of(self._dst)[order]
+            src, dst = (traced_plans().tensor_of(ends)[order] for ends in (self._src, self._dst))
             return Graph(src, dst, *self._sizes_and_mode()), order
         built, order = self._built.sorted(self._dst._adapter)
         return object.__new__(Graph)._hold(built, self._dst._adapter), order

@@ -4,6 +4,18 @@ import os
 
 from oarlock import _native
 
+__all__ = [
+    "blas_fallbacks",
+    "check_errors",
+    "devices",
+    "empty_cache",
+    "load_backend",
+    "num_threads",
+    "set_num_threads",
+    "set_simd_target",
+    "simd_targets",
+]
+
 
 def set_num_threads(count: int) -> None:
     """Sets the number of CPU threads, from 1 to 1,024. No result depends on it.

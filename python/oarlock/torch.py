@@ -12,7 +12,8 @@ from torch.jit import is_scripting, is_tracing  # type: ignore[attr-defined]
 from torch.nn import functional
 
 import oarlock
-from oarlock._torch.checks import can_read_values, is_exporting, without_negatives
+from oarlock._torch.private import is_exporting
+from oarlock._torch.routing import can_read_values, without_negatives
 
 __all__ = ["Embedding", "EmbeddingBag"]
 

@@ -1,11 +1,12 @@
 #include "arguments.h"
 
+#include "attributes.h"
 #include "core/dlpack.h"
-#include "core/fail.h"
+#include "dispatch/sizes.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/reductions.h"
 #include "options.h"
-#include "primitive.h"
+#include "recorded.h"
 
 namespace oarlock::python {
 namespace {
@@ -41,7 +42,7 @@ Borrowed placeholder(Place place, const Framework& framework, nb::handle array) 
   const std::optional<DType> dtype = dtype_named(type.substr(is_unsigned ? 1 : 0));
   if (!dtype) fail<TypeError>(place.name, "{} has the unsupported type {}", place.argument, type);
   const Dims shape = integers_from(place, description[1]);
-  return {broadcast(Tensor::zeros({}, *dtype), shape), {}, is_unsigned};
+  return {ops::placeholder(shape, *dtype), {}, is_unsigned};
 }
 
 Borrowed borrow(Place place, const Framework& framework, nb::handle array) {
@@ -62,11 +63,10 @@ nb::object native_plan_of(nb::handle object) {
 
 }  // namespace
 
-Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays, nb::handle out,
+Arguments::Arguments(const char* name, const SmallVector<nb::handle, 8>& arrays, nb::handle out,
                      std::optional<Route> route)
     : name_(name), out_object_(out) {
-  std::array<PyObject*, ops::kMaxInputs + 2> found;
-  size_t count = 0;
+  SmallVector<PyObject*, 8> found;
   const Framework* numpy = &Framework::numpy();
   const auto consider = [&](nb::handle object) {
     const Framework* framework = object.is_none() ? nullptr : Framework::of(object);
@@ -75,7 +75,7 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
     if (framework_ != nullptr && framework != framework_) refuse_mix(object);
     if (framework_ == nullptr) first_array_ = object;
     framework_ = framework;
-    found[count++] = object.ptr();
+    found.push_back(object.ptr());
     return true;
   };
   for (const nb::handle object : arrays) consider(object);
@@ -83,12 +83,18 @@ Arguments::Arguments(const char* name, std::initializer_list<nb::handle> arrays,
     fail<TypeError>(name, "out must be an array, but it is a {}", nb::inst_name(out).c_str());
   }
   if (framework_ == nullptr) framework_ = numpy;
-  route_ = route ? *route : framework_->route({found.data(), count});
+  route_ = route ? *route : framework_->route(found);
   if (route_ == Route::recorded && !out.is_none()) {
     fail<ValueError>(name, "out cannot be used while a gradient is being recorded");
   }
   context_ = framework_->context();
-  out_ = &optional_array(out, "out");
+}
+
+const Tensor& Arguments::out() { return optional_array(out_object_, "out"); }
+
+Arguments::Entry& Arguments::add(Entry entry) {
+  if (count_ == entries_.size()) return further_entries_.emplace_front(std::move(entry));
+  return entries_[count_++].emplace(std::move(entry));
 }
 
 void Arguments::refuse_mix(nb::handle object) const {
@@ -98,22 +104,21 @@ void Arguments::refuse_mix(nb::handle object) const {
 
 Arguments::Entry& Arguments::convert(nb::handle object, const char* argument) {
   const Place place{name_, argument};
-  std::optional<Entry>& entry = entries_[count_++];
   if (const Framework* framework = Framework::of(object); framework != framework_) {
     if (framework != nullptr && !flag_from(framework_->adapter.attr("takes_numpy_indices"))) {
       refuse_mix(object);
     }
-    return entry.emplace(Entry{from_numpy(place, object), {}});
+    return add({from_numpy(place, object), {}});
   }
-  entry.emplace(Entry{route_ == Route::delegated ? placeholder(place, *framework_, object)
+  Entry& entry = add({route_ == Route::delegated ? placeholder(place, *framework_, object)
                                                  : borrow(place, *framework_, object),
                       object});
-  const Device device = entry->borrowed.tensor.device();
+  const Device device = entry.borrowed.tensor.device();
   if (!device.is_cpu() && gpu_.is_cpu() && dlpack::is_cuda(device)) {
     gpu_ = device;
     context_ = framework_->context(device);
   }
-  return *entry;
+  return entry;
 }
 
 void Arguments::follow_arrays(Tensor& list) const {
@@ -148,7 +153,7 @@ const Tensor& Arguments::array_like(nb::handle object, const char* argument, con
     const Tensor number = launch.empty({}, model.dtype());
     launch.fill(number,
                 element_of(name_, argument, number_from({name_, argument}, object), model.dtype()));
-    return entries_[count_++].emplace(Entry{{number}, {}}).borrowed.tensor;
+    return add({{number}, {}}).borrowed.tensor;
   }
   const Tensor& given = array(object, argument);
   Tensor typed = cast(given, model.dtype());
@@ -156,7 +161,7 @@ const Tensor& Arguments::array_like(nb::handle object, const char* argument, con
     fail<ValueError>(name_, "{} has a value that {} cannot hold", argument, model.dtype());
   }
   follow_arrays(typed);
-  return entries_[count_ - 1]->borrowed.tensor = std::move(typed);
+  return add({{std::move(typed)}, {}}).borrowed.tensor;
 }
 
 const Tensor& Arguments::integers(nb::handle object, const char* argument,
@@ -167,7 +172,7 @@ const Tensor& Arguments::integers(nb::handle object, const char* argument,
   if (entry.borrowed.is_unsigned && route_ == Route::delegated && entry.source.is_valid()) {
     entry.borrowed.keeper = framework_->adapter.attr("widen_unsigned")(object);
     entry.source = entry.borrowed.keeper;
-    index = broadcast(Tensor::zeros({}, DType::int64), index.shape());
+    index = ops::placeholder(index.shape(), DType::int64);
   } else if (entry.borrowed.is_unsigned) {
     index = widen_unsigned(index, {.context = context_});
     refuse_past_int64({name_, argument}, index, out_of_range, context_);
@@ -201,31 +206,37 @@ bool Arguments::sparse_grad(nb::handle object) const {
          (route_ != Route::recorded || nb::hasattr(framework_->adapter, "sparse_gradient"));
 }
 
-nb::object Arguments::finish(const Tensor& result) const {
-  if (out_object_.is_none()) return framework_->give(result);
+nb::object Arguments::finish(const ops::Results& results) const {
+  if (out_object_.is_none()) {
+    return results.size() == 1 ? framework_->give(results[0]) : give_all(*framework_, results);
+  }
   if (framework_ != &Framework::numpy()) framework_->adapter.attr("mark_written")(out_object_);
   return nb::borrow(out_object_);
 }
 
-Tensor Arguments::intercept(const ops::Call& call, const Context& context, const Tensor&) {
-  const ops::InterceptorScope scope(nullptr);
-  std::array<nb::object, ops::kMaxInputs> inputs{nb::none(), nb::none(), nb::none()};
-  for (int i = 0; i < ops::kMaxInputs; ++i) {
-    for (int k = 0; k < count_ && call.inputs[i] != nullptr; ++k) {
-      const auto& [borrowed, source] = *entries_[k];
-      if (&TensorAccess::storage(borrowed.tensor) != &TensorAccess::storage(call[i])) continue;
-      inputs[i] = source.is_valid()
-                      ? nb::borrow(source)
-                      : framework_->give(cast(call[i], call[i].dtype(), {.context = context}));
-    }
+nb::object Arguments::source_of(const Tensor& x, const Context& context) const {
+  if (!x.defined()) return nb::none();
+  const auto is_source = [&](const Entry& entry) {
+    return entry.source.is_valid() &&
+           &TensorAccess::storage(entry.borrowed.tensor) == &TensorAccess::storage(x);
+  };
+  for (size_t i = 0; i < count_; ++i) {
+    if (is_source(*entries_[i])) return nb::borrow(entries_[i]->source);
   }
-  const auto& [a, b, c] = inputs;
+  const auto further = std::ranges::find_if(further_entries_, is_source);
+  if (further != further_entries_.end()) return nb::borrow(further->source);
+  return framework_->give(cast(x, x.dtype(), {.context = context}));  // it was a list or a number
+}
+
+ops::Results Arguments::intercept(const ops::Call& call, const Context& context, const Tensor&) {
+  const ops::InterceptorScope scope(nullptr);
+  const nb::tuple inputs = tuple_of(call.op.input_count(), [&](int i) { return source_of(call[i], context); });
   if (route_ == Route::delegated) {
     delegated_result_ = framework_->adapter.attr("delegate")(
-        describe(call.op, call.attributes), plan_object_, nb::make_tuple(a, b, c), out_object_);
-    return {};
+        call.name(), attributes_to_dict(call.attributes), plan_object_, inputs, out_object_);
+    return ops::Results::of_size(call.op.outputs);
   }
-  const Tensor result = without_lock([&] { return execute(call, context); });
+  ops::Results results = without_lock([&] { return execute_all(call, context); });
   // Some operators build a plan of their own.
   const void* plan = call.graph != nullptr ? static_cast<const void*>(call.graph) : call.groups;
   const bool is_own =
@@ -233,8 +244,8 @@ Tensor Arguments::intercept(const ops::Call& call, const Context& context, const
   const nb::object plan_object = !is_own                 ? nb::borrow(plan_object_)
                                  : call.graph != nullptr ? nb::cast(*call.graph)
                                                          : nb::cast(*call.groups);
-  delegated_result_ = give_recorded(*framework_, call, result, plan_object, inputs);
-  return {};
+  delegated_result_ = give_recorded(*framework_, call, results, plan_object, inputs);
+  return results;
 }
 
 }  // namespace oarlock::python

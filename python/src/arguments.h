@@ -1,10 +1,11 @@
 #pragma once
 
 #include <array>
+#include <forward_list>
 
 #include "framework.h"
 #include "oarlock/plans.h"
-#include "ops/operator.h"
+#include "dispatch/call.h"
 #include "unlocked.h"
 
 namespace oarlock::python {
@@ -15,7 +16,7 @@ class Arguments final : private ops::Interceptor {
  public:
   /// `arrays` are all the arguments that may be arrays. They decide the framework, which
   /// chooses the route unless one is given. Beside another's arrays, NumPy's may only be indices.
-  Arguments(const char* name, std::initializer_list<nb::handle> arrays, nb::handle out,
+  Arguments(const char* name, const SmallVector<nb::handle, 8>& arrays, nb::handle out,
             std::optional<Route> route = {});
   ~Arguments() {
     if (!gpu_.is_cpu()) framework_->hand_back(gpu_);
@@ -34,15 +35,16 @@ class Arguments final : private ops::Interceptor {
   const Graph& graph(nb::handle object);
   /// The option, except that a framework with no sparse gradients records dense ones.
   bool sparse_grad(nb::handle object) const;
-  const Tensor& out() const { return *out_; }
+  /// Converts it, so call this once, and before the other arrays.
+  const Tensor& out();
 
   const char* name() const { return name_; }
   const Context& context() const { return context_; }
   const Framework& framework() const { return *framework_; }
   Route route() const { return route_; }
 
-  /// Calls `function`, which calls one public operator, and returns the result as an array. Unless
-  /// the route is direct, the operator's call goes to the adapter instead of running.
+  /// Calls `function`, which calls one public operator, and returns its result as an array, or several as a
+  /// tuple. Unless the route is direct, the operator's call is intercepted.
   template <class Function>
   nb::object run(const Function& function) {
     if (route_ == Route::direct) return finish(without_lock(function));
@@ -66,12 +68,15 @@ class Arguments final : private ops::Interceptor {
     nb::handle source;
   };
 
+  Entry& add(Entry entry);
+  /// The array that `x` came from.
+  nb::object source_of(const Tensor& x, const Context& context) const;
   Entry& convert(nb::handle object, const char* argument);
   [[noreturn]] void refuse_mix(nb::handle object) const;
   /// Takes a list to the GPU of the arrays before it.
   void follow_arrays(Tensor& list) const;
-  nb::object finish(const Tensor& result) const;
-  Tensor intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
+  nb::object finish(const ops::Results& results) const;
+  ops::Results intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
 
   const char* name_;
   const Framework* framework_ = nullptr;
@@ -82,13 +87,15 @@ class Arguments final : private ops::Interceptor {
   /// The first that an array was on, or else the CPU.
   Device gpu_;
   nb::handle out_object_;
-  const Tensor* out_;
   nb::handle plan_object_ = nb::none();
   nb::object native_plan_;
+  /// Keeps the first alive if there are two.
   nb::object earlier_plan_;
   nb::object delegated_result_;
-  std::array<std::optional<Entry>, ops::kMaxInputs + 2> entries_;
-  int count_ = 0;
+  /// Their addresses never change.
+  std::array<std::optional<Entry>, 6> entries_;
+  std::forward_list<Entry> further_entries_;
+  size_t count_ = 0;
 };
 
 }  // namespace oarlock::python

@@ -26,6 +26,17 @@ struct Borrowed {
   bool is_unsigned = false;
 };
 
+/// The tuple of `item(0)`, `item(1)` and so on.
+nb::tuple tuple_of(int size, const auto& item) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(size));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int i = 0; i < size; ++i) PyTuple_SetItem(tuple.ptr(), i, nb::cast(item(i)).release().ptr());
+  return tuple;
+}
+
+/// The module `oarlock._hooks`, which has handed itself over: the Python code that this module calls.
+nb::handle hooks();
+
 std::optional<DType> dtype_named(std::string_view name);
 Dims shape_of(Place place, const int64_t* extents, int64_t rank);
 

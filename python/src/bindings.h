@@ -2,15 +2,21 @@
 
 #include <functional>
 
-#include "arrays.h"
+#include "dispatch/operator.h"
+#include "framework.h"
 #include "oarlock/error.h"
 
 namespace oarlock::python {
 
+/// Calls an operator's public function, given an argument for each parameter and then any `out`.
+/// With no `route`, the framework chooses one, and may take the whole call over.
+nb::object call_function(const ops::Operator& op, const nb::args& given, std::optional<Route> route);
+
 void bind_functions(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_plans(nb::module_& module);
-void bind_primitives(nb::module_& module);
+void bind_recorded(nb::module_& module);
+void bind_operators(nb::module_& module);
 void bind_paddle_ops(nb::module_& module);
 
 /// Defines a function whose parameters are all positional and may all be `None`.
@@ -23,26 +29,18 @@ void bind(nb::module_& module, const char* name, Function function) {
   define(static_cast<decltype(std::function(function))*>(nullptr));
 }
 
-/// As `bind`, for an operator that may also serve types that no kernel has. A call that is refused
-/// for a type is offered to `oarlock._other_types`, so other calls pay nothing for those.
-template <class Function>
-void bind_for_all_types(nb::module_& module, const char* name, Function function) {
-  const auto define =
-      [&]<class Result, class... Parameters>(std::function<Result(Parameters...)>*) {
-        bind(module, name, [=](Parameters... arguments) -> nb::object {
-          std::exception_ptr refusal;
-          try {
-            return function(arguments...);
-          } catch (const TypeError&) {
-            refusal = std::current_exception();
-          }
-          nb::object result =
-              nb::module_::import_("oarlock._other_types").attr("call")(name, arguments...);
-          if (result.is_none()) std::rethrow_exception(refusal);
-          return result;
-        });
-      };
-  define(static_cast<decltype(std::function(function))*>(nullptr));
+/// Returns `call()`. If that is refused for a type, `oarlock._other_types` is offered the call, so
+/// that other calls pay nothing for the types that no kernel has.
+nb::object or_by_parts(const char* name, const nb::args& given, const auto& call) {
+  std::exception_ptr refusal;
+  try {
+    return call();
+  } catch (const TypeError&) {
+    refusal = std::current_exception();
+  }
+  nb::object result = hooks().attr("call_by_parts")(name, *given);
+  if (result.is_none()) std::rethrow_exception(refusal);
+  return result;
 }
 
 }  // namespace oarlock::python

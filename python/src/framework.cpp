@@ -30,13 +30,13 @@ void run_on_openmp(void (*work)(void*), void* data, int threads) {
   struct Job {
     void (*work)(void*);
     void* data;
-    std::atomic<int> seats;
+    std::atomic<int> vacancies;
   } job{work, data, threads};
   // A smaller team would make the runtime end the spare threads, and start them again later.
   openmp_parallel(
       [](void* erased) {
         Job& shared = *static_cast<Job*>(erased);
-        if (shared.seats-- > 0) shared.work(shared.data);
+        if (shared.vacancies-- > 0) shared.work(shared.data);
       },
       &job, openmp_threads, 0);
 }
@@ -107,7 +107,7 @@ const Framework& Framework::numpy() {
   static const Framework* framework = nullptr;
   if (framework == nullptr) {
     const auto* made =
-        new Framework(forever(nb::module_::import_("oarlock._adapter").attr("NUMPY")));
+        new Framework(forever(hooks().attr("NUMPY")));
     if (framework == nullptr) framework = made;
   }
   return *framework;
@@ -126,7 +126,7 @@ const Framework* Framework::of(nb::handle object) {
   static std::unordered_map<PyObject*, const Framework*> by_type;
   const nb::handle type = object.type();
   if (const auto known = by_type.find(type.ptr()); known != by_type.end()) return known->second;
-  const nb::object adapter = nb::module_::import_("oarlock._adapter").attr("adapter_for")(object);
+  const nb::object adapter = hooks().attr("adapter_for")(object);
   const Framework* framework = adapter.is_none() ? nullptr : &with(adapter);
   return by_type[type.inc_ref().ptr()] = framework;
 }
@@ -155,6 +155,10 @@ Route Framework::route(std::span<PyObject*> arrays) const {
       nb::steal(PyObject_Vectorcall(route_.ptr(), arrays.data(), arrays.size(), nullptr));
   if (!answer.is_valid()) throw nb::python_error();
   return static_cast<Route>(PyLong_AsLong(answer.ptr()));
+}
+
+Route Framework::plain_route(nb::handle array) const {
+  return static_cast<Route>(nb::cast<int>(adapter.attr("plain_route")(array)));
 }
 
 Context Framework::context() const {

@@ -4,7 +4,7 @@
 
 namespace oarlock::python {
 
-/// What a call needs from its framework. The numbers are those of `oarlock._adapter.Route`.
+/// What a call needs from its framework. `oarlock._adapter` has the same numbers, and explains them.
 enum class Route { direct, recorded, delegated };
 
 /// The kind of array that a call takes and returns. Its adapter is written in Python.
@@ -18,6 +18,8 @@ class Framework {
   Borrowed borrow(Place place, nb::handle array) const;
   nb::object give(const Tensor& x) const;
   Route route(std::span<PyObject*> arrays) const;
+  /// Unlike `route`, it ignores what only watches a call, such as a profiler.
+  Route plain_route(nb::handle array) const;
   /// Follows the framework's thread count, and borrows its threads, so that they do not compete.
   Context context() const;
   /// On a GPU, it also follows the framework's stream, allocator and precision.

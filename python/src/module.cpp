@@ -19,18 +19,27 @@ void translate(const std::exception_ptr& thrown, void*) {
   }
 }
 
+nb::handle hooks_module;
+
 }  // namespace
+
+nb::handle hooks() { return hooks_module; }
 
 NB_MODULE(_native, module) {
   // Plans kept in globals, and the adapters, rightly live until the process ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("__version__") = OARLOCK_VERSION;
+  module.def("set_hooks", [](nb::object given) { hooks_module = given.release(); });
+  nb::dict promotion_ranks;
+  for (const DTypeTraits& type : kDTypeTraits) promotion_ranks[type.name] = type.promotion_rank;
+  module.attr("promotion_ranks") = promotion_ranks;
   import_numpy();
   bind_dlpack_source(module);
   bind_runtime(module);
   bind_plans(module);
-  bind_primitives(module);
+  bind_recorded(module);
+  bind_operators(module);
   bind_functions(module);
   bind_paddle_ops(module);
 }

@@ -55,7 +55,7 @@ PyArray_Descr* new_descriptor(DType dtype) {
 }  // namespace
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (int i = 0; i <= std::to_underlying(DType::float64); ++i) {
+  for (int i = 0; i < std::ssize(kDTypeTraits); ++i) {
     if (name_of(static_cast<DType>(i)) == name) return static_cast<DType>(i);
   }
   return std::nullopt;

@@ -2,7 +2,8 @@
 
 #include "core/fail.h"
 #include "framework.h"
-#include "ops/checks.h"
+#include "dispatch/checks.h"
+#include "plans/out_of_range.h"
 
 namespace oarlock::python {
 namespace {
@@ -20,11 +21,16 @@ nb::object items_of(Place place, nb::handle object) {
   return items;
 }
 
-size_t choice_from(Place place, nb::handle object, std::span<const char* const> names) {
+std::optional<size_t> find_name(Place place, nb::handle object, std::span<const char* const> names) {
   if (!nb::isinstance<nb::str>(object)) refuse_type(place, "a string", object);
   for (size_t i = 0; i < names.size(); ++i) {
     if (PyUnicode_CompareWithASCIIString(object.ptr(), names[i]) == 0) return i;
   }
+  return std::nullopt;
+}
+
+size_t choice_from(Place place, nb::handle object, std::span<const char* const> names) {
+  if (const auto found = find_name(place, object, names)) return *found;
   std::string known;
   for (const char* name : names) known += formatted("{}{}", known.empty() ? "" : ", ", name);
   fail<ValueError>(place.name, "{} must be one of {}, but it is {}", place.argument, known,
@@ -37,10 +43,6 @@ int64_t integer_from(Place place, nb::handle object) {
   const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (value == -1 && PyErr_Occurred() != nullptr) refuse_type(place, "an integer", object);
   return value;
-}
-
-int axis_from(Place place, nb::handle object) {
-  return static_cast<int>(std::clamp<int64_t>(integer_from(place, object), INT32_MIN, INT32_MAX));
 }
 
 std::optional<int64_t> optional_integer_from(Place place, nb::handle object) {
@@ -60,10 +62,6 @@ Dims integers_from(Place place, nb::handle object, const std::function<int64_t(i
     values.push_back(item.is_none() && open ? open(values.size()) : integer_from(place, item));
   }
   return values;
-}
-
-Axes axes_from(const char* name, nb::handle object) {
-  return object.is_none() ? Axes() : Axes(integers_from({name, "axis"}, object));
 }
 
 std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle object) {
@@ -93,8 +91,7 @@ void require_constant(Place place, nb::handle object, int depth) {
     for (const nb::handle item : object) require_constant(place, item, depth + 1);
   } else if (const Framework* framework = Framework::of(object);
              framework != nullptr && framework != &Framework::numpy()) {
-    nb::module_::import_("oarlock._constants")
-        .attr("require_constant")(place.name, place.argument, object);
+    hooks().attr("require_constant")(place.name, place.argument, object);
   }
 }
 
@@ -110,20 +107,15 @@ Scalar number_from(Place place, nb::handle object) {
   return real;
 }
 
-std::optional<DType> dtype_from(const char* name, nb::handle object) {
-  if (object.is_none()) return std::nullopt;
-  const nb::str text(nb::module_::import_("oarlock._adapter").attr("dtype_name")(object));
+DType dtype_from(const char* name, nb::handle object) {
+  const nb::str text(hooks().attr("dtype_name")(object));
   const std::optional<DType> dtype = dtype_named(text.c_str());
   if (!dtype) fail<TypeError>(name, "dtype is the unsupported type {}", text.c_str());
-  return dtype;
+  return *dtype;
 }
 
 Reduce reduce_from(const char* name, nb::handle object, std::span<const Reduce> allowed) {
-  if (!nb::isinstance<nb::str>(object)) refuse_type({name, "reduce"}, "a string", object);
-  for (size_t i = 0; i < std::size(ops::kReduceNames); ++i) {
-    if (PyUnicode_CompareWithASCIIString(object.ptr(), ops::kReduceNames[i]) == 0)
-      return static_cast<Reduce>(i);
-  }
+  if (const auto found = find_name({name, "reduce"}, object, kReduceNames)) return static_cast<Reduce>(*found);
   ops::refuse_reduce(name, nb::repr(object).c_str(), allowed);
 }
 
@@ -133,8 +125,7 @@ Combine combine_from(const char* name, nb::handle object) {
 }
 
 OutOfRange out_of_range_from(const char* name, nb::handle object) {
-  static constexpr const char* kNames[] = {"raise", "skip", "defer"};
-  return static_cast<OutOfRange>(choice_from({name, "out_of_range"}, object, kNames));
+  return static_cast<OutOfRange>(choice_from({name, "out_of_range"}, object, ops::kOutOfRangeNames));
 }
 
 }  // namespace oarlock::python

@@ -91,7 +91,7 @@ Attribute attribute_from(Place place, nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return {place.argument, text_from(place, value)};
   // Paddle's types convert to integers, but not to the codes that its operators take.
   if (std::string_view(place.argument).ends_with("_dtype") && !PyLong_CheckExact(value.ptr())) {
-    const nb::object type = nb::module_::import_("oarlock._adapter").attr("dtype_or_code")(value);
+    const nb::object type = hooks().attr("dtype_or_code")(value);
     if (PyUnicode_Check(type.ptr())) return {place.argument, text_from(place, type)};
     return {place.argument, number_from(place, type)};
   }
@@ -214,7 +214,8 @@ class SlotCall {
     }
     framework_ = &framework;
     PyObject* object = array.ptr();
-    const Route route = framework.route({&object, 1});
+    Route route = framework.route({&object, 1});
+    if (route == Route::delegated) route = framework.plain_route(array);
     if (route == Route::recorded) {
       fail<ValueError>(type_,
                        "{} needs a gradient, but run_op records none: detach it or call under "
@@ -259,6 +260,10 @@ nb::dict run_op(nb::handle type, nb::handle inputs, nb::handle attrs, nb::handle
 
 }  // namespace
 
-void bind_paddle_ops(nb::module_& module) { bind_for_all_types(module, "run_op", run_op); }
+void bind_paddle_ops(nb::module_& module) {
+  module.def("run_op", [](const nb::args& given) {
+    return or_by_parts("run_op", given, [&] { return run_op(given[0], given[1], given[2], given[3], given[4]); });
+  });
+}
 
 }  // namespace oarlock::python

@@ -2,7 +2,7 @@
 
 #include "arguments.h"
 #include "bindings.h"
-#include "ops/grouping.h"
+#include "plans/grouping.h"
 #include "options.h"
 
 namespace oarlock::python {
@@ -61,21 +61,13 @@ Tensor narrow_ids(const Groups& groups, const Context& context) {
   return launch.copied(ids, ids.dtype());
 }
 
-bool are_equal(const Tensor& a, const Tensor& b, const Context& context) {
-  if (a.shape() != b.shape() || a.device() != b.device()) return false;
-  const Launch launch("Groups", a.device(), context);
-  const Tensor equal = launch.empty(a.shape(), DType::boolean);
-  launch.map(OARLOCK_EQUAL, equal, a, b);
-  return launch.download_integers(all(equal, {.context = context}))[0] != 0;
-}
-
 bool has_ids(const Groups& groups, H object) {
   Arguments args("Groups", {object}, nb::none(), Route::direct);
   const Tensor& other = args.integers(object, "ids");
   return Arguments::without_lock([&] {
     if (other.device() != groups.device()) return false;
     const Launch launch(args.name(), groups.device(), args.context());
-    return are_equal(PlanAccess::of(groups).ids(launch), other, args.context());
+    return launch.are_equal(PlanAccess::of(groups).ids(launch), other);
   });
 }
 
@@ -83,7 +75,7 @@ bool same_integers(H a, H b) {
   Arguments args("same_integers", {a, b}, nb::none(), Route::direct);
   const Tensor& left = args.integers(a, "a");
   const Tensor& right = args.integers(b, "b");
-  return Arguments::without_lock([&] { return are_equal(left, right, args.context()); });
+  return Arguments::without_lock([&] { return Launch(args.name(), left.device(), args.context()).are_equal(left, right); });
 }
 
 /// Calls a method on the threads of the adapter's framework.
@@ -132,7 +124,7 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("size", &Groups::size)
       .def_prop_ro("num_positions", &Groups::num_positions)
       .def_prop_ro("device", [](const Groups& groups) { return groups.device().name(); })
-      .def_prop_ro("skips", [](const Groups& groups) { return PlanAccess::of(groups).skips; })
+      .def_prop_ro("skips", [](const Groups& groups) { return PlanAccess::of(groups).has_gaps(); })
       .def_prop_ro("from_offsets",
                    [](const Groups& groups) { return PlanAccess::of(groups).from_offsets; })
       .def("narrow_ids", giving(narrow_ids))

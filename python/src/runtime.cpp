@@ -22,8 +22,8 @@ std::vector<std::string> names_of(const std::vector<Device>& list) {
 
 /// A NumPy array on the CPU, and elsewhere what a `DeviceArray` holds.
 nb::object copy_to_device(nb::handle array, const std::string& name) {
-  Arguments args("to_device", {array}, nb::none());
-  if (args.route() != Route::direct) {
+  Arguments args("to_device", {array}, nb::none(), Route::direct);
+  if (args.framework().plain_route(array) != Route::direct) {
     fail<ValueError>(args.name(), "x is being differentiated or traced, which a copy would lose");
   }
   const Tensor& x = args.array(array, "x");
@@ -42,7 +42,8 @@ nb::object copy_to_device(nb::handle array, const std::string& name) {
 
 void bind_runtime(nb::module_& module) {
   bind(module, "set_num_threads", [](nb::handle count) {
-    use_own_thread_count(axis_from({"set_num_threads", "the count"}, count));
+    const int64_t wanted = integer_from({"set_num_threads", "the count"}, count);
+    use_own_thread_count(static_cast<int>(std::clamp<int64_t>(wanted, INT32_MIN, INT32_MAX)));
   });
   module.def("num_threads", &num_threads);
   module.def("blas_fallbacks", &blas_fallbacks);

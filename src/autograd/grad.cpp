@@ -1,3 +1,4 @@
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -5,8 +6,8 @@
 #include "oarlock/autograd.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/indexing.h"
-#include "ops/checks.h"
-#include "ops/sparse.h"
+#include "dispatch/checks.h"
+#include "gradient/sparse.h"
 
 namespace oarlock {
 namespace {
@@ -17,14 +18,18 @@ constexpr const char* kName = "grad";
 
 uint64_t identity(const Tensor& x) { return TensorAccess::identity(x); }
 
+std::span<const Tensor> outputs_of(const Node& node) {
+  return std::span(node.tensors).subspan(node.slots().inputs);
+}
+
 /// Checks that what the program reads is as it was.
-Program checked_program(const Node& node, unsigned wanted) {
+Program checked_program(const Node& node, const Wanted& wanted) {
   Program program = node.program(wanted);
-  for (int slot = 0; slot <= kOutput; ++slot) {
+  for (int slot = 0; slot < node.tensors.size(); ++slot) {
     if (program.reads(slot) &&
         TensorAccess::storage(node.tensors[slot]).version != node.versions[slot]) {
       fail<ValueError>(kName, "the gradient of {} needs its {}, which has been overwritten",
-                       node.op->name, slot == kOutput ? "result" : node.op->arguments[slot]);
+                       node.op->name, node.name_of(slot));
     }
   }
   return program;
@@ -42,15 +47,17 @@ class BackwardPass {
     dependent_ = wanted_;
     if (allows_sparse) may_be_sparse_ = wanted_;
     for (const Node& node : nodes_) {
-      if (dependent_inputs(node) == 0) continue;
-      dependent_.insert(identity(node.tensors[kOutput]));
-      may_be_sparse_.erase(identity(node.tensors[kOutput]));  // its gradient flows on
+      if (!std::ranges::any_of(std::views::iota(0, node.slots().inputs), dependent_inputs(node))) continue;
+      for (const Tensor& output : outputs_of(node)) {
+        dependent_.insert(identity(output));
+        may_be_sparse_.erase(identity(output));  // its gradient flows on
+      }
     }
   }
 
   bool has_seen(const Tensor& x) const {
     return dependent_.contains(identity(x)) || std::ranges::any_of(nodes_, [&](const Node& node) {
-             return identity(node.tensors[kOutput]) == identity(x);
+             return std::ranges::contains(outputs_of(node), identity(x), identity);
            });
   }
 
@@ -62,12 +69,11 @@ class BackwardPass {
   void run() {
     for (size_t i = end_; i-- > 0;) {
       const Node& node = nodes_[i];
-      const auto found = gradients_.find(identity(node.tensors[kOutput]));
-      if (found == gradients_.end()) continue;
-      Tensor upstream = found->second;
-      if (!wanted_.contains(found->first)) gradients_.erase(found);
-      Gradients gradients = dense_gradients(node, std::move(upstream));
-      for (int k = 0; k < kMaxInputs; ++k) {
+      Results upstreams;
+      for (const Tensor& output : outputs_of(node)) upstreams.push_back(take_gradient(output));
+      if (std::ranges::none_of(upstreams, &Tensor::defined)) continue;
+      Tensors gradients = dense_gradients(node, std::move(upstreams));
+      for (int k = 0; k < gradients.size(); ++k) {
         if (gradients[k].defined()) add_gradient(node.tensors[k], std::move(gradients[k]));
       }
     }
@@ -86,24 +92,32 @@ class BackwardPass {
   }
 
  private:
+  /// Undefined if none has reached `x`. Unless the caller wants it, the pass forgets it.
+  Tensor take_gradient(const Tensor& x) {
+    const auto found = gradients_.find(identity(x));
+    if (found == gradients_.end()) return {};
+    Tensor gradient = found->second;
+    if (!wanted_.contains(found->first)) gradients_.erase(found);
+    return gradient;
+  }
+
   /// A sparse one is set aside.
-  Gradients dense_gradients(const Node& node, Tensor upstream) {
+  Tensors dense_gradients(const Node& node, Results upstreams) {
     const Program program = checked_program(node, dependent_inputs(node));
     if (!node.sparse_grad || !may_be_sparse_.contains(identity(node.tensors[0]))) {
-      return evaluate(program, node.tensors, std::move(upstream), node.plan, context_);
+      return evaluate(program, node.tensors, std::move(upstreams), node.plan, context_);
     }
     if (is_recorded_) fail<ValueError>(kName, "a sparse gradient has the first order only");
-    auto [rows, others] = sparse_gradients(node, program, node.tensors, upstream, context_);
+    auto [rows, others] = node.op->sparse_gradient({node, program, node.tensors, upstreams[0], context_});
     sparse_parts_[identity(node.tensors[0])].push_back(std::move(rows));
     return others;
   }
 
-  unsigned dependent_inputs(const Node& node) const {
-    unsigned mask = 0;
-    for (int i = 0; i < kMaxInputs && node.op->gradient != nullptr; ++i) {
-      if (node.kinds[i].present && dependent_.contains(identity(node.tensors[i]))) mask |= 1U << i;
-    }
-    return mask;
+  Wanted dependent_inputs(const Node& node) const {
+    return [&](int i) {
+      return node.op->gradient != nullptr && node.kinds[i].present &&
+             dependent_.contains(identity(node.tensors[i]));
+    };
   }
 
   const std::deque<Node>& nodes_;

@@ -2,7 +2,6 @@
 
 #include "core/fail.h"
 #include "oarlock/autograd.h"
-#include "ops/addressing.h"
 
 namespace oarlock {
 namespace {
@@ -16,26 +15,26 @@ Recording* Recording::current() { return current_recording; }
 Recording::Recording() { ops::set_interceptor(current_recording = this); }
 Recording::~Recording() { ops::set_interceptor(current_recording = nullptr); }
 
-Tensor Recording::intercept(const ops::Call& call, const Context& context, const Tensor& out) {
+ops::Results Recording::intercept(const ops::Call& call, const Context& context, const Tensor& out) {
   if (out.defined() && is_float(out.dtype())) {
     fail<ValueError>(call.name(), "out cannot be used while a Tape records");
   }
-  Tensor result = execute(call, context, out);
-  if (is_float(result.dtype())) record(call, context, result);
-  return result;
+  ops::Results results = execute_all(call, context, out);
+  if (std::ranges::any_of(results, is_float, &Tensor::dtype)) record(call, context, results);
+  return results;
 }
 
-void Recording::record(const ops::Call& call, const Context& context, const Tensor& result) {
-  Node node(call, result);
-  const ops::Program program = node.program(~0U);
-  for (int slot = 0; slot <= ops::kOutput; ++slot) {
+void Recording::record(const ops::Call& call, const Context& context, const ops::Results& results) {
+  Node node(call, results);
+  const ops::Program program = node.program([](int) { return true; });
+  for (int slot = 0; slot < node.tensors.size(); ++slot) {
     Tensor& x = node.tensors[slot];
     if (!program.reads(slot)) {
       TensorAccess::drop_storage(x);
       continue;
     }
     // Callers refill index buffers by hand, which no version would show.
-    if (slot == int{ops::kIndex} && std::holds_alternative<ops::Indexing>(call.attributes)) {
+    if (slot < call.op.input_count() && !is_float(x.dtype()) && x.dtype() != DType::boolean) {
       x = Launch(call.name(), x.device(), context).copied(x, x.dtype());
     }
     node.versions[slot] = TensorAccess::storage(x).version;

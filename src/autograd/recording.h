@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "ops/evaluate.h"
+#include "gradient/evaluate.h"
 
 namespace oarlock {
 
@@ -10,7 +10,8 @@ namespace oarlock {
 struct Node : ops::SavedCall {
   using SavedCall::SavedCall;
 
-  std::array<uint64_t, ops::kMaxInputs + 1> versions{};
+  /// Of each tensor's storage, when it was saved.
+  SmallVector<uint64_t> versions = SmallVector<uint64_t>::of_size(tensors.size());
 };
 
 /// The calls made on one thread while a `Tape` lives, in order.
@@ -24,13 +25,13 @@ class Recording final : public ops::Interceptor {
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
 
-  Tensor intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
+  ops::Results intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
 
   /// Adding to it leaves references valid, which a recorded backward pass needs.
   const std::deque<Node>& nodes() const { return nodes_; }
 
  private:
-  void record(const ops::Call& call, const Context& context, const Tensor& result);
+  void record(const ops::Call& call, const Context& context, const ops::Results& results);
 
   std::deque<Node> nodes_;
 };

@@ -20,7 +20,7 @@ Attempt::Attempt(const Launch& launch, Way way)
 
 DType Attempt::staged_type(const Tensor& x, std::optional<DType> wide) const {
   if (way_ != Way::widened) return x.dtype();
-  return wide.value_or(is_float(x.dtype()) ? std::max(x.dtype(), DType::float32) : x.dtype());
+  return wide.value_or(is_float(x.dtype()) ? compute_type(x.dtype()) : x.dtype());
 }
 
 OarlockView Attempt::in(const Tensor& x, std::optional<DType> wide) {

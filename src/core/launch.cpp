@@ -45,7 +45,7 @@ bool reduce_distinct(const Launch& launch, OarlockReduce kind, const Tensor& out
   }
   const bool scales = kind == OARLOCK_SUM && repeats > 1;
   const Tensor partial = launch.empty(
-      shape, scales && is_float(out.dtype()) ? std::max({out.dtype(), in.dtype(), DType::float32})
+      shape, scales && is_float(out.dtype()) ? compute_type(promote(out.dtype(), in.dtype()))
                                              : out.dtype());
   launch.reduce(kind, partial, distinct);
   scales ? launch.map(OARLOCK_MUL, out, partial, launch.full({}, repeats, DType::int64))
@@ -182,8 +182,8 @@ void Launch::copy(const Tensor& out, const Tensor& in) const {
 
 void Launch::map(OarlockMap op, const Tensor& out, const Tensor& a, const Tensor& b,
                  const Tensor& condition) const {
-  const DType widest = std::max({out.dtype(), a.dtype(), b.defined() ? b.dtype() : a.dtype()});
-  const DType compute = std::max(widest, is_float(widest) ? DType::float32 : DType::int32);
+  const DType operands = b.defined() ? promote(a.dtype(), b.dtype()) : a.dtype();
+  const DType compute = compute_type(promote(out.dtype(), operands));
   const Dims& shape = out.shape();
   const OarlockMapArgs args{op,
                             static_cast<OarlockDType>(compute),
@@ -231,13 +231,28 @@ void Launch::download(void* host, DType dtype, const Tensor& in) const {
   raise_deferred_fault(*this);
 }
 
-std::vector<int64_t> Launch::download_integers(const Tensor& in) const {
-  // A broadcast tensor may have more elements than memory, which a tensor refuses in good order.
+Tensor Launch::on_host(const Tensor& in, DType dtype) const {
   const Context context;
-  const Tensor host = Launch(name_, Device(), context).empty({in.numel()}, DType::int64);
-  auto* values = static_cast<int64_t*>(host.data());
-  download(values, DType::int64, in);
+  Tensor host = Launch(name_, Device(), context).empty(in.shape(), dtype);
+  download(host.data(), dtype, in);
+  return host;
+}
+
+std::vector<int64_t> Launch::download_integers(const Tensor& in) const {
+  // A broadcast tensor may have more elements than memory. A tensor then throws `MemoryError`.
+  const Tensor host = on_host(in, DType::int64);
+  const auto* values = static_cast<const int64_t*>(host.data());
   return {values, values + in.numel()};
+}
+
+bool Launch::are_equal(const Tensor& a, const Tensor& b) const {
+  if (a.shape() != b.shape() || a.device() != b.device()) return false;
+  if (a.numel() == 0) return true;
+  const Tensor matches = empty(a.shape(), DType::boolean);
+  map(OARLOCK_EQUAL, matches, a, b);
+  const Tensor all_match = empty(Dims::filled(a.rank(), 1), DType::boolean);
+  reduce(OARLOCK_MIN, all_match, matches);
+  return download_integers(all_match)[0] != 0;
 }
 
 }  // namespace oarlock

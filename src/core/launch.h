@@ -96,7 +96,10 @@ class Launch {
 
   void upload(const Tensor& dense_out, const void* host) const;
   void download(void* host, DType dtype, const Tensor& in) const;
+  /// These three wait for the device. The first gives a dense copy on the CPU.
+  Tensor on_host(const Tensor& in, DType dtype) const;
   std::vector<int64_t> download_integers(const Tensor& in) const;
+  bool are_equal(const Tensor& a, const Tensor& b) const;
 
   /// Throws the exception for a status.
   [[noreturn]] void refuse(OarlockStatus status, const OarlockCall& call) const;

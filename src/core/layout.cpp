@@ -61,7 +61,7 @@ void TensorAccess::renew_identity(Tensor& x) {
 }
 
 int64_t checked_count(const char* name, const Dims& shape, DType dtype) {
-  if (dtype < DType::boolean || dtype > DType::float64) {
+  if (!is_known(dtype)) {
     fail<TypeError>(name, "there is no type number {}", std::to_underlying(dtype));
   }
   int64_t count = 1;

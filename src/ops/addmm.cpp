@@ -2,25 +2,156 @@
 
 #include <cmath>
 
-#include "ops/checks.h"
-#include "ops/emit.h"
+#include "dispatch/batch.h"
+#include "dispatch/checks.h"
+#include "oarlock/backend_fused.h"
+#include "ops/expressions.h"
+#include "ops/overflow.h"
 
 namespace oarlock::ops {
 namespace {
 
 enum Input { kInput, kX, kY };
 
-Signature infer_addmm(const Call& call) {
-  const Dims& x = call[kX].shape();
-  const Dims& y = call[kY].shape();
-  if (x[1] != y[0]) {
-    fail<ValueError>(call.name(),
-                     "x has shape {} and y has {}, but the columns of x must match the rows of y",
-                     x, y);
+struct GemmAttributes {
+  double beta = 1;
+  double alpha = 1;
+  /// The products are summed over this many leading batch axes, which `x` and `y` both have in
+  /// full. The gradient of an operand that lacks them then needs no matrix for each member.
+  int summed_axes = 0;
+
+  void fields(auto visit) {
+    visit("beta", beta), visit("alpha", alpha), visit("summed_axes", summed_axes);
   }
-  const Dims shape{x[0], y[1]};
+};
+
+Dims axes_of(const Dims& shape, int first, int last) {
+  return std::span(shape.begin() + first, shape.begin() + last);
+}
+
+Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+OutputTypes infer_addmm(const Call& call) {
+  const Tensor& x = call[kX];
+  const Tensor& y = call[kY];
+  if (x.size(-1) != y.size(-2)) {
+    refuse_sizes(call.name(),
+                 "x has shape {} and y has {}, but the columns of x must match the rows of y",
+                 x.shape(), y.shape());
+  }
+  const int first = call.get<GemmAttributes>().summed_axes;
+  const Dims shape = with_matrix(broadcast_shapes(call.name(), axes_of(x.shape(), first, x.rank() - 2),
+                                                  axes_of(y.shape(), first, y.rank() - 2)),
+                                 x.size(-2), y.size(-1));
   require_broadcast(call.name(), "input", call[kInput].shape(), shape);
-  return {shape, call[kX].dtype()};
+  return {{shape, x.dtype()}};
+}
+
+/// out = beta * input + alpha * (x @ y), where none is empty and the others broadcast to `out`.
+struct Product {
+  Tensor out, input, x, y;
+  double alpha, beta;
+};
+
+/// Below this many multiply-adds, a matrix is not worth sharing between threads.
+constexpr int64_t kLargestSerial = int64_t{1} << 21;
+
+/// One GEMM for each member of the batch.
+void multiply_members(const Launch& launch, const Product& product) {
+  const Dims& shape = product.out.shape();
+  const Dims batch = axes_of(shape, 0, shape.size() - 2);
+  const int64_t depth = product.x.size(-1);
+  const std::array stacks = {view_of(product.out), view_of(product.input, shape),
+                             view_of(product.x, with_matrix(batch, product.out.size(-2), depth)),
+                             view_of(product.y, with_matrix(batch, depth, product.out.size(-1)))};
+  const auto run = [&](int64_t begin, int64_t end) {
+    OarlockGemm args{stacks[0], stacks[1], stacks[2], stacks[3], product.alpha, product.beta};
+    const std::array matrices = {&args.out, &args.input, &args.x, &args.y};
+    for (OarlockView* matrix : matrices) {
+      std::copy_n(matrix->shape + batch.size(), 2, matrix->shape);
+      std::copy_n(matrix->strides + batch.size(), 2, matrix->strides);
+      matrix->rank = 2;
+    }
+    for (int64_t member = begin; member < end; ++member) {
+      for (int k = 0; k < 4; ++k) matrices[k]->offset = stacks[k].offset;
+      for (int64_t rest = member, axis = batch.size() - 1; rest > 0; rest /= batch[axis--]) {
+        const int64_t bytes = rest % batch[axis] * size_of(product.out.dtype());
+        for (int k = 0; k < 4; ++k) matrices[k]->offset += bytes * stacks[k].strides[axis];
+      }
+      launch.run(&OarlockBackend::gemm, &args);
+    }
+  };
+  const int64_t members = count_from(batch, 0).value;
+  const int64_t cost = product.out.numel() / members * depth + 4096;  // a call's own cost
+  if (!launch.device().is_cpu() || cost > kLargestSerial) return run(0, members);
+  const int64_t step = kLargestSerial / 4 / cost + 1;
+  launch.in_parallel((members + step - 1) / step, [&](int64_t task) {
+    run(task * step, std::min(members, (task + 1) * step));
+  });
+}
+
+/// A device is better given one kernel than a call for each small member: `segment_gemm`, with runs
+/// of equal length. Returns false if it has none.
+bool multiply_as_runs(const Launch& launch, const Product& product) {
+  const auto& [out, input, x, y, alpha, beta] = product;
+  const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
+  const int64_t members = count_from(batch, 0).value;
+  const auto [rows, depth, columns] = std::array{out.size(-2), x.size(-1), out.size(-1)};
+  if (launch.device().is_cpu() || rows * depth * columns > 64 * kLargestSerial || !launch.has_fused("segment_gemm")) {
+    return false;
+  }
+  // The result must be rounded only once.
+  const DType dtype = input.defined() || alpha != 1 ? compute_type(out.dtype()) : out.dtype();
+  const auto packed = [&](const Tensor& stack, const Dims& shape) {
+    const Tensor typed = stack.dtype() == dtype ? stack : launch.copied(stack, dtype);
+    return launch.reshaped(broadcast(typed, with_matrix(batch, stack.size(-2), stack.size(-1))), shape);
+  };
+  const Tensor offsets = launch.iota({members + 1}, DType::int64);
+  launch.map(OARLOCK_MUL, offsets, offsets, launch.full({}, rows, DType::int64));
+  const Tensor left = packed(x, {members * rows, depth});
+  const Tensor right = packed(y, {members, depth, columns});
+  const Tensor result = launch.empty(out.shape(), dtype);
+  const OarlockSegmentGemm args{view_of(try_reshape(result, {members * rows, columns})), {}, view_of(left),
+                                view_of(right), view_of(offsets)};
+  if (!launch.run_fused("segment_gemm", &args)) return false;
+  if (alpha != 1) launch.map(OARLOCK_MUL, result, result, launch.full({}, alpha, dtype));
+  if (!input.defined()) return launch.copy(out, result), true;
+  const Tensor addend = launch.empty(input.shape(), dtype);
+  launch.map(OARLOCK_MUL, addend, input, launch.full({}, beta, dtype));
+  launch.map(OARLOCK_ADD, out, result, addend);
+  return true;
+}
+
+void run_product(const Launch& launch, const Product& product) {
+  const auto& [out, input, x, y, alpha, beta] = product;
+  if (out.rank() == 2) {
+    const OarlockGemm args{view_of(out), view_of(input, out.shape()), view_of(x), view_of(y), alpha, beta};
+    return launch.run(&OarlockBackend::gemm, &args);
+  }
+  if (y.numel() > y.size(-2) * y.size(-1)) {
+    if (!multiply_as_runs(launch, product)) multiply_members(launch, product);
+    return;
+  }
+  // All members share y, so they are the rows of one product.
+  const int64_t rows = out.numel() / out.size(-1);
+  const Dims shape{rows, out.size(-1)};
+  write_reshaped(launch, out, shape, [&](const Tensor& matrix) {
+    run_product(launch, {matrix, input.defined() ? launch.reshaped(broadcast(input, out.shape()), shape) : input,
+                      launch.reshaped(x, {rows, x.size(-1)}), try_reshape(y, {y.size(-2), y.size(-1)}), alpha, beta});
+  });
+}
+
+/// Joins the first `count` axes of a stack with its depth axis, which is -1 for x and -2 for y.
+Tensor with_deeper_sum(const Launch& launch, const Tensor& stack, int count, int depth_axis) {
+  const int axis = stack.rank() + depth_axis;
+  const uint32_t joined = ((1U << count) - 1) | 1U << axis;
+  Dims shape = axes_of(stack.shape(), count, stack.rank());
+  shape[axis - count] = outer_length_inner(stack.shape(), joined)[1];
+  return launch.reshaped(with_axes_together(stack, joined), shape);
 }
 
 bool fits_single(double factor) {
@@ -29,48 +160,75 @@ bool fits_single(double factor) {
 
 void lower_addmm(const Call& call, const Launch& launch, const Target& target) {
   const Tensor& out = target.tensor;
-  const auto [beta, alpha] = call.get<Scaling>();
-  const Tensor& input = beta != 0 ? call[kInput] : kAbsent;
+  const auto [beta, alpha, summed_axes] = call.get<GemmAttributes>();
+  Product product{out, beta != 0 ? call[kInput] : kAbsent, call[kX], call[kY], alpha, beta};
   if (out.dtype() != DType::float64 && !(fits_single(alpha) && fits_single(beta))) {
-    const auto wide = [&](const Tensor& x) {
-      return x.defined() ? launch.copied(x, DType::float64) : x;
-    };
-    const std::array inputs = {wide(input), wide(call[kX]), wide(call[kY])};
-    const Call widened{
-        call.op, {if_defined(inputs[kInput]), &inputs[kX], &inputs[kY]}, call.attributes};
+    for (Tensor* operand : {&product.input, &product.x, &product.y}) {
+      if (operand->defined()) *operand = launch.copied(*operand, DType::float64);
+    }
+    const Call widened{call.op, {if_defined(product.input), &product.x, &product.y}, call.attributes};
     return launch.copy(out, execute(widened, launch.context()));
   }
-  if (out.numel() == 0 || call[kX].numel() == 0) {
-    if (!input.defined()) return launch.fill(out, {});
-    return launch.map(OARLOCK_MUL, out, input, launch.full({}, beta, compute_type(out.dtype())));
+  if (out.numel() == 0 || product.x.numel() == 0) {
+    if (!product.input.defined()) return launch.fill(out, {});
+    return launch.map(OARLOCK_MUL, out, product.input, launch.full({}, beta, compute_type(out.dtype())));
   }
-  const OarlockGemm args{
-      view_of(out), view_of(input, out.shape()), view_of(call[kX]), view_of(call[kY]), alpha, beta};
-  launch.run(&OarlockBackend::gemm, &args);
+  if (summed_axes > 0) {
+    product.x = with_deeper_sum(launch, product.x, summed_axes, -1);
+    product.y = with_deeper_sum(launch, product.y, summed_axes, -2);
+  }
+  run_product(launch, product);
 }
 
 void addmm_gradient(Rule& rule);
 
-constexpr Operator kAddmm{.name = "addmm",
-                          .arguments = {"input", "x", "y"},
-                          .infer = infer_addmm,
-                          .lower = lower_addmm,
-                          .gradient = addmm_gradient};
+bool batch_addmm(Batch& batch) {
+  if (const int summed_axes = batch.edit<GemmAttributes>().summed_axes; summed_axes > 0) {
+    batch.expand(kX, summed_axes);
+    batch.expand(kY, summed_axes);
+    return true;
+  }
+  if (!batch.has(kY)) batch.expand(kX);  // the result takes its batch axes from these two
+  for (const int i : {kInput, kX, kY}) batch.align(i, std::max(batch.rank(kX), batch.rank(kY)));
+  return true;
+}
 
-const Registration kRegistration{&kAddmm};
+const Operator& kAddmm = define({
+    .name = "addmm",
+    .inputs = {"input", "x", "y"},
+    .attributes = GemmAttributes{},
+    .function = function<addmm>({{"input", Takes::operand, kOptional},
+                                 {"x", Takes::data},
+                                 {"y", Takes::operand},
+                                 option<&AddmmOptions::beta>("beta", Takes::real),
+                                 option<&AddmmOptions::alpha>("alpha", Takes::real)}),
+    .infer = infer_addmm,
+    .lower = lower_linear<lower_addmm, 1U << kInput | 1U << kX>,
+    .gradient = addmm_gradient,
+    .batch = batch_addmm,
+    .multiply_adds = [](const Call& call) {
+      const Dims summed = axes_of(call[kX].shape(), 0, call.get<GemmAttributes>().summed_axes);
+      return (count_from(infer_addmm(call)[0].shape, 0) * count_from(summed, 0) * call[kX].size(-1)).value;
+    },
+});
 
 void addmm_gradient(Rule& rule) {
-  const auto [beta, alpha] = rule.get<Scaling>();
+  const auto& how = rule.get<GemmAttributes>();
   const Value upstream = rule.upstream();
-  const Scaling product{0, alpha};
-  rule.give(kX, rule.emit(kAddmm, {Value(), upstream, transposed(rule.input(kY))}, product));
-  rule.give(kY, rule.emit(kAddmm, {Value(), transposed(rule.input(kX)), upstream}, product));
-  if (beta == 1) {
+  const auto transposed_input = [&](int i) { return transposed(rule.input(i), rule.kind(i).rank); };
+  const int rank = std::max(rule.kind(kX).rank, rule.kind(kY).rank);
+  const auto give = [&](int i, Value left, Value right) {
+    const Value product = rule.emit(kAddmm, {Value(), left, right}, GemmAttributes{0, how.alpha, rank - rule.kind(i).rank});
+    rule.give(i, rule.kind(i).rank > 2 ? sum_for_input(product, i) : product);
+  };
+  give(kX, upstream, transposed_input(kY));
+  give(kY, transposed_input(kX), upstream);
+  if (how.beta == 1) {
     rule.give(kInput, sum_for_input(upstream, kInput));
-  } else if (beta != 0) {
+  } else if (how.beta != 0) {
     const DType dtype = rule.kind(kX).dtype;
     const Value sum = sum_for_input(upstream, kInput, compute_type(dtype));
-    rule.give(kInput, multiply(sum, constant(rule, beta, DType::float64), dtype));
+    rule.give(kInput, multiply(sum, constant(rule, how.beta, DType::float64), dtype));
   }
 }
 
@@ -85,9 +243,11 @@ Tensor addmm(const Tensor& input, const Tensor& x, const Tensor& y, const AddmmO
   require_float("addmm", "x", x);
   require_type_of("addmm", "y", y, "x", x);
   if (input.defined()) require_type_of("addmm", "input", input, "x", x);
-  require_rank("addmm", "x", x, 2);
-  require_rank("addmm", "y", y, 2);
-  return invoke({kAddmm, {if_defined(input), &x, &y}, Scaling{options.beta, options.alpha}},
+  for (const auto& [argument, operand] : {std::pair("x", &x), std::pair("y", &y)}) {
+    if (operand->rank() >= 2) continue;
+    fail<ValueError>("addmm", "{} must be 2-d or more, but its shape is {}", argument, operand->shape());
+  }
+  return invoke({kAddmm, {if_defined(input), &x, &y}, GemmAttributes{options.beta, options.alpha}},
                 options.context, options.out);
 }
 

@@ -3,12 +3,12 @@
 #include <numeric>
 
 #include "core/fail.h"
-#include "ops/grouping.h"
+#include "plans/grouping.h"
 
 namespace oarlock::ops {
 
 Addressing::Addressing(const Call& call, const Dims& table_shape)
-    : call_(call), how_(call.get<Indexing>()), table_shape_(table_shape) {
+    : call_(call), how_(call.get<IndexAttributes>()), table_shape_(table_shape) {
   const Dims index =
       call.groups != nullptr ? Dims{call.groups->num_positions()} : call[kIndex].shape();
   const Dims& table = table_shape;
@@ -16,35 +16,40 @@ Addressing::Addressing(const Call& call, const Dims& table_shape)
   const auto refuse = [&](std::string_view rule) {
     fail<ValueError>(call.name(), "x has shape {} and index has {}, but {}", table, index, rule);
   };
+  const auto require_equal = [&](int i, const char* rule) {
+    if (index[i] == table[i]) return;
+    refuse_sizes(call.name(), "x has shape {} and index has {}, but they must {} {}", table, index, rule, i);
+  };
 
-  if (how_.form == Form::along) {
+  if (how_.form == IndexForm::along) {
     if (index.size() != table.size()) refuse("they must have one rank");
     for (int i = 0; i < table.size(); ++i) {
       if (i == axis || (table[i] == 1 && index[i] != 1)) {
         add_axis(index[i], -1, i);
       } else {
-        if (index[i] != 1 && index[i] != table[i])
-          refuse(formatted("they must broadcast on axis {}", i));
+        if (index[i] != 1) require_equal(i, "broadcast on axis");
         add_axis(table[i], i, index[i] == 1 ? -1 : i);
       }
     }
     return;
   }
 
-  const bool nd = how_.form == Form::nd;
+  const bool nd = how_.form == IndexForm::nd;
   const int first_position = nd ? axis : 0;
   const int last_position = index.size() - (nd ? 1 : 0);
   if (nd) {
-    if (index[last_position] > table.size() - axis) {
+    // The rank of the result depends on this size, so a compiler must fix it.
+    while (addressed_ <= kMaxRank && Size(index[last_position]) > addressed_) ++addressed_;
+    if (index[last_position] == 0) addressed_ = 0;
+    if (addressed_ > table.size() - axis) {
       refuse(formatted("there are only {} axes for its last axis to address", table.size() - axis));
     }
-    addressed_ = static_cast<int>(index[last_position]);
   }
   if (table.size() - addressed_ + last_position - first_position > kMaxRank) {
     refuse(formatted("together they give more than {} axes", kMaxRank));
   }
   for (int i = 0; i < axis; ++i) {
-    if (nd && index[i] != table[i]) refuse(formatted("they must agree on batch axis {}", i));
+    if (nd) require_equal(i, "agree on batch axis");
     add_axis(table[i], i, nd ? i : -1);
   }
   for (int i = first_position; i < last_position; ++i) add_axis(index[i], -1, i);
@@ -75,18 +80,17 @@ const Grouping* Addressing::fitting_plan() const {
   return fits ? &PlanAccess::of(*call_.groups) : nullptr;
 }
 
-Range Addressing::range() const {
-  const bool has_table = call_.inputs[kTable] != nullptr;
+IndexRange Addressing::range() const {
+  const bool has_table = call_[kTable].defined();
   const bool cannot_fail =
       call_.groups != nullptr && call_.groups->size() <= table_shape_[how_.axis];
-  return {.argument = call_.op.arguments[kIndex],
+  return {.argument = call_.op.inputs[kIndex],
           .extents = std::span(table_shape_.begin() + how_.axis, addressed_),
-          .tuples = how_.form == Form::nd,
+          .tuples = how_.form == IndexForm::nd,
           .wrap = how_.wrap,
-          .skip = how_.skip,
+          .mode = cannot_fail ? without_waiting(how_.out_of_range) : how_.out_of_range,
           .bound = has_table ? nullptr : "size",
-          .first_axis = how_.axis,
-          .defer = how_.defer || cannot_fail};
+          .first_axis = how_.axis};
 }
 
 Addressing::Line Addressing::line_through(const Tensor& table) const {
@@ -131,11 +135,7 @@ OarlockView Addressing::lined_up(const Tensor& x, const int* axes, int64_t offse
 
 OarlockIndex Addressing::positions(const Launch& launch, const Tensor& index, const Line& line,
                                    Tensor& keys) const {
-  // A plan's ids are in range, so a device need not wait to hear of a bad one.
-  const bool is_trusted = !launch.device().is_cpu() && fitting_plan() != nullptr;
-  const int32_t skip = !how_.skip && launch.queues_checks()
-                           ? OARLOCK_SKIP_AS_NAN
-                           : static_cast<int32_t>(how_.skip || is_trusted);
+  const int32_t skip = skip_flag(launch, how_.out_of_range, fitting_plan() != nullptr);
   if (addressed_ == 1) {
     return {lined_up(index, index_axes_), line.extent, static_cast<int32_t>(how_.wrap), skip};
   }
@@ -145,16 +145,16 @@ OarlockIndex Addressing::positions(const Launch& launch, const Tensor& index, co
   return {lined_up(keys, index_axes_), line.extent, 0, skip};
 }
 
-bool Addressing::checks_first(const Launch& launch, const Target& out, bool is_idle) const {
-  return (is_idle || (addressed_ == 1 && (out.is_precious || launch.queues_checks()))) &&
+bool Addressing::checks_first(const Launch& launch, const Target& out, bool is_empty) const {
+  return (is_empty || (addressed_ == 1 && (out.is_callers || launch.queues_checks()))) &&
          fitting_plan() == nullptr;
 }
 
 void Addressing::gather(const Launch& launch, const Target& out, const Tensor& table) const {
   const Tensor given = index(launch);
-  const bool idle = out.tensor.numel() == 0 || table.numel() == 0;
-  if (checks_first(launch, out, idle)) check_index(launch, given, range());
-  if (idle) return launch.fill(out.tensor, {});
+  const bool has_no_work = out.tensor.numel() == 0 || table.numel() == 0;
+  if (checks_first(launch, out, has_no_work)) check_index(launch, given, range());
+  if (has_no_work) return launch.fill(out.tensor, {});
   const Line line = line_through(table);
   Tensor keys;
   const OarlockGather args{view_of(out.tensor),
@@ -172,9 +172,9 @@ void Addressing::scatter(const Launch& launch, const Target& target, const Tenso
   const bool offsets_only =
       plan != nullptr && plan->from_offsets && reduce != Reduce::assign && !target.in_place;
   const Tensor given = offsets_only ? Tensor() : index(launch);
-  const bool idle = out.numel() == 0 || is_empty();
-  if (checks_first(launch, target, idle)) check_index(launch, given, range());
-  if (idle) {
+  const bool has_no_work = out.numel() == 0 || is_empty();
+  if (checks_first(launch, target, has_no_work)) check_index(launch, given, range());
+  if (has_no_work) {
     if (!target.in_place) base.defined() ? launch.copy(out, base) : launch.fill(out, fill);
     return;
   }

@@ -5,9 +5,10 @@
 #include <cmath>
 #include <utility>
 
-#include "ops/checks.h"
+#include "dispatch/batch.h"
+#include "dispatch/checks.h"
 #include "ops/edge_kernels.h"
-#include "ops/emit.h"
+#include "ops/expressions.h"
 #include "ops/overflow.h"
 
 namespace oarlock::ops {
@@ -15,9 +16,11 @@ namespace {
 
 enum Input { kX, kWeight, kMask, kY = kWeight, kBest = kMask };
 
+extern const Operator& kAggregate;
+
 /// Kernels take a weight for adjacent columns, so the axes that share a weight go last.
 Tensor in_column_order(const Call& call, const Tensor& x) {
-  const uint32_t shared_axes = call.get<Aggregating>().shared_axes;
+  const uint32_t shared_axes = call.get<EdgeAttributes>().shared_axes;
   Dims shape;
   Dims strides;
   for (const bool is_shared : {false, true}) {
@@ -33,7 +36,7 @@ Tensor in_column_order(const Call& call, const Tensor& x) {
 Messages messages_of(const Call& call, const Launch& launch) {
   Messages messages{in_column_order(call, call[kX]), call[kWeight]};
   if (!messages.weight.defined()) return messages;
-  if (call.get<Aggregating>().combine == Combine::add) messages.combine = OARLOCK_ADD;
+  if (call.get<EdgeAttributes>().combine == Combine::add) messages.combine = OARLOCK_ADD;
   // A weight that the caller has broadcast along its last axes is not written out.
   int last = messages.weight.rank() - 1;
   while (last > 0 && (messages.weight.strides()[last] == 0 || messages.weight.shape()[last] == 1)) {
@@ -46,7 +49,7 @@ Messages messages_of(const Call& call, const Launch& launch) {
 
 /// The shape of a weight that goes with `call[kX]`.
 Dims weight_shape(const Call& call) {
-  const auto& how = call.get<Aggregating>();
+  const auto& how = call.get<EdgeAttributes>();
   Dims shape{call.graph->num_edges()};
   for (int i = 1; i < call[kX].rank(); ++i) {
     if (!has_axis(how.shared_axes, i)) {
@@ -62,32 +65,32 @@ Dims weight_shape(const Call& call) {
 Dims destination_shape(const Call& call) {
   Dims shape = call[kX].shape();
   if (shape[0] != call.graph->num_src()) {
-    fail<ValueError>(call.name(), "{} has shape {}, but the graph has {} sources",
-                     call.op.arguments[kX], shape, call.graph->num_src());
+    refuse_sizes(call.name(), "{} has shape {}, but the graph has {} sources",
+                     call.op.inputs[kX], shape, call.graph->num_src());
   }
   shape[0] = call.graph->num_dst();
   return shape;
 }
 
-Signature infer_aggregate(const Call& call) {
+OutputTypes infer_aggregate(const Call& call) {
   const Dims shape = destination_shape(call);
   if (call[kWeight].defined() && call[kWeight].shape() != weight_shape(call)) {
-    fail<ValueError>(call.name(), "weight has shape {}, but {} has {} and there are {}{}",
-                     call[kWeight].shape(), call.op.arguments[kX], call[kX].shape(),
+    refuse_sizes(call.name(), "weight has shape {}, but {} has {} and there are {}{}",
+                     call[kWeight].shape(), call.op.inputs[kX], call[kX].shape(),
                      call.graph->num_edges(), &call.op == &kAggregate ? " edges" : " ids");
   }
-  return {shape, call.get<Aggregating>().dtype};
+  return {{shape, call.get<EdgeAttributes>().dtype}};
 }
 
-bool is_idle(const Call& call, const Tensor& out) {
+bool has_no_work(const Call& call, const Tensor& out) {
   return out.numel() == 0 || call[kX].numel() == 0 || call.graph->num_edges() == 0 ||
          call.graph->num_dst() == 0;
 }
 
 void lower_aggregate(const Call& call, const Launch& launch, const Target& target) {
-  const auto& how = call.get<Aggregating>();
-  const OarlockElement fill = element_of(call.name(), "fill", how.fill, how.dtype);
-  if (is_idle(call, target.tensor)) return launch.fill(target.tensor, fill);
+  const auto& how = call.get<EdgeAttributes>();
+  const OarlockElement fill = element_of(call.name(), "fill", how.fill, target.tensor.dtype());
+  if (has_no_work(call, target.tensor)) return launch.fill(target.tensor, fill);
   const Messages messages = messages_of(call, launch);
   const Tensor ordered = in_column_order(call, target.tensor);
   write_reshaped(launch, ordered, matrix_shape(ordered), [&](const Tensor& out) {
@@ -97,28 +100,28 @@ void lower_aggregate(const Call& call, const Launch& launch, const Target& targe
 }
 
 void lower_aggregate_within_range(const Call& call, const Launch& launch, const Target& target) {
-  const auto& how = call.get<Aggregating>();
+  const auto& how = call.get<EdgeAttributes>();
   if (how.reduce > Reduce::mean) return lower_aggregate(call, launch, target);
   const unsigned scaled = 1U << kX | (how.combine == Combine::add ? 1U << kWeight : 0);
   lower_sum(lower_aggregate, scaled, call, launch, target);
 }
 
-Signature infer_edge_dot(const Call& call) {
+OutputTypes infer_edge_dot(const Call& call) {
   if (call[kY].shape() != destination_shape(call)) {
-    fail<ValueError>(call.name(), "y has shape {}, but x has {} and the graph has {} destinations",
+    refuse_sizes(call.name(), "y has shape {}, but x has {} and the graph has {} destinations",
                      call[kY].shape(), call[kX].shape(), call.graph->num_dst());
   }
-  return {weight_shape(call), call.get<Aggregating>().dtype};
+  return {{weight_shape(call), call.get<EdgeAttributes>().dtype}};
 }
 
 void lower_edge_dot(const Call& call, const Launch& launch, const Target& target) {
-  if (is_idle(call, target.tensor)) return launch.fill(target.tensor, {});
+  if (has_no_work(call, target.tensor)) return launch.fill(target.tensor, {});
   const Tensor x = in_column_order(call, call[kX]);
   const Tensor y = in_column_order(call, call[kY]);
   write_reshaped(launch, target.tensor, matrix_shape(target.tensor), [&](const Tensor& out) {
-    if (const Grouping& ends = PlanAccess::destinations(*call.graph); ends.skips) {
-      const bool poisons = ends.defers && is_float(out.dtype());
-      launch.fill(out, element_of(call.name(), "", poisons ? NAN : 0, out.dtype()));
+    if (const Grouping& ends = PlanAccess::destinations(*call.graph); ends.has_gaps()) {
+      const bool gives_nan = ends.mode == OutOfRange::defer && is_float(out.dtype());
+      launch.fill(out, element_of(call.name(), "", gives_nan ? NAN : 0, out.dtype()));
     }
     if (is_float(out.dtype()) && fused::edge_dot(launch, *call.graph, out, x, y, call[kMask]))
       return;
@@ -126,73 +129,86 @@ void lower_edge_dot(const Call& call, const Launch& launch, const Target& target
   });
 }
 
-void lower_edge_dot_within_range(const Call& call, const Launch& launch, const Target& target) {
-  lower_sum(lower_edge_dot, 1U << kX, call, launch, target);
-}
-
 void lower_edge_winners(const Call& call, const Launch& launch, const Target& mask) {
-  const bool idle = is_idle(call, mask.tensor);
-  if (idle || PlanAccess::destinations(*call.graph).skips) launch.fill(mask.tensor, {});
-  if (idle) return;
+  const bool is_empty = has_no_work(call, mask.tensor);
+  if (is_empty || PlanAccess::destinations(*call.graph).has_gaps()) launch.fill(mask.tensor, {});
+  if (is_empty) return;
   const Messages messages = messages_of(call, launch);
   const Tensor best = in_column_order(call, call[kBest]);
   if (fused::edge_winners(launch, *call.graph, mask.tensor, messages, best)) return;
   composed::edge_winners(launch, *call.graph, mask.tensor, messages, best);
 }
 
-/// For each destination, 1 over the number of its edges or else 1, in a shape that broadcasts to
-/// that of the input.
-Tensor destination_shares(const Call& call, const Launch& launch) {
+void lower_destination_shares(const Call& call, const Launch& launch, const Target& out) {
   const Grouping& destinations = PlanAccess::destinations(*call.graph);
-  const Tensor shares = launch.empty({destinations.size}, compute_type(call[0].dtype()));
-  const Tensor counts = launch.empty(shares.shape(), destinations.dtype);
+  const Tensor counts = launch.empty({destinations.size}, destinations.dtype);
   destinations.write_counts(launch, counts);
   const Tensor one = launch.full({}, 1, destinations.dtype);
   launch.map(OARLOCK_MAXIMUM, counts, counts, one);
-  launch.map(OARLOCK_DIV, shares, one, counts);
-  return insert_axes(shares, (1U << call[0].rank()) - 2);
+  launch.map(OARLOCK_DIV, try_reshape(out.tensor, counts.shape()), one, counts);
 }
 
-void aggregate_gradient(Rule& rule);
+/// The members of a batch become more features of each node, so the edges are walked once.
+bool batch_aggregate(Batch& batch) {
+  auto& how = batch.edit<EdgeAttributes>();
+  how.shared_axes = how.shared_axes << 1 | 0b10;
+  batch.expand(kX, batch.output_axis = 1);
+  if (how.keepdims) batch.inputs[kWeight].new_axes = 0b10;
+  return !batch.has(kWeight) && !batch.member[kMask].defined();
+}
+
 void edge_dot_gradient(Rule& rule);
 
-constexpr Operator aggregate_operator(const char* name, const char* x) {
-  return {.name = name,
-          .arguments = {x, "weight", "mask"},
-          .infer = infer_aggregate,
-          .lower = lower_aggregate_within_range,
-          .gradient = aggregate_gradient};
-}
+const Operator& kEdgeDot = define({
+    .name = "edge_dot",
+    .inputs = {"x", "y", "mask"},
+    .attributes = EdgeAttributes{},
+    .function = function<edge_dot>({{"x", Takes::data}, {"y", Takes::operand}, {"graph", Takes::graph}}),
+    .infer = infer_edge_dot,
+    .lower = lower_linear<lower_edge_dot, 1U << kX>,
+    .gradient = edge_dot_gradient,
+    .batch = [](Batch& batch) {
+      batch.edit<EdgeAttributes>().shared_axes <<= 1;
+      batch.output_axis = 1;
+      batch.expand(kX, 1);
+      batch.expand(kY, 1);
+      return !batch.member[kMask].defined();
+    },
+});
 
-constexpr Operator kEdgeDot{.name = "edge_dot",
-                            .arguments = {"x", "y", "mask"},
-                            .infer = infer_edge_dot,
-                            .lower = lower_edge_dot_within_range,
-                            .gradient = edge_dot_gradient};
-
-constexpr Operator kEdgeWinners{
+/// A mask with a bit for each edge and column, set where the message equals `best`.
+const Operator& kEdgeWinners = define({
     .name = "edge_winners",
-    .arguments = {"x", "weight", "best"},
-    .infer =
-        [](const Call& call) {
-          return Signature{{call.graph->num_edges(), (width_of(call[kX]) + 7) / 8}, DType::uint8};
-        },
-    .lower = lower_edge_winners};
+    .inputs = {"x", "weight", "best"},
+    .attributes = EdgeAttributes{},
+    .infer = [](const Call& call) -> OutputTypes {
+      const Size bytes = (count_from(call[kX].shape(), 1) + 7) / 8;
+      return {{{call.graph->num_edges(), bytes.value}, DType::uint8}};
+    },
+    .lower = lower_edge_winners,
+});
 
-constexpr Operator kDestinationShares{
-    .name = "destination_shares", .arguments = {"like"}, .view = destination_shares};
-
-const Registration kRegistration{&kAggregate, &kEmbeddingBag, &kEdgeDot, &kEdgeWinners,
-                                 &kDestinationShares};
+/// For each destination, 1 over the number of its edges or else 1, in a shape that broadcasts to
+/// that of the input.
+const Operator& kDestinationShares = define({
+    .name = "destination_shares",
+    .inputs = {"like"},
+    .infer = [](const Call& call) -> OutputTypes {
+      Dims shape = Dims::filled(call[0].rank(), 1);
+      shape[0] = call.graph->num_dst();
+      return {{shape, compute_type(call[0].dtype())}};
+    },
+    .lower = lower_destination_shares,
+});
 
 /// A plain sum, with the weight laid out as in the call being differentiated.
-Aggregating summing(const Rule& rule, DType dtype) {
-  const auto& how = rule.get<Aggregating>();
+EdgeAttributes summing(const Rule& rule, DType dtype) {
+  const auto& how = rule.get<EdgeAttributes>();
   return {.dtype = dtype, .shared_axes = how.shared_axes, .keepdims = how.keepdims};
 }
 
 Value mask_of_winners(Rule& rule) {
-  Aggregating how = rule.get<Aggregating>();
+  EdgeAttributes how = rule.get<EdgeAttributes>();
   Value best = rule.output();
   if (rule.kind(kWeight).present && is_half(how.dtype)) {  // ties are judged before rounding
     how.dtype = DType::float32;
@@ -202,7 +218,7 @@ Value mask_of_winners(Rule& rule) {
 }
 
 void aggregate_gradient(Rule& rule) {
-  const auto& how = rule.get<Aggregating>();
+  const auto& how = rule.get<EdgeAttributes>();
   const Value ones = broadcast_like(constant(rule, 1, rule.kind(kX).dtype), rule.zeros(kX));
   Value mask = rule.input(kMask);
   // What each term receives. It is not rounded to 16 bits on the way.
@@ -211,7 +227,7 @@ void aggregate_gradient(Rule& rule) {
     share = share * rule.emit(kDestinationShares, {share}, {}, PlanUse::same);
   } else if (how.reduce != Reduce::sum) {
     mask = mask_of_winners(rule);
-    Aggregating counting = summing(rule, compute_type(how.dtype));
+    EdgeAttributes counting = summing(rule, compute_type(how.dtype));
     counting.fill = 1;
     share = share / rule.emit(kAggregate, {ones, Value(), mask}, counting, PlanUse::same);
   }
@@ -231,19 +247,36 @@ void edge_dot_gradient(Rule& rule) {
   give(kY, kX, PlanUse::same);
 }
 
+const Operator& kAggregate = define(aggregate_record("aggregate", "x", function<aggregate>(
+    {{"x", Takes::data},
+     {"graph", Takes::graph},
+     reduce_option<AggregateOptions>(kEdgeReduces),
+     option<&AggregateOptions::weight>("weight", Takes::weight, kOptional),
+     option<&AggregateOptions::combine>("combine", Takes::combine),
+     option<&AggregateOptions::fill>("fill", Takes::number, kOptional)})));
+
 }  // namespace
 
-constexpr Operator kAggregate = aggregate_operator("aggregate", "x");
-constexpr Operator kEmbeddingBag = aggregate_operator("embedding_bag", "table");
+Operator aggregate_record(const char* name, const char* x, Function function) {
+  function.other_types = OtherTypes::summed;
+  return {.name = name,
+          .inputs = {x, "weight", "mask"},
+          .attributes = EdgeAttributes{},
+          .function = std::move(function),
+          .infer = infer_aggregate,
+          .lower = lower_aggregate_within_range,
+          .gradient = aggregate_gradient,
+          .batch = batch_aggregate};
+}
 
-Aggregating checked_aggregating(const Operator& op, const Tensor& x, Reduce reduce,
+EdgeAttributes checked_edge_attributes(const Operator& op, const Tensor& x, Reduce reduce,
                                 const Tensor& weight) {
-  const char* argument = op.arguments[kX];
+  const char* argument = op.inputs[kX];
   require_reduce(op.name, reduce, kEdgeReduces);
   reduce == Reduce::mean ? require_float(op.name, argument, x)
                          : require_arithmetic(op.name, argument, x);
   checked_axis(op.name, argument, x, 0);
-  Aggregating how{.reduce = reduce, .dtype = x.dtype(), .shared_axes = (1U << x.rank()) - 2};
+  EdgeAttributes how{.reduce = reduce, .dtype = x.dtype(), .shared_axes = (1U << x.rank()) - 2};
   if (!weight.defined()) return how;
   if (!is_half(x.dtype()) || weight.dtype() != DType::float32) {
     require_type_of(op.name, "weight", weight, argument, x);
@@ -268,7 +301,7 @@ namespace oarlock {
 using namespace ops;
 
 Tensor aggregate(const Tensor& x, const Graph& graph, const AggregateOptions& options) {
-  Aggregating how = checked_aggregating(kAggregate, x, options.reduce, options.weight);
+  EdgeAttributes how = checked_edge_attributes(kAggregate, x, options.reduce, options.weight);
   if (options.combine != Combine::mul && options.combine != Combine::add) {
     fail<ValueError>(kAggregate.name, "combine must be mul or add, but it is {}",
                      std::to_underlying(options.combine));
@@ -287,7 +320,7 @@ Tensor edge_dot(const Tensor& x, const Tensor& y, const Graph& graph, const Call
                      "x needs an axis of nodes and one of features, but its shape is {}",
                      x.shape());
   }
-  const Aggregating how{.dtype = x.dtype(), .shared_axes = 1U << (x.rank() - 1)};
+  const EdgeAttributes how{.dtype = x.dtype(), .shared_axes = 1U << (x.rank() - 1)};
   return invoke({kEdgeDot, {&x, &y}, how, nullptr, &graph}, options.context, options.out);
 }
 

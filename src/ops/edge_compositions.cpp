@@ -1,16 +1,11 @@
 #include <cmath>
 
-#include "ops/checks.h"
+#include "dispatch/checks.h"
 #include "ops/edge_kernels.h"
 #include "ops/indexing.h"
 
 namespace oarlock::ops::composed {
 namespace {
-
-DType computing_type(const Tensor& a, const Tensor& b) {
-  const DType widest = std::max(a.dtype(), b.dtype());
-  return is_float(widest) ? compute_type(widest) : widest;
-}
 
 /// Some consecutive edges, in the caller's order.
 class Part {
@@ -34,16 +29,16 @@ class Part {
     return try_reshape(values, {values.shape()[0], heads, values.shape()[1] / heads});
   }
 
-  /// Sets to 0 what `mask`, if there is one, does not mark.
-  void keep_marked(const Tensor& values, const Tensor& mask) const {
+  /// Sets to 0 what `mask`, if there is one, leaves out.
+  void apply_mask(const Tensor& values, const Tensor& mask) const {
     if (!mask.defined()) return;
     std::array<uint8_t, size_t{256} * 8> bits;
     for (size_t i = 0; i < bits.size(); ++i) bits[i] = i / 8 >> i % 8 & 1U;
     const Tensor table = launch_.empty({256, 8}, DType::boolean);
     launch_.upload(table, bits.data());
-    const Tensor marks = take_rows(launch_, table, of(mask));
+    const Tensor is_kept = take_rows(launch_, table, of(mask));
     launch_.map(OARLOCK_WHERE, values, values, launch_.full({}, 0, dtype_),
-                restride(marks, values.shape(), {marks.strides()[0], 1}));
+                restride(is_kept, values.shape(), {is_kept.strides()[0], 1}));
   }
 
  private:
@@ -74,7 +69,7 @@ void for_each_part(const Launch& launch, const Graph& graph, const Tensor& x, DT
 
 void aggregate(const Launch& launch, const Graph& graph, const Tensor& out,
                const Messages& messages, const Tensor& mask, Reduce reduce, OarlockElement fill) {
-  const DType dtype = computing_type(messages.x, out);
+  const DType dtype = compute_type(promote(messages.x.dtype(), out.dtype()));
   const bool sums = reduce <= Reduce::mean;
   const bool rises = reduce == Reduce::max;
   Scalar identity = rises ? -INFINITY : INFINITY;
@@ -83,9 +78,9 @@ void aggregate(const Launch& launch, const Graph& graph, const Tensor& out,
   const Tensor totals = launch.full(out.shape(), sums ? 0 : identity, dtype);
   for_each_part(launch, graph, messages.x, dtype, [&](const Part& part) {
     const Tensor values = part.messages(messages);
-    part.keep_marked(values, mask);
+    part.apply_mask(values, mask);
     const Tensor ids = part.destinations();
-    const Indexing how{Form::axis, 0, false, true, sums ? Reduce::sum : reduce};
+    const IndexAttributes how{.reduce = sums ? Reduce::sum : reduce};
     execute({kScatter, {&totals, &ids, &values}, how}, launch.context(), totals);
   });
   const Grouping& destinations = PlanAccess::destinations(graph);
@@ -120,10 +115,10 @@ void edge_winners(const Launch& launch, const Graph& graph, const Tensor& mask,
 
 void edge_dot(const Launch& launch, const Graph& graph, const Tensor& out, const Tensor& x,
               const Tensor& y, const Tensor& mask) {
-  for_each_part(launch, graph, x, computing_type(x, y), [&](const Part& part) {
+  for_each_part(launch, graph, x, compute_type(promote(x.dtype(), y.dtype())), [&](const Part& part) {
     const Tensor products = part.messages({x});
     launch.map(OARLOCK_MUL, products, products, part.at_destinations(y));
-    part.keep_marked(products, mask);
+    part.apply_mask(products, mask);
     launch.reduce(OARLOCK_SUM, insert_axes(part.of(out), 0b100),
                   Part::by_head(products, out.shape()[1]));
   });

@@ -75,7 +75,7 @@ bool edge_winners(const Launch& launch, const Graph& graph, const Tensor& mask,
 bool edge_dot(const Launch& launch, const Graph& graph, const Tensor& out, const Tensor& x,
               const Tensor& y, const Tensor& mask) {
   if (!launch.has_fused("edge_dot")) return false;
-  const DType dtype = std::max(x.dtype(), y.dtype());
+  const DType dtype = promote(x.dtype(), y.dtype());
   const Sources sources(launch, graph, x, dtype);
   const Tensor rows = dense_rows(launch, y, dtype);
   const OarlockEdgeDot args{view_of(out), sources.rows(), view_of(rows), view_of(mask),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/grouping.h"
+#include "plans/grouping.h"
 
 // The three kernels that walk a graph's edges, on matrices, as backend_fused.h defines them. Node
 // tensors come as they are, with their feature axes in the order of the columns.

@@ -1,35 +1,53 @@
 #include "oarlock/elementwise.h"
 
-#include "ops/checks.h"
-#include "ops/emit.h"
+#include "dispatch/batch.h"
+#include "dispatch/checks.h"
+#include "ops/expressions.h"
 
 namespace oarlock::ops {
 namespace {
 
 constexpr int kCondition = 2;
 
-Signature infer_map(const Call& call) {
-  Signature result{call[0].shape(), call[0].dtype()};
-  for (int i = 1; i < kMaxInputs && call.inputs[i] != nullptr; ++i) {
+struct ConstantAttributes {
+  Scalar value;
+  DType dtype{};
+
+  void fields(auto visit) { visit("value", value), visit("dtype", dtype); }
+};
+
+struct TransferAttributes {
+  Device from;
+  Device to;
+
+  void fields(auto visit) { visit("from", from), visit("to", to); }
+};
+
+OutputTypes infer_map(const Call& call) {
+  TensorType result{call[0].shape(), call[0].dtype()};
+  for (int i = 1; call[i].defined(); ++i) {
     result.shape = broadcast_shapes(call.name(), result.shape, call[i].shape());
-    result.dtype = std::max(result.dtype, call[i].dtype());
+    result.dtype = promote(result.dtype, call[i].dtype());
   }
-  result.dtype = call.get<Typing>().dtype.value_or(result.dtype);
-  return result;
+  result.dtype = call.get<ResultType>().dtype.value_or(result.dtype);
+  return {result};
 }
 
 template <OarlockMap kOp>
-constexpr Operator map_operator(const char* name, void (*gradient)(Rule&) = nullptr) {
-  return {.name = name,
-          .arguments = {"a", "b", "condition"},
-          .infer = infer_map,
-          .lower =
-              [](const Call& call, const Launch& launch, const Target& out) {
-                launch.map(kOp, out.tensor, call[0], call[1], call[kCondition]);
-              },
-          .gradient = gradient,
-          .in_place_inputs = 0b011,
-          .is_elementwise = true};
+void lower_map(const Call& call, const Launch& launch, const Target& out) {
+  launch.map(kOp, out.tensor, call[0], call[1], call[kCondition]);
+}
+
+const Operator& define_map(const char* name, Lower lower, void (*gradient)(Rule&) = nullptr) {
+  return define({.name = name,
+                 .inputs = {"a", "b", "condition"},
+                 .attributes = ResultType{},
+                 .infer = infer_map,
+                 .lower = lower,
+                 .gradient = gradient,
+                 .batch = batch_elementwise,
+                 .in_place_inputs = 0b011,
+                 .is_elementwise = true});
 }
 
 void give_summed(Rule& rule, Value to_a, Value to_b) {
@@ -37,69 +55,73 @@ void give_summed(Rule& rule, Value to_a, Value to_b) {
   rule.give(1, sum_for_input(to_b, 1));
 }
 
-constexpr Operator kAdd = map_operator<OARLOCK_ADD>(
-    "add", [](Rule& rule) { give_summed(rule, rule.upstream(), rule.upstream()); });
+const Operator& kAdd = define_map("add", lower_map<OARLOCK_ADD>, [](Rule& rule) { give_summed(rule, rule.upstream(), rule.upstream()); });
 
-constexpr Operator kSub = map_operator<OARLOCK_SUB>("sub", [](Rule& rule) {
+const Operator& kSub = define_map("sub", lower_map<OARLOCK_SUB>, [](Rule& rule) {
   rule.give(0, sum_for_input(rule.upstream(), 0));
   rule.give(1, sum_for_input(rule.upstream(), 1) * constant(rule, -1));
 });
 
-constexpr Operator kMul = map_operator<OARLOCK_MUL>("mul", [](Rule& rule) {
+const Operator& kMul = define_map("mul", lower_map<OARLOCK_MUL>, [](Rule& rule) {
   const Value to_a = rule.upstream() * rule.input(1);
   give_summed(rule, to_a, rule.upstream() * rule.input(0));
 });
 
-constexpr Operator kDiv = map_operator<OARLOCK_DIV>("div", [](Rule& rule) {
+const Operator& kDiv = define_map("div", lower_map<OARLOCK_DIV>, [](Rule& rule) {
   const Value to_a = rule.upstream() / rule.input(1);
   rule.give(0, sum_for_input(to_a, 0));
   rule.give(1, sum_for_input(to_a * rule.output(), 1) * constant(rule, -1));
 });
 
-constexpr Operator kExp = map_operator<OARLOCK_EXP>(
-    "exp", [](Rule& rule) { rule.give(0, rule.upstream() * rule.output()); });
+const Operator& kExp = define_map("exp", lower_map<OARLOCK_EXP>, [](Rule& rule) { rule.give(0, rule.upstream() * rule.output()); });
 
-constexpr Operator kLog = map_operator<OARLOCK_LOG>(
-    "log", [](Rule& rule) { rule.give(0, rule.upstream() / rule.input(0)); });
+const Operator& kLog = define_map("log", lower_map<OARLOCK_LOG>, [](Rule& rule) { rule.give(0, rule.upstream() / rule.input(0)); });
 
-constexpr Operator kSqrt = map_operator<OARLOCK_SQRT>(
-    "sqrt", [](Rule& rule) { rule.give(0, rule.upstream() / (rule.output() + rule.output())); });
+const Operator& kSqrt = define_map("sqrt", lower_map<OARLOCK_SQRT>, [](Rule& rule) { rule.give(0, rule.upstream() / (rule.output() + rule.output())); });
 
-constexpr Operator kEqual = map_operator<OARLOCK_EQUAL>("equal");
-constexpr Operator kSame = map_operator<OARLOCK_SAME>("same");
-constexpr Operator kGreater = map_operator<OARLOCK_GREATER>("greater");
-constexpr Operator kMaximumCount = map_operator<OARLOCK_MAXIMUM>("maximum_count");
+const Operator& kEqual = define_map("equal", lower_map<OARLOCK_EQUAL>);
+const Operator& kSame = define_map("same", lower_map<OARLOCK_SAME>);
+const Operator& kGreater = define_map("greater", lower_map<OARLOCK_GREATER>);
+const Operator& kMaximumCount = define_map("maximum_count", lower_map<OARLOCK_MAXIMUM>);
 
-constexpr Operator kWhere = map_operator<OARLOCK_WHERE>("where", [](Rule& rule) {
+const Operator& kWhere = define_map("where", lower_map<OARLOCK_WHERE>, [](Rule& rule) {
   const Value zero = constant(rule, 0);
   const Value to_a = where(rule.input(kCondition), rule.upstream(), zero);
   give_summed(rule, to_a, where(rule.input(kCondition), zero, rule.upstream()));
 });
 
 /// The larger of its input and a constant.
-constexpr Operator kRelu = map_operator<OARLOCK_MAXIMUM>("relu", [](Rule& rule) {
+const Operator& kRelu = define_map("relu", lower_map<OARLOCK_MAXIMUM>, [](Rule& rule) {
   const Value zero = constant(rule, 0);
   rule.give(0, where(greater(rule.output(), zero), rule.upstream(), zero));
 });
 
-constexpr Operator kCast{
+const Operator& kCast = define({
     .name = "cast",
-    .arguments = {"x"},
+    .inputs = {"x"},
+    .attributes = ResultType{},
     .infer = infer_map,
     .lower = [](const Call& call, const Launch& launch,
                 const Target& out) { launch.copy(out.tensor, call[0]); },
-    .gradient = [](Rule& rule) { rule.give(0, sum_for_input(rule.upstream(), 0)); }};
+    .gradient = [](Rule& rule) { rule.give(0, sum_for_input(rule.upstream(), 0)); },
+    .batch = batch_elementwise,
+});
 
 /// Its input only says which device.
-constexpr Operator kConstant{
-    .name = "constant", .arguments = {"like"}, .view = [](const Call& call, const Launch& launch) {
-      const auto& [value, dtype] = call.get<Constant>();
-      return launch.full({}, value, dtype);
-    }};
+const Operator& kConstant = define({
+    .name = "constant",
+    .inputs = {"like"},
+    .attributes = ConstantAttributes{},
+    .infer = [](const Call& call) -> OutputTypes { return {{Dims(), call.get<ConstantAttributes>().dtype}}; },
+    .lower = [](const Call& call, const Launch& launch, const Target& out) {
+      const auto& [value, dtype] = call.get<ConstantAttributes>();
+      launch.fill(out.tensor, element_of(call.name(), "value", value, dtype));
+    },
+});
 
 Tensor move_to_device(const Call& call, const Launch& launch) {
   const Tensor& x = call[0];
-  const Device to = call.get<Moving>().to;
+  const Device to = call.get<TransferAttributes>().to;
   if (to == x.device()) return launch.copied(x, x.dtype());
   std::vector<char> host(x.numel() * size_of(x.dtype()));
   launch.download(host.data(), x.dtype(), x);
@@ -110,21 +132,23 @@ Tensor move_to_device(const Call& call, const Launch& launch) {
   return moved;
 }
 
-constexpr Operator kToDevice{
-    .name = "to_device", .arguments = {"x"}, .view = move_to_device, .gradient = [](Rule& rule) {
-      const auto [from, to] = rule.get<Moving>();
-      rule.give(0, rule.emit(kToDevice, {rule.upstream()}, Moving{to, from}));
-    }};
-
-const Registration kRegistration{&kAdd,  &kSub,   &kMul,      &kDiv,     &kExp,          &kLog,
-                                 &kSqrt, &kEqual, &kSame,     &kGreater, &kMaximumCount, &kWhere,
-                                 &kRelu, &kCast,  &kConstant, &kToDevice};
+const Operator& kToDevice = define({
+    .name = "to_device",
+    .inputs = {"x"},
+    .attributes = TransferAttributes{},
+    .infer = like_first_input,
+    .view = move_to_device,
+    .gradient = [](Rule& rule) {
+      const auto [from, to] = rule.get<TransferAttributes>();
+      rule.give(0, rule.emit(kToDevice, {rule.upstream()}, TransferAttributes{to, from}));
+    },
+});
 
 using TypeCheck = void (*)(const char*, const char*, const Tensor&);
 
 /// A number takes the type of the tensor beside it.
 Tensor binary(const Operator& op, TypeCheck check, Term a, Term b, const CallOptions& options,
-              Typing typing = {}, const Tensor* condition = nullptr) {
+              ResultType typing = {}, const Tensor* condition = nullptr) {
   const Tensor* model = a.tensor() != nullptr ? a.tensor() : b.tensor();
   const bool integers =
       a.number().is_integer() && b.number().is_integer() && check != require_float;
@@ -153,23 +177,25 @@ Tensor unary(const Operator& op, const Tensor& x, const CallOptions& options) {
 }  // namespace
 
 Value constant(Rule& rule, Scalar value, DType dtype) {
-  return rule.emit(kConstant, {rule.upstream()}, Constant{value, dtype});
+  return rule.emit(kConstant, {rule.any_tensor()}, ConstantAttributes{value, dtype});
 }
 Value operator+(Value a, Value b) { return a.rule->emit(kAdd, {a, b}); }
 Value operator-(Value a, Value b) { return a.rule->emit(kSub, {a, b}); }
 Value operator*(Value a, Value b) { return a.rule->emit(kMul, {a, b}); }
 Value operator/(Value a, Value b) { return a.rule->emit(kDiv, {a, b}); }
-Value multiply(Value a, Value b, DType dtype) { return a.rule->emit(kMul, {a, b}, Typing{dtype}); }
-Value divide(Value a, Value b, DType dtype) { return a.rule->emit(kDiv, {a, b}, Typing{dtype}); }
+Value subtract(Value a, Value b, DType dtype) { return a.rule->emit(kSub, {a, b}, ResultType{dtype}); }
+Value multiply(Value a, Value b, DType dtype) { return a.rule->emit(kMul, {a, b}, ResultType{dtype}); }
+Value divide(Value a, Value b, DType dtype) { return a.rule->emit(kDiv, {a, b}, ResultType{dtype}); }
 Value exp(Value x) { return x.rule->emit(kExp, {x}); }
-Value equal(Value a, Value b) { return a.rule->emit(kEqual, {a, b}, Typing{DType::boolean}); }
-Value greater(Value a, Value b) { return a.rule->emit(kGreater, {a, b}, Typing{DType::boolean}); }
-Value same(Value a, Value b) { return a.rule->emit(kSame, {a, b}, Typing{DType::boolean}); }
+Value sqrt(Value x) { return x.rule->emit(kSqrt, {x}); }
+Value equal(Value a, Value b) { return a.rule->emit(kEqual, {a, b}, ResultType{DType::boolean}); }
+Value greater(Value a, Value b) { return a.rule->emit(kGreater, {a, b}, ResultType{DType::boolean}); }
+Value same(Value a, Value b) { return a.rule->emit(kSame, {a, b}, ResultType{DType::boolean}); }
 Value where(Value condition, Value a, Value b) { return a.rule->emit(kWhere, {a, b, condition}); }
-Value cast(Value x, DType dtype) { return x.rule->emit(kCast, {x}, Typing{dtype}); }
+Value cast(Value x, DType dtype) { return x.rule->emit(kCast, {x}, ResultType{dtype}); }
 Value as_type_of_input(Value upstream, int i) {
   const DType dtype = upstream.rule->kind(i).dtype;
-  return upstream.rule->kind(kOutput).dtype == dtype ? upstream : cast(upstream, dtype);
+  return upstream.rule->output_kind().dtype == dtype ? upstream : cast(upstream, dtype);
 }
 Value at_least_one(Value counts) {
   return counts.rule->emit(kMaximumCount, {counts, constant(*counts.rule, 1)});
@@ -216,11 +242,11 @@ Tensor where(const Tensor& condition, Term a, Term b, const CallOptions& options
 }
 
 Tensor cast(const Tensor& x, DType dtype, const CallOptions& options) {
-  return invoke({kCast, {&x}, Typing{dtype}}, options.context, options.out);
+  return invoke({kCast, {&x}, ResultType{dtype}}, options.context, options.out);
 }
 
 Tensor to_device(const Tensor& x, Device device, const Context& context) {
-  return invoke({kToDevice, {&x}, Moving{x.device(), device}}, context);
+  return invoke({kToDevice, {&x}, TransferAttributes{x.device(), device}}, context);
 }
 
 }  // namespace oarlock

@@ -1,15 +1,70 @@
-#include "ops/addressing.h"
-#include "ops/checks.h"
-#include "ops/emit.h"
+#include "ops/expressions.h"
 #include "ops/indexing.h"
+#include "plans/grouping.h"
 
 namespace oarlock::ops {
 namespace {
 
+void lower_update_counts(const Call& call, const Launch& launch, const Target& out) {
+  const Addressing addressing(call, out.tensor.shape());
+  if (const Grouping* plan = addressing.fitting_plan()) {
+    return plan->write_counts(launch, try_reshape(out.tensor, {plan->size}));
+  }
+  addressing.scatter(launch, out, kAbsent, {}, launch.full({}, 1, DType::int64), Reduce::sum, true);
+}
+
+Dims narrow_table_shape(const Call& call) {
+  return Addressing(call, call[kTable].shape()).narrow_table_shape();
+}
+
+/// Numbers the updates, scatters the numbers, and sees which updates find their own again.
+void lower_is_last_writer(const Call& call, const Launch& launch, const Target& out) {
+  if (out.tensor.numel() == 0) return;
+  const Dims narrow = narrow_table_shape(call);
+  const Addressing addressing(call, narrow);
+  const Tensor numbers = launch.iota(addressing.shape(), index_type_for(out.tensor.numel()));
+  const Tensor table = launch.empty(narrow, numbers.dtype());
+  addressing.scatter(launch, {table}, kAbsent, {}, numbers, Reduce::assign, true);
+  const Tensor found = launch.empty(addressing.shape(), numbers.dtype());
+  addressing.gather(launch, {found}, table);
+  launch.map(OARLOCK_EQUAL, out.tensor, found, numbers);
+}
+
+/// For each update, whether no later one goes to its place, in a shape that broadcasts to theirs.
+const Operator& kIsLastWriter = define({
+    .name = "is_last_writer",
+    .inputs = {"like", "index"},
+    .attributes = IndexAttributes{},
+    .infer = [](const Call& call) -> OutputTypes {
+      const Dims narrow = narrow_table_shape(call);
+      return {{Addressing(call, narrow).shape(), DType::boolean}};
+    },
+    .lower = lower_is_last_writer,
+});
+
+void lower_last_writers(const Call& call, const Launch& launch, const Target& out) {
+  const Tensor index = Addressing(call, call[kTable].shape()).index(launch);
+  const Tensor is_last = launch.empty(kIsLastWriter.infer(call)[0].shape, DType::boolean);
+  lower_is_last_writer(call, launch, {is_last});
+  launch.map(OARLOCK_WHERE, out.tensor, index, launch.full({}, INT64_MIN, DType::int64),
+             try_reshape(is_last, index.shape()));
+}
+
+/// The index, but out of range for each update that a later one overwrites. Not for tuples.
+const Operator& kLastWriters = define({
+    .name = "last_writers",
+    .inputs = {"like", "index"},
+    .attributes = IndexAttributes{},
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{call.groups != nullptr ? Dims{call.groups->num_positions()} : call[kIndex].shape(), DType::int64}};
+    },
+    .lower = lower_last_writers,
+});
+
 /// Gathers and scatters through the index or plan of the call being differentiated.
 class SameIndex {
  public:
-  explicit SameIndex(Rule& rule) : rule_(rule), how_(rule.get<Indexing>()) {}
+  explicit SameIndex(Rule& rule) : rule_(rule), how_(rule.get<IndexAttributes>()) {}
 
   Value emit(const Operator& op, Value table) const {
     return rule_.emit(op, {table, rule_.input(kIndex)}, how_, PlanUse::same);
@@ -17,7 +72,7 @@ class SameIndex {
   Value gather(Value table) const { return emit(kGather, table); }
 
   Value scatter(Value table, Value updates, Reduce reduce, bool include_self = true) const {
-    Indexing how = how_;
+    IndexAttributes how = how_;
     how.reduce = reduce;
     how.include_self = include_self;
     return rule_.emit(kScatter, {table, rule_.input(kIndex), updates}, how, PlanUse::same);
@@ -30,7 +85,7 @@ class SameIndex {
 
  private:
   Rule& rule_;
-  const Indexing& how_;
+  const IndexAttributes& how_;
 };
 
 /// The gradients of the old values and of the updates. The first counts only with `include_self`.
@@ -41,15 +96,15 @@ struct Gradients {
 
 Gradients of_assign(Rule& rule, const SameIndex& index) {
   // A tuple may have no entry to mark as skipped.
-  if (rule.get<Indexing>().form == Form::nd) {
+  if (rule.get<IndexAttributes>().form == IndexForm::nd) {
     const Value is_last = index.emit(kIsLastWriter, rule.upstream());
     return {{}, where(is_last, index.gather(rule.upstream()), constant(rule, 0))};
   }
-  Indexing lenient = rule.get<Indexing>();
-  lenient.skip = true;
+  IndexAttributes skipping = rule.get<IndexAttributes>();
+  skipping.out_of_range = OutOfRange::skip;
   return {
       {},
-      rule.emit(kGather, {rule.upstream(), index.emit(kLastWriters, rule.upstream())}, lenient)};
+      rule.emit(kGather, {rule.upstream(), index.emit(kLastWriters, rule.upstream())}, skipping)};
 }
 
 Gradients of_mean(Rule& rule, const SameIndex& index, bool with_self) {
@@ -71,7 +126,7 @@ Gradients of_winners(Rule& rule, const SameIndex& index, bool with_self) {
 
 Gradients of_logsumexp(Rule& rule, const SameIndex& index) {
   const DType dtype = rule.kind(kUpdates).dtype;
-  Indexing wide = rule.get<Indexing>();
+  IndexAttributes wide = rule.get<IndexAttributes>();
   wide.dtype = compute_type(dtype);
   const Value softmax =
       rule.emit(kSegmentSoftmax, {rule.input(kUpdates), rule.input(kIndex)}, wide, PlanUse::same);
@@ -126,23 +181,23 @@ Gradients of_sum(Rule& rule, const SameIndex& index) {
   return {rule.upstream(), index.gather(as_type_of_input(rule.upstream(), kUpdates))};
 }
 
-/// An index along an axis is cut with the rest. One that the lanes share is read again for each
+/// An index along an axis is split with the rest. One that all rows share is read again for each
 /// block, which pays only for the rules with the most steps.
-void allow_cuts(Rule& rule) {
-  const auto& how = rule.get<Indexing>();
-  const int rank = rule.kind(kOutput).rank;
-  const bool along = how.form == Form::along && rule.kind(kIndex).rank == rank;
-  const bool in_lanes = how.form == Form::axis && rule.kind(kIndex).rank == 1 &&
+void allow_splits(Rule& rule) {
+  const auto& how = rule.get<IndexAttributes>();
+  const int rank = rule.output_kind().rank;
+  const bool along = how.form == IndexForm::along && rule.kind(kIndex).rank == rank;
+  const bool is_shared = how.form == IndexForm::axis && rule.kind(kIndex).rank == 1 &&
                         how.reduce >= Reduce::prod && how.reduce <= Reduce::min;
   if (how.reduce == Reduce::sum || rule.kind(kUpdates).rank != rank) return;
-  for (int i = 0; i < (along ? rank : in_lanes ? how.axis : 0); ++i) {
+  for (int i = 0; i < (along ? rank : is_shared ? how.axis : 0); ++i) {
     if (i != how.axis)
-      rule.allow({rule.kind(kTable).present ? i : kUncut, along ? i : kUncut, i, i});
+      rule.allow({rule.kind(kTable).present ? i : kUnsplit, along ? i : kUnsplit, i, i});
   }
 }
 
 Gradients of_reduction(Rule& rule, const SameIndex& index, bool with_self) {
-  switch (rule.get<Indexing>().reduce) {
+  switch (rule.get<IndexAttributes>().reduce) {
     case Reduce::assign:
       return of_assign(rule, index);
     case Reduce::sum:
@@ -160,25 +215,33 @@ Gradients of_reduction(Rule& rule, const SameIndex& index, bool with_self) {
 
 }  // namespace
 
+const Operator& kUpdateCounts = define({
+    .name = "update_counts",
+    .inputs = {"like", "index"},
+    .attributes = IndexAttributes{},
+    .infer = [](const Call& call) -> OutputTypes { return {{narrow_table_shape(call), DType::int64}}; },
+    .lower = lower_update_counts,
+});
+
 void gather_gradient(Rule& rule) {
   rule.give(kTable, SameIndex(rule).scatter(rule.zeros(kTable), rule.upstream(), Reduce::sum));
 }
 
 void scatter_gradient(Rule& rule) {
-  const auto& how = rule.get<Indexing>();
+  const auto& how = rule.get<IndexAttributes>();
   const SameIndex index(rule);
-  allow_cuts(rule);
+  allow_splits(rule);
   const bool with_self = how.include_self && how.reduce != Reduce::assign;
   const auto give = [&](const Gradients& gradients) {
     if (!rule.kind(kTable).present) return rule.give(kUpdates, gradients.updates);
     rule.give(kUpdates, sum_for_input(gradients.updates, kUpdates));
-    const Value zero = constant(rule, 0, rule.kind(kOutput).dtype);
+    const Value zero = constant(rule, 0, rule.output_kind().dtype);
     rule.give(kTable,
               with_self ? gradients.table : index.scatter(rule.upstream(), zero, Reduce::assign));
   };
-  if (how.reduce == Reduce::prod) {
+  if (how.reduce == Reduce::prod && rule.wants_fast_path()) {
     give(of_plain_prod(rule, index, with_self));
-    rule.keep_as_shortcut();
+    rule.keep_as_fast_path();
   }
   give(of_reduction(rule, index, with_self));
 }

@@ -1,6 +1,8 @@
 #include "ops/overflow.h"
 
+#include <atomic>
 #include <cmath>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -29,6 +31,10 @@ class WideProduct {
     fraction_ *= moderated(factor);
     fraction_ = moderated(fraction_);
     ++count;
+  }
+  void multiply(const WideProduct& other) {
+    multiply(other.fraction_);
+    exponent_ += other.exponent_;
   }
   double value() const {
     return std::ldexp(fraction_, static_cast<int>(std::clamp<int64_t>(exponent_, -4096, 4096)));
@@ -68,42 +74,45 @@ bool are_at_most_one(const Launch& launch, const Tensor& x) {
 
 void lower_sum(Lower lower, unsigned scaled_inputs, const Call& call, const Launch& launch,
                const Target& target) {
-  if (!is_watched(launch, target)) return lower(call, launch, target);
+  // Sums of float16 are far inside the range of float32, in which they accumulate.
+  const auto is_small = [](const Tensor* x) {
+    return x == nullptr || !is_float(x->dtype()) || x->dtype() == DType::float16;
+  };
+  if (!is_watched(launch, target.tensor) || std::ranges::all_of(call.inputs, is_small)) {
+    return lower(call, launch, target);
+  }
   const RaisedFlags flags(FE_OVERFLOW);
   lower(call, launch, target);
   if (flags.raised() == 0) return;
 
   Call wide = call;
-  std::array<Tensor, kMaxInputs> inputs;
-  for (int i = 0; i < kMaxInputs; ++i) {
+  std::vector<Tensor> inputs(call.inputs.size());
+  for (int i = 0; i < call.inputs.size(); ++i) {
     const bool is_scaled = has_axis(scaled_inputs, i);
     if (!call[i].defined() || !(is_scaled || is_float(call[i].dtype()))) continue;
     inputs[i] = scaled(launch, call[i], is_scaled ? kShrinking : 1);
     wide.inputs[i] = &inputs[i];
   }
-  std::visit(
-      [](auto& how) {
-        if constexpr (requires { how.dtype; }) how.dtype = DType::float64;
-      },
-      wide.attributes);
   const Tensor& out = target.tensor;
   const Tensor shrunk = launch.empty(out.shape(), DType::float64);
   lower(wide, launch, {shrunk});
   // The finite results stay, so that their bits do not depend on their neighbours.
   const Tensor results = launch.copied(out, DType::float64);
-  const std::span<double> mended = elements_of(shrunk);
+  const std::span<double> repaired = elements_of(shrunk);
   for (size_t i = 0; double& result : elements_of(results)) {
-    if (!std::isfinite(result)) result = mended[i] / kShrinking;
+    if (!std::isfinite(result)) result = repaired[i] / kShrinking;
     ++i;
   }
   launch.copy(out, results);
 }
 
-void mend_products(const Launch& launch, const Tensor& out, const Factors& factors, int raised) {
-  if (raised == FE_UNDERFLOW && are_at_most_one(launch, factors.values) &&
-      are_at_most_one(launch, factors.first)) {
-    return;
-  }
+bool may_have_lost_products(const Launch& launch, const Tensor& values, const Tensor& first, int raised) {
+  if (raised != FE_UNDERFLOW) return raised != 0;
+  return !are_at_most_one(launch, values) || !are_at_most_one(launch, first);
+}
+
+void repair_products(const Launch& launch, const Tensor& out, const Factors& factors, int raised) {
+  if (!may_have_lost_products(launch, factors.values, factors.first, raised)) return;
   // The places are numbered from 1, which leaves 0 for the factors that are absent.
   const Tensor numbers = launch.iota(out.shape(), DType::int64);
   launch.map(OARLOCK_ADD, numbers, numbers, launch.full({}, 1, DType::int64));
@@ -119,10 +128,7 @@ void mend_products(const Launch& launch, const Tensor& out, const Factors& facto
   for (const double value : elements_of(values)) products[*place++].multiply(value);
 
   const Tensor results = launch.copied(out, DType::float64);
-  const int fraction_bits = out.dtype() == DType::float64   ? 52
-                            : out.dtype() == DType::float32 ? 23
-                            : out.dtype() == DType::float16 ? 10
-                                                            : 7;
+  const int fraction_bits = traits_of(out.dtype()).fraction_bits;
   for (size_t i = 1; double& result : elements_of(results)) {
     // Those that only rounded another way stay, so that their bits do not depend on their
     // neighbours.
@@ -137,12 +143,64 @@ void mend_products(const Launch& launch, const Tensor& out, const Factors& facto
 }
 
 void reduce_products(const Launch& launch, const Tensor& out, const Tensor& in) {
-  if (!is_watched(launch, {out})) return launch.reduce(OARLOCK_PROD, out, in);
-  const RaisedFlags flags(kOutOfRange);
+  if (!is_watched(launch, out)) return launch.reduce(OARLOCK_PROD, out, in);
+  const RaisedFlags flags(kRangeFlags);
   launch.reduce(OARLOCK_PROD, out, in);
   if (flags.raised() == 0) return;
   const auto look_up = [&](const Tensor& table) { return broadcast(table, in.shape()); };
-  mend_products(launch, out, {in, look_up}, flags.raised());
+  repair_products(launch, out, {in, look_up}, flags.raised());
+}
+
+void products_of_the_others(const Launch& launch, const Tensor& out, const Tensor& x,
+                            const Tensor& upstream, uint32_t axes) {
+  const Dims shape = outer_length_inner(x.shape(), axes);
+  const Tensor factors = launch.copied(with_axes_together(x, axes), DType::float64);
+  const Tensor results = launch.copied(with_axes_together(upstream, axes), DType::float64);
+  std::vector<WideProduct> before(shape[1]);
+  for (int64_t lane = 0; lane < shape[0] * shape[2]; ++lane) {
+    const auto at = [&](const Tensor& dense, int64_t i) -> double& {
+      return elements_of(dense)[(lane / shape[2] * shape[1] + i) * shape[2] + lane % shape[2]];
+    };
+    for (int64_t i = 1; i < shape[1]; ++i) (before[i] = before[i - 1]).multiply(at(factors, i - 1));
+    WideProduct after;
+    for (int64_t i = shape[1]; i-- > 0; after.multiply(at(factors, i))) {
+      WideProduct product = before[i];
+      product.multiply(after);
+      product.multiply(at(results, i));
+      at(results, i) = product.value();
+    }
+  }
+  launch.copy(with_axes_together(out, axes), results);
+}
+
+bool has_huge_values(const Launch& launch, const Tensor& terms) {
+  // A float is at least 2^65 (as float64, 2^513) if the top two bits of its exponent are both set.
+  // Even 2^37 smaller ones add up to less than the rounding of the largest finite number.
+  const Tensor dense = launch.dense(without_repeats(terms), terms.dtype());
+  const int64_t size = size_of(terms.dtype());
+  const int64_t bytes = dense.numel() * size;
+  uint64_t top_bits = 0;
+  for (int64_t end = size; end <= 8; end += size) top_bits |= uint64_t{1} << (8 * end - 2);
+  constexpr int64_t kChunk = 1 << 18;
+  std::atomic<bool> found = false;
+  const auto search = [&](int64_t chunk) {
+    const auto* data = static_cast<const char*>(dense.data());
+    const int64_t end = std::min(bytes, (chunk + 1) * kChunk);
+    uint64_t both = 0;
+    const auto read = [&](int64_t at, int64_t count) {
+      uint64_t word = 0;
+      std::memcpy(&word, data + at, count);
+      both |= word & word << 1;
+    };
+    int64_t at = chunk * kChunk;
+    for (; at + 64 <= end; at += 64) {
+      for (int k = 0; k < 64; k += 8) read(at + k, 8);
+    }
+    for (; at < end; at += 8) read(at, std::min<int64_t>(8, end - at));
+    if ((both & top_bits) != 0) found = true;
+  };
+  bytes <= kChunk ? search(0) : launch.in_parallel((bytes + kChunk - 1) / kChunk, search);
+  return found;
 }
 
 }  // namespace oarlock::ops

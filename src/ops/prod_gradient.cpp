@@ -5,7 +5,8 @@
 
 #include <cmath>
 
-#include "ops/emit.h"
+#include "dispatch/batch.h"
+#include "ops/expressions.h"
 #include "ops/overflow.h"
 
 namespace oarlock::ops {
@@ -13,9 +14,24 @@ namespace {
 
 enum Input { kFactors, kTerms };
 
+struct ScanAttributes {
+  uint32_t axes = 0;
+  double first = 0;
+  bool reverse = false;
+
+  void fields(auto visit) { visit("axes", axes), visit("first", first), visit("reverse", reverse); }
+};
+
+bool batch_scan(Batch& batch) {
+  batch.edit<ScanAttributes>().axes <<= 1;
+  batch.expand(0);
+  batch.expand(1);
+  return true;
+}
+
 void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   if (target.tensor.numel() == 0) return;
-  const auto& scan = call.get<Scanning>();
+  const auto& scan = call.get<ScanAttributes>();
   const uint32_t axes = scan.axes;
   const Tensor out = with_axes_together(target.tensor, axes);
   const Dims shape = outer_length_inner(target.tensor.shape(), axes);
@@ -32,19 +48,21 @@ void lower_scan(const Call& call, const Launch& launch, const Target& target) {
   if (!out.is_dense()) launch.copy(out, result);
 }
 
-constexpr Operator kScan{
+const Operator& kScan = define({
     .name = "scan",
-    .arguments = {"factors", "terms"},
-    .infer = [](const Call& call) { return Signature{call[0].shape(), call[0].dtype()}; },
+    .inputs = {"factors", "terms"},
+    .attributes = ScanAttributes{},
+    .infer = like_first_input,
     .lower = lower_scan,
-    .gradient =
-        [](Rule& rule) {
-          const auto& scan = rule.get<Scanning>();
+    .gradient = [](Rule& rule) {
+          const auto& scan = rule.get<ScanAttributes>();
           const Value carried = rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
-                                          Scanning{scan.axes, 0, !scan.reverse});
+                                          ScanAttributes{scan.axes, 0, !scan.reverse});
           rule.give(kFactors, carried * rule.output());
           rule.give(kTerms, carried);
-        }};
+        },
+    .batch = batch_scan,
+});
 
 Dims kept_shape(const Tensor& x, uint32_t axes) {
   Dims kept = x.shape();
@@ -53,7 +71,7 @@ Dims kept_shape(const Tensor& x, uint32_t axes) {
 }
 
 /// Among finite factors, a NaN is a zero times a partial product that overflowed, and should be 0.
-void mend_overflows(const Launch& launch, const Tensor& products, const Tensor& x, uint32_t axes) {
+void zero_lost_products(const Launch& launch, const Tensor& products, const Tensor& x, uint32_t axes) {
   const Tensor zero_or_nan = launch.empty(x.shape(), x.dtype());
   launch.map(OARLOCK_SUB, zero_or_nan, x, x);
   const Tensor mended = launch.empty(kept_shape(x, axes), x.dtype());
@@ -83,45 +101,52 @@ bool divide_out(const Launch& launch, const Tensor& out, const Tensor& x, const 
 
 /// `upstream` is a broadcast along the axes.
 void lower_prod_gradient(const Call& call, const Launch& launch, const Target& out) {
-  const uint32_t axes = call.get<Scanning>().axes;
+  const uint32_t axes = call.get<ScanAttributes>().axes;
   const Tensor upstream = broadcast(call[1], call[0].shape());
   if (out.tensor.numel() == 0 || divide_out(launch, out.tensor, call[0], upstream, axes)) return;
+  const RaisedFlags flags(kRangeFlags);
   // As in the product itself, a narrower partial product could overflow or vanish.
   const Tensor x = launch.dense(call[0], DType::float64);
-  const Tensor before = execute({kScan, {&x}, Scanning{axes, 1, false}}, launch.context());
+  const Tensor before = execute({kScan, {&x}, ScanAttributes{axes, 1, false}}, launch.context());
   launch.map(OARLOCK_MUL, before, before,
-             execute({kScan, {&x}, Scanning{axes, 1, true}}, launch.context()));
-  mend_overflows(launch, before, x, axes);
+             execute({kScan, {&x}, ScanAttributes{axes, 1, true}}, launch.context()));
+  if (!launch.device().is_cpu()) {
+    zero_lost_products(launch, before, x, axes);
+  } else if (flags.raised() != 0) {
+    return products_of_the_others(launch, out.tensor, x, upstream, axes);
+  }
   launch.map(OARLOCK_MUL, out.tensor, before, upstream);
 }
 
 /// The result is upstream * before * after, where those are the two scans.
 void second_gradient_of_prod(Rule& rule) {
-  const uint32_t axes = rule.get<Scanning>().axes;
+  const uint32_t axes = rule.get<ScanAttributes>().axes;
   const Value x = cast(rule.input(0), DType::float64);
-  const Value before = rule.emit(kScan, {x}, Scanning{axes, 1, false});
-  const Value after = rule.emit(kScan, {x}, Scanning{axes, 1, true});
+  const Value before = rule.emit(kScan, {x}, ScanAttributes{axes, 1, false});
+  const Value after = rule.emit(kScan, {x}, ScanAttributes{axes, 1, true});
   const auto through = [&](Value scanned, Value other, bool reverse) {
     const Value flowing = other * rule.upstream() * rule.input(1);
-    return scanned * rule.emit(kScan, {x, flowing}, Scanning{axes, 0, !reverse});
+    return scanned * rule.emit(kScan, {x, flowing}, ScanAttributes{axes, 0, !reverse});
   };
   const Value through_before = through(before, after, false);
   rule.give(0, sum_for_input(through_before + through(after, before, true), 0));
   rule.give(1, sum_for_input(before * after * rule.upstream(), 1));
 }
 
-constexpr Operator kProdGradient{.name = "prod_gradient",
-                                 .arguments = {"x", "upstream"},
-                                 .infer = kScan.infer,
-                                 .lower = lower_prod_gradient,
-                                 .gradient = second_gradient_of_prod};
-
-const Registration kRegistration{&kScan, &kProdGradient};
+const Operator& kProdGradient = define({
+    .name = "prod_gradient",
+    .inputs = {"x", "upstream"},
+    .attributes = ScanAttributes{},
+    .infer = like_first_input,
+    .lower = lower_prod_gradient,
+    .gradient = second_gradient_of_prod,
+    .batch = batch_scan,
+});
 
 }  // namespace
 
 Value gradient_of_prod(Value x, Value upstream, uint32_t axes) {
-  return x.rule->emit(kProdGradient, {x, upstream}, Scanning{axes, 1, false});
+  return x.rule->emit(kProdGradient, {x, upstream}, ScanAttributes{axes, 1, false});
 }
 
 }  // namespace oarlock::ops

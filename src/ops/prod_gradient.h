@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/rule.h"
+#include "gradient/rule.h"
 
 namespace oarlock::ops {
 

@@ -1,9 +1,8 @@
 // Products over runs of rows. Of its plan, each of these operators reads only the offsets.
 #include "oarlock/addmm.h"
-#include "ops/checks.h"
-#include "ops/emit.h"
-#include "ops/grouping.h"
-#include "ops/indexing.h"
+#include "dispatch/checks.h"
+#include "ops/expressions.h"
+#include "plans/grouping.h"
 #include "ops/overflow.h"
 
 namespace oarlock::ops {
@@ -28,8 +27,8 @@ void for_each_run(const Call& call, const Launch& launch, const char* kernel, co
                   const Tensor& input, const Multiply& multiply) {
   const OarlockSegmentGemm args{view_of(out), view_of(input), view_of(call[kX]), view_of(call[kY]),
                                 view_of(offsets_of(call, launch))};
-  const bool idle = out.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
-  if (!idle && launch.run_fused(kernel, &args)) return;
+  const bool has_no_work = out.numel() == 0 || call[kX].numel() == 0 || call[kY].numel() == 0;
+  if (!has_no_work && launch.run_fused(kernel, &args)) return;
   const std::vector<int64_t> offsets = launch.download_integers(offsets_of(call, launch));
   if (out.rank() == 2) {  // it has a row for each of x, also past the last offset
     launch.fill(subrange(out, offsets.back(), out.shape()[0] - offsets.back()), {});
@@ -40,28 +39,29 @@ void for_each_run(const Call& call, const Launch& launch, const char* kernel, co
   }
 }
 
-Signature infer_segment_addmm(const Call& call) {
+OutputTypes infer_segment_addmm(const Call& call) {
   const Dims& x = call[kX].shape();
   const Dims& y = call[kY].shape();
   if (x[1] != y[1]) {
-    fail<ValueError>(
+    refuse_sizes(
         call.name(),
         "x has shape {} and y has {}, but the columns of x must match the rows of each matrix of y",
         x, y);
   }
   if (call.groups->size() != y[0]) {
-    fail<ValueError>(
+    refuse_sizes(
         call.name(),
         "offsets has {} entries, but y has {} matrices; it needs one more entry than that",
         call.groups->size() + 1, y[0]);
   }
   require_broadcast(call.name(), "input", call[kInput].shape(), {y[0], y[2]});
-  return {{x[0], y[2]}, call[kX].dtype()};
+  return {{{x[0], y[2]}, call[kX].dtype()}};
 }
 
 void lower_segment_addmm(const Call& call, const Launch& launch, const Target& target) {
   const Tensor& out = target.tensor;
   const int64_t runs = call.groups->size();
+  PlanAccess::of(*call.groups).require_in_order(launch);
   if (call.groups->num_positions() > out.shape()[0]) {  // some may have been skipped
     const int64_t end = launch.download_integers(subrange(offsets_of(call, launch), runs, 1))[0];
     require_end_within(call.name(), end, out.shape()[0]);
@@ -116,55 +116,61 @@ void segment_addmm_gradient(Rule& rule);
 void segment_outer_gradient(Rule& rule);
 void run_spread_gradient(Rule& rule);
 
-constexpr Operator kSegmentAddmm{.name = "segment_addmm",
-                                 .arguments = {"input", "x", "y"},
-                                 .infer = infer_segment_addmm,
-                                 .lower = lower_segment_addmm,
-                                 .gradient = segment_addmm_gradient};
+/// Every element of x meets every column of y.
+int64_t multiply_adds(const Call& call) {
+  return (count_from(call[kX].shape(), 0) * call[kY].size(-1)).value;
+}
+
+const Operator& kSegmentAddmm = define({
+    .name = "segment_addmm",
+    .inputs = {"input", "x", "y"},
+    .function = function<segment_addmm>({{"input", Takes::operand, kOptional}, {"x", Takes::data}, {"y", Takes::operand}, {"offsets", Takes::offsets}}),
+    .infer = infer_segment_addmm,
+    .lower = lower_linear<lower_segment_addmm, 1U << kInput | 1U << kX>,
+    .gradient = segment_addmm_gradient,
+    .multiply_adds = multiply_adds,
+});
 
 /// For each run, the transpose of its rows of x, times its rows of y.
-constexpr Operator kSegmentOuter{
+const Operator& kSegmentOuter = define({
     .name = "segment_outer",
-    .arguments = {"", "x", "y"},
-    .infer =
-        [](const Call& call) {
-          return Signature{{call.groups->size(), call[kX].shape()[1], call[kY].shape()[1]},
-                           call[kX].dtype()};
-        },
-    .lower = lower_segment_outer,
-    .gradient = segment_outer_gradient};
+    .inputs = {"", "x", "y"},
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{{call.groups->size(), call[kX].shape()[1], call[kY].shape()[1]}, call[kX].dtype()}};
+    },
+    .lower = lower_linear<lower_segment_outer, 1U << kX>,
+    .gradient = segment_outer_gradient,
+    .multiply_adds = multiply_adds,
+});
 
 /// Gives each row of `like` the row of `x` that its run has.
-constexpr Operator kRunSpread{
+const Operator& kRunSpread = define({
     .name = "run_spread",
-    .arguments = {"x", "like"},
-    .infer = [](const Call& call) { return Signature{call[1].shape(), call[1].dtype()}; },
+    .inputs = {"x", "like"},
+    .infer = [](const Call& call) -> OutputTypes { return {{call[1].shape(), call[1].dtype()}}; },
     .lower = lower_run_spread,
-    .gradient = run_spread_gradient};
+    .gradient = run_spread_gradient,
+});
 
-constexpr Operator kRunSums{
+const Operator& kRunSums = define({
     .name = "run_sums",
-    .arguments = {"x"},
-    .infer =
-        [](const Call& call) {
-          return Signature{{call.groups->size(), call[0].shape()[1]},
-                           call.get<Typing>().dtype.value_or(call[0].dtype())};
-        },
-    .lower = [](const Call& call, const Launch& launch,
-                const Target& target) { lower_sum(lower_run_sums, 0b1, call, launch, target); },
-    .gradient =
-        [](Rule& rule) {
-          rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
-        }};
-
-const Registration kRegistration{&kSegmentAddmm, &kSegmentOuter, &kRunSpread, &kRunSums};
+    .inputs = {"x"},
+    .attributes = ResultType{},
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{{call.groups->size(), call[0].shape()[1]}, call.get<ResultType>().dtype.value_or(call[0].dtype())}};
+    },
+    .lower = lower_linear<lower_run_sums, 0b1>,
+    .gradient = [](Rule& rule) {
+      rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
+    },
+});
 
 Value product(const Operator& op, Value x, Value y) {
   return x.rule->emit(op, {Value(), x, y}, {}, PlanUse::same);
 }
 
 Value run_sums(Value x, DType dtype) {
-  return x.rule->emit(kRunSums, {x}, Typing{dtype}, PlanUse::same);
+  return x.rule->emit(kRunSums, {x}, ResultType{dtype}, PlanUse::same);
 }
 
 void segment_addmm_gradient(Rule& rule) {
@@ -202,10 +208,7 @@ Tensor segment_addmm(const Tensor& input, const Tensor& x, const Tensor& y, Inde
     return invoke({kSegmentAddmm, {if_defined(input), &x, &y}, {}, &runs}, options.context,
                   options.out);
   };
-  if (const Groups* runs = offsets.groups()) {
-    PlanAccess::of(*runs).require_in_order(Launch(name, runs->device(), options.context));
-    return multiply(*runs);
-  }
+  if (const Groups* runs = offsets.groups()) return multiply(*runs);
   const Launch launch(name, x.device(), options.context);
   QueuedChecks checks(launch, options.out.defined() || offsets.tensor()->device() != x.device());
   Tensor result = multiply(runs_of_offsets(name, *offsets.tensor(), x.shape()[0], options.context));

@@ -2,34 +2,25 @@
 #include "paddle_ops/gradient.h"
 
 #include "oarlock/elementwise.h"
-#include "ops/checks.h"
-#include "ops/evaluate.h"
+#include "dispatch/checks.h"
+#include "gradient/evaluate.h"
 
 namespace oarlock::paddle_ops {
 namespace {
 
 using ops::kAbsent;
-using ops::kMaxInputs;
-using ops::kOutput;
+using ops::is_placeholder;
+using ops::placeholder;
 
-/// Stands for the memory of a tensor of which only the shape, type and device are known.
-constexpr char kNoElements = 0;
-
-Tensor placeholder(const Dims& shape, DType dtype, Device device) {
-  return Tensor::wrap(&kNoElements, dtype, shape,
-                      {.strides = Dims::filled(shape.size(), 0), .device = device});
-}
-
-bool is_placeholder(const Tensor& x) {
-  return x.defined() && TensorAccess::storage(x).buffer == &kNoElements;
-}
+/// No type has more data slots.
+constexpr int kMaxSources = 3;
 
 /// The calls that lead from some tensors to a result, noted but not run. The first takes those
 /// tensors, and each of the others the result of the one before.
 class Chain final : public ops::Interceptor {
  public:
   /// Sources are told apart by address, since one tensor may fill several slots.
-  using Sources = std::array<const Tensor*, kMaxInputs>;
+  using Sources = SmallVector<const Tensor*>;
 
   template <class Forward>
   Chain(const Sources& sources, const Forward& forward) : sources_(sources) {
@@ -37,9 +28,9 @@ class Chain final : public ops::Interceptor {
     forward();
   }
 
-  const Tensor& result() const { return links_.back().tensors[kOutput]; }
+  const Tensor& result() { return links_.back().result(); }
   /// Saves running the forward pass for a rule that reads its result.
-  void know_result(const Tensor& result) { links_.back().tensors[kOutput] = result; }
+  void know_result(const Tensor& result) { links_.back().result() = result; }
 
   /// Undefined if it is zero, and otherwise perhaps a view. `refuse` is given a source that a rule
   /// reads but that is a placeholder.
@@ -50,11 +41,12 @@ class Chain final : public ops::Interceptor {
       const auto input =
           i > 0 ? link.chained_input
                 : static_cast<int>(std::ranges::find(link.origins, &source) - link.origins.begin());
-      const ops::Program program = link.program(1U << input);
-      for (int slot = 0; slot <= kOutput; ++slot) {
+      const ops::Program program = link.program([&](int each) { return each == input; });
+      const int output = link.slots().output(0);
+      for (int slot = 0; slot <= output; ++slot) {
         if (!is_placeholder(link.tensors[slot]) || !program.reads(slot)) continue;
-        if (i == 0 && slot != kOutput) refuse(link.origins[slot]);
-        link.tensors[slot] = computed_result(slot == kOutput ? i : i - 1, context);
+        if (i == 0 && slot != output) refuse(link.origins[slot]);
+        link.tensors[slot] = computed_result(slot == output ? i : i - 1, context);
       }
       upstream = evaluate_into(i == 0 ? buffer : kAbsent, input, program, link.tensors, upstream,
                                link.plan, context);
@@ -67,29 +59,31 @@ class Chain final : public ops::Interceptor {
     /// Where the inputs were; only to be compared.
     Sources origins;
     int chained_input;
+
+    Tensor& result() { return tensors[slots().output(0)]; }
   };
 
-  Tensor intercept(const ops::Call& call, const Context& context, const Tensor& out) override {
+  ops::Results intercept(const ops::Call& call, const Context& context, const Tensor& out) override {
     int chained = -1;
-    for (int i = 0; i < kMaxInputs; ++i) {
+    for (int i = 0; i < call.inputs.size(); ++i) {
       if (call.inputs[i] == nullptr) continue;
       if (is_placeholder(call[i]) || std::ranges::count(sources_, call.inputs[i]) > 0) chained = i;
     }
-    if (chained < 0) return execute(call, context, out);
-    const auto [shape, dtype] = call.op.infer(call);
-    Tensor result = placeholder(shape, dtype, call[chained].device());
-    links_.push_back({{call, result}, call.inputs, chained});
-    return result;
+    if (chained < 0) return execute_all(call, context, out);
+    const auto [shape, dtype] = ops::TensorType(call.op.infer(call)[0]);
+    ops::Results results{placeholder(shape, dtype, call[chained].device())};
+    links_.push_back({{call, results}, call.inputs, chained});
+    return results;
   }
 
   Tensor computed_result(size_t i, const Context& context) {
     Link& link = links_[i];
-    if (!is_placeholder(link.tensors[kOutput])) return link.tensors[kOutput];
+    if (!is_placeholder(link.result())) return link.result();
     if (i > 0) link.tensors[link.chained_input] = computed_result(i - 1, context);
     ops::Call call{*link.op, {}, link.attributes};
-    for (int k = 0; k < kMaxInputs; ++k) call.inputs[k] = ops::if_defined(link.tensors[k]);
+    for (int k = 0; k < link.slots().inputs; ++k) call.inputs.push_back(ops::if_defined(link.tensors[k]));
     link.plan.lend_to(call);
-    return link.tensors[kOutput] = invoke(call, context);
+    return link.result() = invoke(call, context);
   }
 
   Sources sources_;
@@ -130,8 +124,8 @@ class Backward {
   }
 
   void run() {
-    Chain::Sources tensors{};
-    for (int i = 0; i < count_; ++i) tensors[i] = &storage_[i].input->tensor;
+    Chain::Sources tensors;
+    for (const Source& source : sources()) tensors.push_back(&source.input->tensor);
     Chain chain(tensors, [&] { request_.type().forward(request_, kAbsent); });
     require_like(upstream_, kOut, chain.result());
     if (const Slot* out = request_.find(kOut)) {
@@ -141,7 +135,7 @@ class Backward {
     for (const Source& source : sources()) check_output(source);
 
     // The first slot comes last, because its buffer is the one that Paddle shares with Out@GRAD.
-    std::array<Tensor, kMaxInputs> staged;
+    std::array<Tensor, kMaxSources> staged;
     for (int i = count_; i-- > 0;) {
       Slot* output = storage_[i].output;
       if (output == nullptr) continue;
@@ -227,7 +221,7 @@ class Backward {
   Request& request_;
   const Slot& upstream_;
   const Context& context_;
-  std::array<Source, kMaxInputs> storage_;
+  std::array<Source, kMaxSources> storage_;
   int count_ = 0;
 };
 

@@ -8,7 +8,7 @@
 #include "oarlock/segments.h"
 #include "oarlock/slicing.h"
 #include "oarlock/views.h"
-#include "ops/checks.h"
+#include "dispatch/checks.h"
 #include "paddle_ops/gradient.h"
 
 namespace oarlock::paddle_ops {
@@ -211,6 +211,7 @@ OpType reduction(std::string_view name, Result (*forward)(const Request&, const 
 Result run_addmm(const Request& op, const Tensor& out) {
   const Slot& input = op["Input"];
   const Slot& x = op["X"];
+  for (const char* slot : {"X", "Y"}) ops::require_rank("addmm", slot, op[slot].tensor, 2);
   Tensor result = addmm(input.tensor, x.tensor, op["Y"].tensor,
                         {.beta = op.number("Beta", 1).real(),
                          .alpha = op.number("Alpha", 1).real(),

@@ -1,7 +1,7 @@
 #include "paddle_ops/request.h"
 
 #include "core/launch.h"
-#include "ops/checks.h"
+#include "dispatch/checks.h"
 
 namespace oarlock::paddle_ops {
 namespace {

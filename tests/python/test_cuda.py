@@ -59,9 +59,9 @@ print(open("/proc/self/maps").read())
 
 
 def test_operators_that_compiled_code_calls_stay_out_of_cuda_graphs():
-    from oarlock._torch.steps import _step_operator
+    from oarlock._torch.steps import STEP_OPERATORS
 
-    for operator in (_step_operator, torch.ops.oarlock.native_edge_ids.default):
+    for operator in (*STEP_OPERATORS.values(), torch.ops.oarlock.native_edge_ids.default):
         assert torch.Tag.cudagraph_unsafe in operator.tags
 
 

@@ -1,10 +1,15 @@
 """PyTorch support. It links to nothing of PyTorch's, so one build serves every release.
 
-Plain tensors go straight to the native module. Anything else (transforms, tracing, subclasses) goes
-through `steps`, where each internal operator is a call of one `torch.library` operator.
+A call takes one of three ways, and nothing here is written for a particular operator:
+
+- Plain tensors go straight to the native module, and `autograd` attaches the gradient.
+- Under autocast, the profiler, `torch.func` or a dispatch mode, the native module hands the call to
+  `observed`. If the tensors cannot be read, the operator then runs as a `steps.Step`.
+- While `torch.compile` or `torch.export` traces, `traced` calls the operator that `schemas` has
+  defined under `torch.ops.oarlock`. That goes on as in the second way.
 """
 
-from oarlock._torch import library, plan_operators, traced
+from oarlock._torch import stored
 from oarlock._torch.adapter import TORCH
 
-__all__ = ["TORCH", "library", "plan_operators", "traced"]
+__all__ = ["TORCH", "stored"]

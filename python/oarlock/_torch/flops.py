@@ -1,24 +1,27 @@
-"""What `FlopCounterMode` counts. As for PyTorch's own operators, that is matrix products."""
+"""Tells `FlopCounterMode` what to count."""
 
-import json
+from collections.abc import Callable
 from typing import Any
 
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from oarlock._torch import private
 
 
-def _count(text: str, _symbols: Any, _addend: Any, x: Any, y: Any, *_: Any, **__: Any) -> int:
-    """In each product, every element of `x` meets every column of `y`, to multiply and to add."""
-    is_product = json.loads(text)[0] in ("addmm", "segment_addmm", "segment_outer")
-    return 2 * x.numel() * y.shape[-1] if is_product else 0
+def teacher(operators: set[Any], formula: Callable[..., int]) -> Callable[[], None]:
+    """Returns a function that gives the formula to the counters that are running.
 
-
-def teach_counters(step_operator: Any) -> None:
-    """Gives the formula to the counters that are running.
-
-    `register_flop_formula` would come too late: a counter copies the formulas when it is made, and
+    `register_flop_formula` may come too late: a counter copies the formulas when it is made, and
     this package may first be imported by a call that is being counted.
     """
-    for mode in _get_current_dispatch_mode_stack():
-        formulas = getattr(getattr(mode, "counter", None), "flop_registry", None)
-        if formulas is not None:
-            formulas.setdefault(step_operator.overloadpacket, _count)
+    if private.mode_stack is None:
+        from torch.utils.flop_counter import register_flop_formula
+
+        register_flop_formula(list(operators), get_raw=True)(formula)
+        return lambda: None
+
+    def teach() -> None:
+        for mode in private.mode_stack():
+            formulas = getattr(getattr(mode, "counter", None), "flop_registry", None)
+            if formulas is not None:
+                formulas.update(dict.fromkeys(operators - formulas.keys(), formula))
+
+    return teach

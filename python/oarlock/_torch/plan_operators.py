@@ -1,4 +1,4 @@
-"""The operators that build plans inside a graph. Each gives int64 ids, on which the plan rides."""
+"""The operators that build plans inside a graph. Each gives int64 ids that cache the plan."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,6 @@ from torch import Tensor
 
 from oarlock import _native
 from oarlock._torch import plans, portable
-from oarlock._torch.adapter import TORCH
 from oarlock._torch.portable import planning
 from oarlock._torch.steps import LIBRARY, OUTSIDE_CUDA_GRAPHS
 
@@ -70,21 +69,23 @@ def run_ids(offsets: Tensor, rows: int) -> Tensor:
         raise ValueError(
             f"segment_addmm: offsets end at {built.num_positions}, but x has {rows} rows"
         )
-    return torch.nn.functional.pad(built.ids(TORCH), (0, rows - built.num_positions), value=-1)
+    return torch.nn.functional.pad(
+        built.ids(plans.adapter()), (0, rows - built.num_positions), value=-1
+    )
 
 
 @_plan_operator
 def group_part(ids: Tensor, size: int, skips: bool, name: str) -> Tensor:
-    return getattr(plans.native_groups(ids, size, skips), name)(TORCH)
+    return getattr(plans.native_groups(ids, size, skips), name)(plans.adapter())
 
 
 @_plan_operator
 def ordered_offsets(ids: Tensor, size: int) -> Tensor:
     """For a `Groups` that is given as offsets."""
     built = plans.native_groups(ids, size, True)
-    if (built.order(TORCH).diff() != 1).any():
-        raise ValueError(planning.NOT_IN_ORDER)
-    return built.offsets(TORCH)
+    if (built.order(plans.adapter()).diff() != 1).any():
+        raise ValueError(_native.NOT_IN_ORDER)
+    return built.offsets(plans.adapter())
 
 
 def _ids(like: Tensor, count: Any) -> Tensor:

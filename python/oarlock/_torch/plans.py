@@ -1,7 +1,8 @@
 """Plans as tensors and sizes, which is all that a traced graph can hold.
 
-The native plan rides on the storage of its ids tensor. It is used only while that tensor still has
-the plan's ids, and is otherwise rebuilt, so a compiler may copy or reuse the tensor as it likes.
+So that a graph does not sort its ids again at each call, the native plan is cached as an attribute
+of the storage of its ids tensor. It is used only while that tensor still has the plan's ids, and is
+otherwise rebuilt, so a compiler may copy or reuse the tensor as it likes.
 """
 
 import functools
@@ -9,10 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from oarlock import _native
+from oarlock._adapter import LOADERS
 from oarlock._plans import Graph, Groups
+from oarlock._torch import private
 
 # While tracing, only a plan's kind matters to the native module.
 _NO_GROUPS = _native.make_groups([], 0, "raise")
@@ -21,24 +23,21 @@ _NO_GRAPH = _native.make_graph([], [], 0, 0, "raise")
 
 
 @functools.cache
-def _adapter() -> Any:
-    from oarlock._torch.adapter import TORCH
-
-    return TORCH
+def adapter() -> Any:
+    return LOADERS["torch"]()
 
 
 def unwrapped(x: Tensor) -> Tensor:
-    """A tensor that outlives its `torch.func` transform is a wrapper with no memory of its own."""
-    while (inner := torch._C._functorch.unwrap_if_dead(x)) is not x:
+    while (inner := private.unwrap_if_dead(x)) is not x:
         x = inner
     return x
 
 
 def _is_real(ids: Tensor) -> bool:
-    return type(ids) is Tensor and torch._C._has_storage(ids)
+    return type(ids) is Tensor and private.has_storage(ids)
 
 
-def _riders(ids: Tensor) -> dict[str, Any]:
+def _cache_of(ids: Tensor) -> dict[str, Any]:
     return vars(ids.untyped_storage())
 
 
@@ -46,14 +45,14 @@ def ids_with_plan(built: _native.Groups, wide: bool = False) -> Tensor:
     if torch.is_inference_mode_enabled():  # a later backward pass could not save its tensors
         with torch.inference_mode(False):
             return ids_with_plan(built, wide)
-    ids = built.ids(_adapter()) if wide else built.narrow_ids(_adapter())
-    _riders(ids)["oarlock_groups"] = built
+    ids = built.ids(adapter()) if wide else built.narrow_ids(adapter())
+    _cache_of(ids)["oarlock_groups"] = built
     return ids
 
 
 def _attach_graph(built: _native.Graph, src: Tensor, dst: Tensor) -> None:
-    _riders(src)["oarlock_graph"] = built.reversed()
-    _riders(dst)["oarlock_graph"] = built
+    _cache_of(src)["oarlock_graph"] = built.reversed()
+    _cache_of(dst)["oarlock_graph"] = built
 
 
 def ends_with_plan(built: _native.Graph, wide: bool = False) -> tuple[Tensor, Tensor]:
@@ -77,10 +76,10 @@ def native_groups(ids: Tensor, size: int, skips: bool) -> _native.Groups:
     ids = unwrapped(ids)
     if not _is_real(ids):
         return _NO_GROUPS_THAT_SKIP if skips else _NO_GROUPS
-    built = _riders(ids).get("oarlock_groups")
+    built = _cache_of(ids).get("oarlock_groups")
     if built is None or not _fits(built, ids, size):
         built = _native.make_groups(ids, size, "skip" if skips else "raise")
-        _riders(ids)["oarlock_groups"] = built
+        _cache_of(ids)["oarlock_groups"] = built
     return built
 
 
@@ -88,7 +87,7 @@ def native_graph(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> _nativ
     src, dst = unwrapped(src), unwrapped(dst)
     if not (_is_real(src) and _is_real(dst)):
         return _NO_GRAPH
-    built = _riders(dst).get("oarlock_graph")
+    built = _cache_of(dst).get("oarlock_graph")
     if built is None or not (_fits(built.src, src, num_src) and _fits(built.dst, dst, num_dst)):
         # Its ends were checked when it was first built, and skipped ones became -1.
         built = _native.make_graph(src, dst, num_src, num_dst, "skip")
@@ -108,11 +107,21 @@ def tensor_of(groups: Groups) -> Tensor:
     return groups._torch_ids if groups._built is None else groups._torch_ids_input
 
 
-def group_count(ids: Tensor) -> int:
+def public_plan(plan: Any) -> Any:
+    """An operator that built a plan of its own has recorded only the native part."""
+    if isinstance(plan, _native.Graph):
+        return object.__new__(Graph)._hold(plan, adapter())
+    return Groups._around(plan, adapter()) if isinstance(plan, _native.Groups) else plan
+
+
+def group_count(ids: Tensor) -> Any:
     """One more than the largest id, and at least 0. While tracing, it is a symbol."""
-    count = torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max().item()
-    torch._check(count >= 0)
-    return count  # type: ignore[return-value]
+    largest = torch.cat([ids.long() + 1, ids.new_zeros(1, dtype=torch.int64)]).max()
+    if private.is_jit_tracing():  # which can follow a size only as a tensor
+        return largest
+    count = largest.item()
+    private.assume(count >= 0)
+    return count
 
 
 def _flatten_groups(groups: Groups) -> tuple[list[Tensor], bool]:
@@ -133,9 +142,11 @@ def _unflatten_groups(leaves: Any, skips: bool) -> Groups:
 def _register(kind: type, names: tuple[str, str], flatten: Any, unflatten: Any) -> None:
     def flatten_with_keys(plan: Any) -> Any:
         leaves, context = flatten(plan)
-        return list(zip(map(pytree.GetAttrKey, names), leaves, strict=True)), context
+        return list(zip(map(private.AttributeKey, names), leaves, strict=True)), context
 
-    pytree.register_pytree_node(
+    if private.register_container is None or private.AttributeKey is None:
+        return
+    private.register_container(
         kind,
         flatten,
         unflatten,

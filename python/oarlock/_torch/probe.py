@@ -1,4 +1,4 @@
-"""Asks the `torch.func` transforms whether any of them is differentiating a tensor.
+"""Finds out whether a tensor is being differentiated, even by an outer `torch.func` transform.
 
 A tensor tells only of the innermost transform, but each of them runs a custom function's hooks.
 """
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from oarlock._torch.private import is_transforming
 
 
 class _Probe(torch.autograd.Function):
@@ -27,7 +29,15 @@ class _Probe(torch.autograd.Function):
         return tangent
 
 
-def is_differentiated(x: Tensor) -> bool:
+def needs_gradient(x: Tensor) -> bool:
+    if not (x.is_floating_point() or x.is_complex()):
+        return False
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    if not is_transforming():
+        return torch.autograd.forward_ad.unpack_dual(x).tangent is not None
+    if torch.compiler.is_dynamo_compiling():
+        return True  # it cannot look inside a transform's wrapper
     tangents = []
     result = _Probe.apply(x, lambda: tangents.append(True))
     while not (tangents or result.requires_grad):

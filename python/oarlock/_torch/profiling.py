@@ -5,20 +5,20 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch.autograd import profiler
+
+from oarlock._torch.private import may_be_profiling, record_function
 
 #: The operator that is being profiled on this thread, after which its gradient is named.
 running: ContextVar[str | None] = ContextVar("running", default=None)
 
 
 def named(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    if not profiler._is_profiler_enabled:
+    if not may_be_profiling():
         return function(*arguments)
     token = running.set(name)
     try:
-        # The public `record_function` is itself an operator, and costs more than a small call.
         tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
-        with torch._C._profiler._RecordFunctionFast(f"oarlock::{name}", tensors):
+        with record_function(f"oarlock::{name}", tensors):
             return function(*arguments)
     finally:
         running.reset(token)

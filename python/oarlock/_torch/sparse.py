@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from oarlock import _native
+from oarlock._torch.private import after_backward, set_coalesced, sparse_indices
 
 
 class Gradient(torch.autograd.Function):
@@ -13,7 +14,7 @@ class Gradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _native.Recorded, *tensors: Any) -> Tensor:
-        return call.backward(False, *tensors)[0]
+        return call.backward(False, tensors)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
@@ -26,14 +27,23 @@ def keep_coalesced(node: Any) -> None:
     `node` is the backward node of a call whose first tensor is the table.
     """
     table = getattr(node.next_functions[0][0], "variable", None)
+    if table is None:
+        return
 
     def mark() -> None:
-        gradient = table.grad  # type: ignore[union-attr]
+        gradient = table.grad
         if gradient is not None and gradient.is_sparse and not gradient.is_coalesced():
-            indices = gradient._indices()
+            indices = sparse_indices(gradient)
             rows = (indices.numpy() if indices.is_cpu else indices)[0]  # NumPy's calls cost less
             if (rows[1:] > rows[:-1]).all():  # other operators may have added rows, in any order
-                gradient._coalesced_(True)
+                set_coalesced(gradient, True)
 
-    if table is not None:
-        torch.autograd.Variable._execution_engine.queue_callback(mark)
+    def coalesce(_: Tensor) -> None:
+        hook.remove()
+        if table.grad.is_sparse:
+            table.grad = table.grad.coalesce()
+
+    if after_backward and sparse_indices and set_coalesced:
+        after_backward(mark)
+    else:
+        hook = table.register_post_accumulate_grad_hook(coalesce)

@@ -1,17 +1,20 @@
 """Carries symbolic sizes through native code, which knows only integers.
 
-A symbol goes in as a number too large to be a real size. Gradient rules only copy or negate such
-numbers, so they can be told and swapped back wherever they come out.
+A symbol goes in as a number too large to be a real size, and is swapped back wherever that number
+comes out. Native code calls `apply` to compute with one; see src/dispatch/sizes.h.
 """
 
 import contextlib
+import operator
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 
-_FIRST = 0x03A5_C96E_1B47_0000
+from oarlock._native import FIRST_SYMBOL
+from oarlock._torch import private
+
 _symbols: ContextVar[list[Any] | None] = ContextVar("symbols", default=None)
 
 
@@ -32,7 +35,7 @@ def in_use() -> Sequence[Any]:
 def _is_symbol(value: Any) -> bool:
     """Under `torch.jit.trace`, a size is a 0-d tensor."""
     if isinstance(value, torch.Tensor):
-        return torch._C._is_tracing() and value.dim() == 0 and not value.is_floating_point()
+        return private.is_jit_tracing() and value.dim() == 0 and not value.is_floating_point()
     return isinstance(value, torch.SymInt)
 
 
@@ -54,16 +57,24 @@ def stand_in(value: Any) -> Any:
         if symbols is None:
             return int(number)
         symbols.append(number)
-        return _FIRST + len(symbols) - 1
+        return FIRST_SYMBOL + len(symbols) - 1
 
     return _each_number(value, convert)
 
 
 def restore(value: Any, symbols: Sequence[Any]) -> Any:
     def convert(number: int) -> Any:
-        place = abs(number) - _FIRST
+        place = abs(number) - FIRST_SYMBOL
         if not 0 <= place < len(symbols):
             return number
-        return symbols[place] if number > 0 else -symbols[place]
+        return symbols[place] if number > 0 else -symbols[place]  # stored programs negate them
 
     return _each_number(value, convert) if symbols else value
+
+
+def apply(operation: str, a: int, b: int) -> int:
+    left, right = restore([a, b], in_use())
+    if operation == "broadcast":
+        return stand_in(torch.broadcast_shapes((left,), (right,))[0])
+    result = getattr(operator, operation)(left, right)
+    return int(bool(result)) if operation == "lt" else stand_in(result)

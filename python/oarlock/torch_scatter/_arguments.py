@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from oarlock._torch import private
 
 _NARROW_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16)
 
@@ -82,7 +83,7 @@ def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def may_be_differentiated(tensor: Tensor) -> bool:
     return (
         (tensor.requires_grad and torch.is_grad_enabled())
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
+        or private.forward_level() >= 0
+        or private.is_transforming()
         or torch.compiler.is_exporting()
     )

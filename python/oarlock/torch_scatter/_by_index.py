@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import oarlock
-from oarlock._torch.checks import can_read_values, without_negatives
+from oarlock._torch.routing import can_read_values, without_negatives
 from oarlock.torch_scatter._arguments import (
     axis_of,
     check_out,

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import oarlock
-from oarlock._torch import traced
-from oarlock._torch.checks import can_read_values
+from oarlock._torch import private, traced
+from oarlock._torch.routing import can_read_values
 from oarlock.torch_scatter._arguments import (
     axis_of,
     check_out,
@@ -131,7 +131,7 @@ def gather(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
             f"but axis {axis} of src has size {size}"
         )
     length = _gathered_length(src, rows, axis, out)
-    torch._check(length >= 0)
+    private.assume(length >= 0)
     if rows.dim() == 1 and can_read_values(rows) and _span(rows, length) == (0, length):
         groups = oarlock.Groups.from_offsets(rows)
         if out is None or may_be_differentiated(src) or may_be_differentiated(out):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 import oarlock
-from oarlock._torch.checks import without_negatives
 from oarlock._torch.plans import group_count
+from oarlock._torch.routing import without_negatives
 from oarlock.torch_scatter._arguments import compact, resized
 
 #: "sum", "mean", "prod", "max" or "min". TorchScript can only pass it as a plain string.

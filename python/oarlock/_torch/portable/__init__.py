@@ -2,25 +2,29 @@
 
 They stand in for the kernels in `run_decompositions`, and so in `torch.onnx.export`, in AOTInductor
 and under `torch.jit.trace`. The native module has already checked and normalised each call, so a
-function here takes a step's attributes, its plan and its three inputs. Gradients are ATen's own.
+function here takes a step's attributes, its plan and its inputs. Gradients are ATen's own.
+An operator whose record has a `definition` needs nothing here.
 
 A size may be a symbol or, under `torch.jit.trace`, a 0-d tensor, so nothing here branches on one.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from oarlock._torch import shapes
+from oarlock._torch import private
 from oarlock._torch.portable import dense, elementwise, grouped, indexing, runs
+from oarlock._torch.portable.views import as_view
 
+__all__ = ["as_view", "covers", "is_wanted", "run"]
+
+_REDUCTIONS = ["sum", "mean", "prod", "max", "min", "logsumexp", "all", "any", "argmax", "argmin"]
 _STEPS: dict[str, Callable[..., Tensor]] = {
-    **dict.fromkeys(shapes.GATHERS, indexing.gather),
-    **dict.fromkeys(shapes.SCATTERS, indexing.scatter),
-    **dict.fromkeys(shapes.REDUCTIONS, dense.reduce),
+    **dict.fromkeys(["gather", "gather_nd", "take_along_axis"], indexing.gather),
+    **dict.fromkeys(["scatter", "scatter_nd", "put_along_axis"], indexing.scatter),
+    **dict.fromkeys(_REDUCTIONS, dense.reduce),
     "slice": dense.take_slice,
     "slice_assign": dense.assign_slice,
     "pad": dense.pad,
@@ -36,6 +40,7 @@ _STEPS: dict[str, Callable[..., Tensor]] = {
     "sum_like": dense.sum_like,
     "term_count": dense.term_count,
     "prod_gradient": dense.prod_gradient,
+    "scan": dense.scan,
     "update_counts": indexing.update_counts,
     "is_last_writer": indexing.is_last_writer,
     "last_writers": indexing.last_writers,
@@ -58,14 +63,10 @@ _UNROUNDED = {
 
 def is_wanted() -> bool:
     """Whether the program that is being recorded is one of those."""
-    if torch._C._is_tracing():
+    if private.is_jit_tracing():
         return True
-    # `torch.export.export` records calls before the dispatcher, and has no mode in this slot.
-    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is None:
-        return False
-    inductor = sys.modules.get("torch._inductor.virtualized")
-    return torch.compiler.is_exporting() or (
-        inductor is not None and inductor.V.aot_compilation is True
+    return private.is_recording_aten() and (
+        torch.compiler.is_exporting() or private.is_compiling_ahead_of_time()
     )
 
 

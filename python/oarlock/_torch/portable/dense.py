@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._torch.portable.rows import widened
+from oarlock._torch.portable.rows import along_rows, count_to, doubling_distances, take, widened
 
 _OPEN_END = (1 << 63) - 1
 
@@ -57,7 +57,7 @@ def _reduced(x: Tensor, axes: list[int], reduce: str, dtype: torch.dtype) -> Ten
     return result.masked_fill(_any(x.isnan(), axes), math.nan) if x.is_floating_point() else result
 
 
-def reduce(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+def reduce(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
     axes, keepdims, dtype = _axes(how, x), how["keepdims"], getattr(torch, how["dtype"])
     if not axes:  # to ATen, no axes means all of them
         x, axes, keepdims = x[None], [0], False
@@ -65,17 +65,17 @@ def reduce(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
     return result if keepdims else _without(result, axes)
 
 
-def term_count(how: dict[str, Any], _: None, like: Tensor, *__: None) -> Tensor:
+def term_count(how: dict[str, Any], _: None, like: Tensor) -> Tensor:
     count = math.prod(like.shape[axis] for axis in _axes(how, like))
     return like.new_full((), count, dtype=torch.int64).clamp(min=1)
 
 
-def sum_like(how: dict[str, Any], _: None, x: Tensor, like: Tensor, __: None) -> Tensor:
+def sum_like(how: dict[str, Any], _: None, x: Tensor, like: Tensor) -> Tensor:
     dtype = getattr(torch, how["dtype"]) if how["dtype"] else like.dtype
     return widened(x, dtype).sum_to_size(like.shape).to(dtype)
 
 
-def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor, __: None) -> Tensor:
+def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor) -> Tensor:
     """The product of the other factors. A zero cannot be divided out, so zeros are counted."""
     axes = _axes(how, x)
     if not axes:
@@ -87,6 +87,32 @@ def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor, __:
     factor = (zeros.sum(axes, keepdim=True) - zeros).masked_fill(others != 1, 0)
     factor = factor.masked_fill(others == 0, 1)
     return (_product(plain, axes) / plain * factor * upstream).to(x.dtype)
+
+
+def scan(how: dict[str, Any], _: None, factors: Tensor, terms: Tensor | None) -> Tensor:
+    """y[0] = first and y[i + 1] = factors[i] * y[i] + terms[i], by doubling."""
+    axes = _axes(how, factors)
+    front = list(range(len(axes)))
+    moved = factors.movedim(axes, front) if axes else factors
+
+    def as_rows(x: Tensor) -> Tensor:
+        x = x.movedim(axes, front).flatten(0, len(axes) - 1) if axes else x[None]
+        return x.flip(0) if how["reverse"] else x
+
+    # Row i stands for the function y -> scales[i] * y + sums[i], of all the steps so far.
+    scales = as_rows(factors)
+    sums = torch.zeros_like(scales) if terms is None else as_rows(terms)
+    places = count_to(scales.shape[0], scales)
+    for distance in doubling_distances(scales.shape[0]):
+        earlier = (places - distance).clamp(min=-1)
+        is_done = along_rows(earlier < 0, scales.dim())
+        if terms is not None:
+            sums = torch.where(is_done, sums, scales * take(sums, earlier) + sums)
+        scales = scales * take(scales, earlier).masked_fill(is_done, 1)
+    result = take(sums if how["first"] == 0 else scales * how["first"] + sums, places - 1)
+    result = result.masked_fill(along_rows(places == 0, result.dim()), how["first"])
+    result = (result.flip(0) if how["reverse"] else result).reshape(moved.shape)
+    return result.movedim(front, axes) if axes else result
 
 
 def _without(x: Tensor, axes: list[int]) -> Tensor:
@@ -121,7 +147,7 @@ def _part(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     return torch.ops.aten.slice(x, axis, start, end, step)
 
 
-def take_slice(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+def take_slice(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
     flipped, bounds = _rising(how)
     x = _flip(x, flipped)
     for each in bounds:
@@ -129,7 +155,7 @@ def take_slice(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
     return _without(x, [i for i in range(x.dim()) if how["dropped_axes"] >> i & 1])
 
 
-def assign_slice(how: dict[str, Any], _: None, x: Tensor, value: Tensor, __: None) -> Tensor:
+def assign_slice(how: dict[str, Any], _: None, x: Tensor, value: Tensor) -> Tensor:
     def assigned(whole: Tensor, bounds: list[tuple[Any, ...]]) -> Tensor:
         if not bounds:
             return value.expand_as(whole)
@@ -141,15 +167,20 @@ def assign_slice(how: dict[str, Any], _: None, x: Tensor, value: Tensor, __: Non
     return _flip(assigned(_flip(x, flipped), bounds), flipped)
 
 
-def pad(how: dict[str, Any], _: None, x: Tensor, *__: None) -> Tensor:
+def pad(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
     pairs = list(zip(how["before"], how["after"], strict=True))
     amounts = [amount for pair in reversed(pairs) for amount in pair]
     return torch.constant_pad_nd(x, amounts, how["value"]) if amounts else x
 
 
 def addmm(how: dict[str, Any], _: None, input: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
-    if input is None or how["beta"] == 0:
-        return x @ y if how["alpha"] == 1 else (x @ y) * how["alpha"]
-    if how["alpha"] == 0:  # ATen would not read the product, and so lose a NaN
-        return input * how["beta"] + (x @ y) * 0
-    return torch.addmm(input, x, y, beta=how["beta"], alpha=how["alpha"])
+    alpha, beta = how["alpha"], how["beta"]
+    has_input = input is not None and beta != 0
+    # With an alpha of 0, ATen would not read the product, and so lose a NaN.
+    if has_input and alpha != 0 and x.dim() == y.dim() == 2:
+        return torch.addmm(input, x, y, beta=beta, alpha=alpha)  # type: ignore[arg-type]
+    product = x @ y
+    if count := how.get("summed_axes"):
+        product = product.sum(list(range(count)))
+    product = product if alpha == 1 else product * alpha
+    return product + input * beta if has_input else product

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oarlock._adapter import dtype_name
+from oarlock._native import promotion_ranks
 from oarlock._torch.portable import rows
-from oarlock._torch.shapes import widest
 
 
 def _map(function: Callable[..., Tensor], how: dict[str, Any], _: None, *inputs: Any) -> Tensor:
     present = [x for x in inputs if x is not None]
-    common = widest(present)
+    common = max((x.dtype for x in present), key=lambda dtype: promotion_ranks[dtype_name(dtype)])
     dtype = getattr(torch, how["dtype"]) if how.get("dtype") else common
     wide = common if dtype == torch.bool else torch.promote_types(common, dtype)
     return function(*(rows.widened(x.to(wide), wide) for x in present)).to(dtype)
@@ -25,6 +26,8 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "mul": torch.mul,
     "div": torch.div,
     "exp": torch.exp,
+    "log": torch.log,
+    "sqrt": torch.sqrt,
     "equal": torch.eq,
     "same": rows.same,
     "greater": torch.gt,

@@ -14,7 +14,7 @@ _MULTIPLY = 0  # of `oarlock::Combine`
 
 
 def _ids(how: dict[str, Any], plan: Groups | None, ids: Tensor) -> Tensor:
-    return rows.checked(ids if plan is None else tensor_of(plan), how["size"], how["skip"])
+    return rows.checked(ids if plan is None else tensor_of(plan), how["size"], rows.skips(how))
 
 
 def _shifted_terms(values: Tensor, ids: Tensor, size: Any) -> tuple[Tensor, Tensor]:
@@ -64,7 +64,7 @@ def segment_reduce(
 
 
 def segment_softmax(
-    how: dict[str, Any], plan: Groups | None, values: Tensor, ids: Tensor, _: None
+    how: dict[str, Any], plan: Groups | None, values: Tensor, ids: Tensor
 ) -> Tensor:
     ids, size, axis = _ids(how, plan, ids), how["size"], how["axis"]
     terms = _shifted_terms(rows.widened(values, values.dtype).movedim(axis, 0), ids, size)[0]
@@ -124,6 +124,6 @@ def edge_winners(
     return rows.same(_messages(how, graph, x, weight), _rows_at(best, graph.dst))
 
 
-def destination_shares(_: dict[str, Any], graph: Graph, like: Tensor, *__: None) -> Tensor:
+def destination_shares(_: dict[str, Any], graph: Graph, like: Tensor) -> Tensor:
     counts = rows.counts(tensor_of(graph.dst).long(), graph.num_dst).clamp(min=1)
     return rows.along_rows(1 / rows.widened(counts, like.dtype), like.dim())

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from oarlock._torch.plans import tensor_of
 from oarlock._torch.portable import rows
-from oarlock._torch.shapes import ALONG_FORM, AXIS_FORM
+
+AXIS_FORM, ND_FORM, ALONG_FORM = range(3)  # of `IndexForm`
 
 
 class _Addressing:
@@ -18,7 +19,7 @@ class _Addressing:
         form, axis = how["form"], how["axis"]
 
         def checked(part: Tensor, dim: int) -> Tensor:
-            return rows.checked(part, x.shape[dim], how["skip"], how["wrap"])
+            return rows.checked(part, x.shape[dim], rows.skips(how), how["wrap"])
 
         def every(dim: int, rank: int) -> Tensor:
             return rows.along_rows(rows.count_to(x.shape[dim], x), rank - dim)
@@ -43,7 +44,7 @@ class _Addressing:
         )
         for coordinate, size in zip(coordinates, self.addressed, strict=True):
             ids = ids * size + coordinate
-            if how["skip"]:  # once it is negative, it stays so
+            if rows.skips(how):  # once it is negative, it stays so
                 ids = ids.masked_fill(coordinate < 0, -1).clamp(min=-1)
         self.positions = ids.shape
         self.ids = ids.flatten()
@@ -71,9 +72,9 @@ class _Addressing:
         return self._as_rows(updates.expand(self._shape(self.positions)), len(self.positions))
 
 
-def gather(how: dict[str, Any], plan: Any, x: Tensor, index: Tensor, _: None) -> Tensor:
+def gather(how: dict[str, Any], plan: Any, x: Tensor, index: Tensor) -> Tensor:
     at = _Addressing(how, plan, x, index)
-    return at.from_rows(rows.take(at.table, at.ids, how["skip"]), at.positions)
+    return at.from_rows(rows.take(at.table, at.ids, rows.skips(how)), at.positions)
 
 
 def _last_writers(ids: Tensor, size: Any) -> Tensor:
@@ -107,7 +108,7 @@ def scatter(how: dict[str, Any], plan: Any, x: Tensor, index: Tensor, updates: T
 # The gradients of scatters take these steps.
 
 
-def update_counts(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor, _: None) -> Tensor:
+def update_counts(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
     at = _Addressing(how, plan, like, index)
     return at.narrow(rows.counts(at.ids, at.table.shape[0]), at.addressed)
 
@@ -117,12 +118,12 @@ def _is_last(at: _Addressing) -> Tensor:
     return (last == rows.count_to(at.ids.shape[0], last)) & (at.ids >= 0)
 
 
-def is_last_writer(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor, _: None) -> Tensor:
+def is_last_writer(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
     at = _Addressing(how, plan, like, index)
     return at.narrow(_is_last(at), at.positions)
 
 
-def last_writers(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor, _: None) -> Tensor:
+def last_writers(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
     """The index, out of range wherever a later position overwrites it."""
     at = _Addressing(how, plan, like, index)
     is_last = _is_last(at).reshape(at.positions)

@@ -5,12 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oarlock._native import NOT_IN_ORDER
 from oarlock._torch.portable import rows
-
-NOT_IN_ORDER = (
-    "offsets is a Groups whose ids are not in order; gather the rows by groups.order, and pass "
-    "groups.offsets"
-)
 
 
 def offsets_of(counts: Tensor) -> Tensor:

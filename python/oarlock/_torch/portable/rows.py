@@ -6,9 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oarlock._torch import private
+
 
 def is_known_zero(size: Any) -> bool:
     return isinstance(size, int) and size == 0
+
+
+def skips(how: dict[str, Any]) -> bool:
+    return how["out_of_range"] == "skip"
+
+
+def doubling_distances(length: Any) -> list[int]:
+    """1, 2, 4 and so on, for a scan with no loop in the graph. An unknown length is below 2^32."""
+    return [1 << i for i in range(max(length - 1, 0).bit_length() if type(length) is int else 32)]
 
 
 def count_to(size: Any, like: Tensor) -> Tensor:
@@ -36,7 +47,7 @@ def same(a: Tensor, b: Tensor) -> Tensor:
 def refusing(ids: Tensor, is_bad: Tensor, message: str) -> Tensor:
     """`ids`, in a program that fails if anything is bad."""
     count = is_bad.long().sum()
-    torch._assert_async(count == 0, message)
+    private.assert_in_graph(count == 0, message)
     # ONNX and TorchScript drop assertions, but fail on reading past the end of this one zero.
     return ids + ids.new_zeros(1).index_select(0, count.reshape(1)).reshape(())
 

@@ -11,7 +11,8 @@ from oarlock._torch.portable import planning, rows
 
 
 def _lengths(runs: Groups) -> Tensor:
-    return rows.counts(tensor_of(runs).long(), runs.size)
+    offsets = planning.ordered_offsets(tensor_of(runs), runs.size)
+    return offsets[1:] - offsets[:-1]
 
 
 def _run_of_each_row(runs: Groups, count: Any) -> Tensor:
@@ -63,11 +64,11 @@ def segment_outer(_: Any, runs: Groups, __: None, x: Tensor, y: Tensor) -> Tenso
     return rows.fold(products, tiles.run_of_tile, runs.size).to(x.dtype)
 
 
-def run_sums(how: dict[str, Any], runs: Groups, x: Tensor, *_: None) -> Tensor:
+def run_sums(how: dict[str, Any], runs: Groups, x: Tensor) -> Tensor:
     dtype = getattr(torch, how["dtype"])
     sums = rows.fold(rows.widened(x, dtype), _run_of_each_row(runs, x.shape[0]), runs.size)
     return sums.to(dtype)
 
 
-def run_spread(_: Any, runs: Groups, x: Tensor, like: Tensor, __: None) -> Tensor:
+def run_spread(_: Any, runs: Groups, x: Tensor, like: Tensor) -> Tensor:
     return rows.take(x, _run_of_each_row(runs, like.shape[0])).to(like.dtype)
