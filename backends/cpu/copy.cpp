@@ -37,9 +37,9 @@ void overlay_box(const OarlockCall& call, const OarlockOverlay& args, const int6
   const bool staged = stores == Stores::streamed;
   const ScratchBytes stage(staged ? bytes : 0);
 
-  Nest<2> base_nest;
-  Nest<2> value_nest;
-  Nest<2> out_nest;
+  LoopNest<2> base_nest;
+  LoopNest<2> value_nest;
+  LoopNest<2> out_nest;
   char* out = data_of(args.out);
   char* base = data_of(args.base);
   char* value = data_of(args.value);
@@ -90,24 +90,24 @@ bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Store
          {std::pair{int64_t{0}, args.starts[i]}, std::pair{end, out.shape[i] - end}}) {
       to.shape[i] = count;
       if (count == 0) continue;
-      copy_nest(call, Nest<2>({&to, &args.base.view}), target + first * byte_stride(out, i),
+      copy_nest(call, LoopNest<2>({&to, &args.base.view}), target + first * byte_stride(out, i),
                 out.dtype, base + first * byte_stride(args.base.view, i), out.dtype, stores);
     }
     to.shape[i] = args.value.shape[i];
     target += args.starts[i] * byte_stride(out, i);
     base += args.starts[i] * byte_stride(args.base.view, i);
   }
-  copy_nest(call, Nest<2>({&to, &args.value}), target, out.dtype, data_of(args.value), out.dtype,
-            stores);
+  copy_nest(call, LoopNest<2>({&to, &args.value}), target, out.dtype, data_of(args.value),
+            out.dtype, stores);
   return true;
 }
 
 }  // namespace
 
-void copy_nest(const OarlockCall& call, const Nest<2>& nest, char* to, DType to_type, char* from,
-               DType from_type, Stores stores) {
+void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType to_type,
+               char* from, DType from_type, Stores stores) {
   // Reading backwards has vector code, and writing backwards has none.
-  Nest<2> forwards;
+  LoopNest<2> forwards;
   for (const auto& [extent, strides] : nest) {
     const bool turns = strides[0] < 0;
     to += turns ? (extent - 1) * strides[0] : 0;
@@ -124,7 +124,7 @@ void copy_nest(const OarlockCall& call, const Nest<2>& nest, char* to, DType to_
 }
 
 void copy(const OarlockCall& call, const OarlockView* out, const OarlockView* in) {
-  copy_nest(call, Nest<2>({out, in}), data_of(*out), out->dtype, data_of(*in), in->dtype,
+  copy_nest(call, LoopNest<2>({out, in}), data_of(*out), out->dtype, data_of(*in), in->dtype,
             stores_for(*out, footprint_of(*in)));
 }
 

@@ -101,7 +101,7 @@ void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
     part.member_axes = {};
     part.member_axes.push({rows.extent, {row_bytes}});
     if (job.mask) part.mask.rows = job.mask.rows.from(0, column / 8);
-    Nest<2> loops;
+    LoopNest<2> loops;
     loops.push({rows.extent, {row_bytes, rows.stride[0]}});
     loops.push({part.width, {size, size}});
     copy_nest(call, loops, strip.get(), job.source.dtype, job.source.from(0, column).data,

@@ -22,7 +22,7 @@ struct FoldJob {
   Rows source;
   int64_t width = 1;
   /// Repeats of the whole job; the operands are `out`, `base` and `source`.
-  Nest<3> lanes;
+  LoopNest<3> lanes;
 
   int64_t groups = 0;
   /// Each group's first slot. If absent, each group has every member, in order.
@@ -30,7 +30,7 @@ struct FoldJob {
   /// The member in each slot; if absent, the slot's own number.
   IndexVector members;
   /// Where the members lie in the source.
-  Nest<1> member_axes;
+  LoopNest<1> member_axes;
   /// Each group's row of `out` and `base`; if absent, the group's own number.
   IndexVector targets;
 

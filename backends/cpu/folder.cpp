@@ -186,7 +186,7 @@ void Folder::select(int64_t lane, int64_t column, int64_t width) {
 
 void Folder::locate(int64_t first_slot, int64_t count) {
   int64_t* offsets = offsets_.get();
-  const Nest<1>& axes = job_.member_axes;
+  const LoopNest<1>& axes = job_.member_axes;
   if (evenly_spaced_ || (job_.members && axes.rank() <= 1)) {
     return simd::scale(offsets, job_.members, first_slot, count, member_stride_);
   }

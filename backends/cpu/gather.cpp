@@ -125,14 +125,14 @@ class Gatherer {
 };
 
 /// Removes and returns the loop that shares an index entry, if it is the innermost or the next.
-Axis<3> take_width(Nest<3>& nest) {
+Axis<3> take_width(LoopNest<3>& nest) {
   const int inner = nest.rank() - 1;
   if (inner >= 0 && nest[inner].stride[kIndex] == 0) return nest.take(inner);
   const bool next_shares = inner >= 1 && nest[inner - 1].stride[kIndex] == 0;
   return nest.take(next_shares ? inner - 1 : -1);
 }
 
-void gather_rows(const OarlockCall& call, const OarlockGather* args, const Nest<3>& nest,
+void gather_rows(const OarlockCall& call, const OarlockGather* args, const LoopNest<3>& nest,
                  const Axis<3>& width) {
   const int64_t size = size_of(args->out.dtype);
   const bool strided = width.extent == 1 || width.stride[kTable] != size;
@@ -158,7 +158,7 @@ void gather_rows(const OarlockCall& call, const OarlockGather* args, const Nest<
 }
 
 /// Copies the table into dense rows first, a panel of columns at a time.
-void gather_from_packed(const OarlockCall& call, const OarlockGather& args, const Nest<3>& nest,
+void gather_from_packed(const OarlockCall& call, const OarlockGather& args, const LoopNest<3>& nest,
                         const Axis<3>& width) {
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);
@@ -170,7 +170,7 @@ void gather_from_packed(const OarlockCall& call, const OarlockGather& args, cons
   part.table.offset = 0;
   for (int64_t column = 0; column < width.extent; column += panel) {
     const int64_t columns = std::min(panel, width.extent - column);
-    Nest<2> packing;
+    LoopNest<2> packing;
     packing.push({args.index.extent, {columns * size, args.axis_stride * size}});
     packing.push({columns, {size, width.stride[kTable]}});
     copy_nest(call, packing, packed.get(), dtype,
@@ -184,7 +184,7 @@ void gather_from_packed(const OarlockCall& call, const OarlockGather& args, cons
 /// Where each column has its own index, neighbours read far apart, and a large table would give one
 /// element for each cache line. So it is packed a strip of columns at a time. Returns false if that
 /// would not pay, or at a position out of range.
-bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, Nest<3> nest) {
+bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, LoopNest<3> nest) {
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);
   const int64_t extent = args.index.extent;
@@ -227,7 +227,7 @@ bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, Nest<3
 }
 
 /// Whether the scattered rows of one table are read often enough to be made dense first.
-bool pays_to_pack(const OarlockGather& args, const Nest<3>& nest, const Axis<3>& width,
+bool pays_to_pack(const OarlockGather& args, const LoopNest<3>& nest, const Axis<3>& width,
                   bool columns_are_tables) {
   const int64_t size = size_of(args.out.dtype);
   const int64_t extent = args.index.extent;
@@ -248,8 +248,8 @@ bool pays_to_pack(const OarlockGather& args, const Nest<3>& nest, const Axis<3>&
 
 void gather(const OarlockCall& call, const OarlockGather* args) {
   const int64_t size = size_of(args->out.dtype);
-  const Nest<3> all({&args->out, &args->table, &args->index.view});
-  Nest<3> nest = all;
+  const LoopNest<3> all({&args->out, &args->table, &args->index.view});
+  LoopNest<3> nest = all;
   const Axis<3> width = take_width(nest);
   if (width.extent == 1 && nest.rank() > 1 && gather_in_strips(call, *args, nest)) return;
   const bool columns_are_tables =

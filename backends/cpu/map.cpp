@@ -16,7 +16,7 @@ void map_tiles(const OarlockCall& call, const OarlockMapArgs* args, DType third_
   const OarlockView* operands = args->operands;
   const Stores stores = stores_for(out);
 
-  const Tiles tiles(Nest<4>({&out, &operands[0], &operands[1], &operands[2]}), kTileElements);
+  const Tiles tiles(LoopNest<4>({&out, &operands[0], &operands[1], &operands[2]}), kTileElements);
   tiles.run(call, 3 * size_of(args->compute), [&](const Tiles<4>::Tile& tile) {
     alignas(64) char buffers[3][kTileElements * 8];
     const char* dense[3] = {};

@@ -33,7 +33,7 @@ void segment_outer(const OarlockCall& call, const OarlockSegmentGemm* args);
 void group_distinct(const OarlockCall& call, const OarlockDistinct* args);
 
 /// `copy`, for loops that the caller has laid out. Operand 0 is the target.
-void copy_nest(const OarlockCall& call, const Nest<2>& nest, char* to, DType to_type, char* from,
-               DType from_type, Stores stores);
+void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType to_type,
+               char* from, DType from_type, Stores stores);
 
 }  // namespace oarlock::cpu

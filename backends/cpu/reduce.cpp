@@ -14,8 +14,8 @@ constexpr int64_t kShortestRow = 256;
 constexpr int64_t kLeastStagedElements = 512;
 
 struct Layout {
-  Nest<3> kept;
-  Nest<1> reduced;
+  LoopNest<3> kept;
+  LoopNest<1> reduced;
 };
 
 Layout layout_of(const OarlockView& out, const OarlockView& in, bool keep_order) {
@@ -35,8 +35,8 @@ Layout layout_of(const OarlockView& out, const OarlockView& in, bool keep_order)
 }
 
 bool inner_axis_is_reduced(const Layout& layout) {
-  return layout.kept.rank() == 0 ||
-         Nest<1>::reach(layout.reduced.inner(), 0) < Nest<3>::reach(layout.kept.inner(), kSource);
+  return layout.kept.rank() == 0 || LoopNest<1>::reach(layout.reduced.inner(), 0) <
+                                        LoopNest<3>::reach(layout.kept.inner(), kSource);
 }
 
 /// Whether many short spans lie end to end, and fill enough of a vector. If not, they are quicker

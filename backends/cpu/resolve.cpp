@@ -9,7 +9,7 @@ constexpr int64_t kTileElements = 1024;
 void resolve(const OarlockCall& call, const OarlockResolve* args) {
   const OarlockView& index = args->index.view;
   const bool writes = args->out.buffer != nullptr;
-  const Tiles tiles(Nest<2>({&index, &args->out}), kTileElements);
+  const Tiles tiles(LoopNest<2>({&index, &args->out}), kTileElements);
   tiles.run(call, int64_t{16} * args->components, [&](const Tiles<2>::Tile& tile) {
     const int64_t count = tile.rows * tile.columns;
     const Rows out = tiles.rows_of(tile, 1, data_of(args->out), args->out.dtype);

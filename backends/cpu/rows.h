@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/nest.h"
+#include "common/loop_nest.h"
 
 namespace oarlock::cpu {
 
@@ -12,7 +12,7 @@ using backends::ceil_div;
 using backends::count_of;
 using backends::is_float;
 using backends::is_half;
-using backends::Nest;
+using backends::LoopNest;
 using backends::size_of;
 using DType = OarlockDType;
 

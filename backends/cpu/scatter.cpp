@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kNarrowWidth = 8;
 constexpr int64_t kLargestTableBytes = int64_t{8} << 20;
 
-Nest<1> only(const Nest<4>& nest, ScatterOperand operand) {
-  Nest<1> single;
+LoopNest<1> only(const LoopNest<4>& nest, ScatterOperand operand) {
+  LoopNest<1> single;
   for (const Axis<4>& axis : nest) single.push({axis.extent, {axis.stride[operand]}});
   single.merge();
   return single;
@@ -31,7 +31,7 @@ void scatter_by_groups(const OarlockCall& call, const ScatterJob& whole) {
   FoldJob fold;
   fold.reduction = job.reduction;
   fold.member_axes = only(job.positions, kUpdates);
-  Nest<4> indexed_apart;
+  LoopNest<4> indexed_apart;
   for (const Axis<4>& axis : job.lanes) {
     if (axis.stride[kIndex] != 0) {
       indexed_apart.push(axis);
@@ -70,7 +70,7 @@ void scatter_by_groups(const OarlockCall& call, const ScatterJob& whole) {
 /// Finds the last update of each row first, so that each row is written once.
 void assign_last_updates(const OarlockCall& call, const ScatterJob& job) {
   constexpr int64_t kBlockRows = 256;
-  const Nest<1> update_axes = only(job.positions, kUpdates);
+  const LoopNest<1> update_axes = only(job.positions, kUpdates);
   // Each stretch of the index has a table of its own, and the latest that has an entry counts.
   const int64_t stretches = std::clamp<int64_t>(
       job.count / std::max(2 * job.extent, kBytesPerTask / 8), 1, threads_for(call));
@@ -133,7 +133,7 @@ void scatter_from_packed(const OarlockCall& call, const ScatterJob& job) {
   const int64_t width = job.row.extent;
   const ScratchBytes bytes(job.count * width, size_of(dtype));
   const Rows packed = Rows::dense(bytes.get(), dtype, width);
-  Nest<2> loops;
+  LoopNest<2> loops;
   loops.push({job.count, {packed.row_stride, job.updates.row_stride}});
   loops.push({width, {packed.column_stride, job.updates.column_stride}});
   for (int64_t lane = 0; lane < job.lanes.count(); ++lane) {

@@ -35,7 +35,7 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
   const std::array views = {&args.out, &args.base.view, &args.updates, &args.index.view};
   for (int i = 0; i < args.updates.rank; ++i) {
     const bool is_position = (args.position_axes >> i & 1U) != 0;
-    (is_position ? positions : lanes).push(Nest<4>::axis_of(views, args.updates.shape[i], i));
+    (is_position ? positions : lanes).push(LoopNest<4>::axis_of(views, args.updates.shape[i], i));
   }
   positions.merge();
   lanes.sort_by(kOut);
@@ -138,7 +138,7 @@ ScatterJob ScatterJob::flattened() const {
 ScatterJob ScatterJob::in_place(const OarlockCall& call) const {
   if (reduction.in_place) return *this;
   ScatterJob job = *this;
-  Nest<2> nest;
+  LoopNest<2> nest;
   job.lanes = {};
   for (Axis<4> axis : lanes) {
     nest.push({axis.extent, {axis.stride[kOut], axis.stride[kBase]}});

@@ -16,8 +16,8 @@ struct ScatterJob {
   explicit ScatterJob(const OarlockScatter& args);
 
   Reduction reduction;
-  Nest<4> lanes;
-  Nest<4> positions;
+  LoopNest<4> lanes;
+  LoopNest<4> positions;
   Axis<4> row{1, {}};
   /// For `out` and `base`, the row stride is the step along the indexed axis.
   Rows out;

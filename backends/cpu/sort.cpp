@@ -249,7 +249,7 @@ class Sorter {
 template <class Sort>
 void with_sorter(const OarlockCall& call, const OarlockGroups& out, int32_t* in_order,
                  const OarlockIndex& ids, const Sort& sort) {
-  const Ids list{data_of(ids.view), ids.view.dtype, Nest<1>({&ids.view}),
+  const Ids list{data_of(ids.view), ids.view.dtype, LoopNest<1>({&ids.view}),
                  ids.extent,        ids.wrap != 0,  ids.skip != 0};
   const auto typed = [&]<class Index>(Index) {
     Sorter<Index> sorter(call, list);

@@ -9,7 +9,7 @@ namespace oarlock::cpu {
 struct Ids {
   char* data;
   DType dtype;
-  Nest<1> axes;
+  LoopNest<1> axes;
   int64_t extent;
   bool wrap;
   bool skip;

@@ -15,14 +15,14 @@ template <int N>
 class Tiles {
  public:
   struct Tile {
-    typename Nest<N>::Offsets offsets;
+    typename LoopNest<N>::Offsets offsets;
     int64_t rows;
     int64_t columns;
     int64_t first_column = 0;
   };
 
   /// A tile has at most `capacity` elements.
-  Tiles(const Nest<N>& nest, int64_t capacity) : outer_(nest) {
+  Tiles(const LoopNest<N>& nest, int64_t capacity) : outer_(nest) {
     columns_ = outer_.take_inner();
     const int across = transposed_loop();
     rows_ = outer_.take(across >= 0 ? across : outer_.rank() - 1);
@@ -103,8 +103,8 @@ class Tiles {
     return -1;
   }
 
-  Nest<N> outer_;
-  Nest<N> repeats_;
+  LoopNest<N> outer_;
+  LoopNest<N> repeats_;
   Axis<N> rows_;
   Axis<N> columns_;
   int64_t tile_rows_;

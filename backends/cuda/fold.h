@@ -55,10 +55,10 @@ struct FoldJob : FoldTerms {
   /// The axis of the rows that adjacent threads take.
   Axis<4> columns{1, {}};
   /// Their other axes.
-  Nest<4> lanes;
-  Nest<1> member_axes;
+  LoopNest<4> lanes;
+  LoopNest<1> member_axes;
   /// Where the places lie in `out` and `base`.
-  Nest<2> place_axes;
+  LoopNest<2> place_axes;
 
   /// Takes a lane as the columns, unless the members lie closer together than any.
   void choose_columns() {

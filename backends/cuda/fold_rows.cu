@@ -85,7 +85,7 @@ template <class Reduction>
 void run(const Queue& queue, const FoldJob& job) {
   using T = typename Reduction::Number;
   constexpr unsigned kWidths = Reduction::kWidths & (std::is_same_v<T, float> ? 8 | 4 : ~0U);
-  Nest<1> outer = job.member_axes;
+  LoopNest<1> outer = job.member_axes;
   const Axis<1> inner = outer.take_inner();
   const uint64_t stride_bits =
       address_bits(nullptr, job.lanes, kSource) | address_bits(nullptr, outer, 0);

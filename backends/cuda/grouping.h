@@ -18,14 +18,14 @@ struct Vector {
 /// The entries of an index in the order of `nest`, as batches that each have their own places.
 /// An entry's key is its place among those of all batches, or `places` if it is out of range.
 struct Keys {
-  Keys(const OarlockIndex& index, const Nest<1>& nest, int64_t batch_length)
+  Keys(const OarlockIndex& index, const LoopNest<1>& nest, int64_t batch_length)
       : index(index),
         nest(nest),
         count(nest.count()),
         batch_length(batch_length),
         places(count / batch_length * index.extent) {}
   /// Of an index with one axis.
-  explicit Keys(const OarlockIndex& ids) : Keys(ids, Nest<1>({&ids.view}), ids.view.shape[0]) {}
+  explicit Keys(const OarlockIndex& ids) : Keys(ids, LoopNest<1>({&ids.view}), ids.view.shape[0]) {}
 
   /// Whether a table with a row for each place would cost far more than the entries do.
   bool are_sparse() const { return places / 4 > count; }
@@ -35,7 +35,7 @@ struct Keys {
   }
 
   OarlockIndex index;
-  Nest<1> nest;
+  LoopNest<1> nest;
   int64_t count;
   int64_t batch_length;
   int64_t places;

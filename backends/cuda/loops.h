@@ -81,7 +81,7 @@ struct Offsets {
 
 /// Whether 32 bits hold the number of every step, and every offset.
 template <int N>
-bool is_short(const Nest<N>& nest) {
+bool is_short(const LoopNest<N>& nest) {
   int64_t most = nest.count();
   for (int k = 0; k < N; ++k) {
     int64_t reach = 0;
@@ -91,12 +91,12 @@ bool is_short(const Nest<N>& nest) {
   return most <= INT32_MAX;
 }
 
-/// A `Nest` as kernels take it.
+/// A `LoopNest` as kernels take it.
 template <int N>
 class Loops {
  public:
   Loops() = default;
-  explicit Loops(const Nest<N>& nest)
+  explicit Loops(const LoopNest<N>& nest)
       : inner_count_(std::max(nest.rank() - 1, 0)), is_short_(is_short(nest)) {
     for (int d = 0; d < nest.rank(); ++d) {
       const Axis<N>& axis = nest[nest.rank() - 1 - d];
@@ -180,7 +180,7 @@ struct Operand {
 
 /// The low bits that the address of any element of an operand may have.
 template <int N>
-uint64_t address_bits(const void* data, const Nest<N>& nest, int operand) {
+uint64_t address_bits(const void* data, const LoopNest<N>& nest, int operand) {
   auto bits = reinterpret_cast<uint64_t>(data);
   for (const Axis<N>& axis : nest) bits |= axis.stride[operand];
   return bits;

@@ -92,7 +92,7 @@ struct Map {
 
 void run(const Queue& queue, int op, OarlockDType compute,
          const std::array<const OarlockView*, 4>& views) {
-  Nest<4> nest(views);
+  LoopNest<4> nest(views);
   const Axis<4> inner = nest.take_inner();
   const Operand operands[] = {*views[0], *views[1], *views[2], *views[3]};
   with_number(compute, [&](auto number) {

@@ -11,9 +11,9 @@ constexpr int kTile = 32;
 /// Joins adjacent elements of the innermost loop into units, and returns the bytes in one. The
 /// operands with `data` are those that are moved; the others must not vary along that loop.
 template <int N>
-int widen(Nest<N>& nest, int size, const std::array<const char*, size_t{N}>& data,
+int widen(LoopNest<N>& nest, int size, const std::array<const char*, size_t{N}>& data,
           uint64_t other_bits = 0) {
-  Nest<N> outer = nest;
+  LoopNest<N> outer = nest;
   const Axis<N> inner = outer.take_inner();
   uint64_t bits = other_bits | inner.extent * size;
   for (int k = 0; k < N; ++k) {
@@ -89,10 +89,10 @@ struct Transpose {
 };
 
 /// The loop along which the input is nearest to dense, if a transpose pays; else -1.
-int crossing_loop(const Nest<2>& nest) {
+int crossing_loop(const LoopNest<2>& nest) {
   int nearest = nest.rank() - 1;
   for (int i = 0; i < nest.rank(); ++i) {
-    if (Nest<2>::reach(nest[i], 1) < Nest<2>::reach(nest[nearest], 1)) nearest = i;
+    if (LoopNest<2>::reach(nest[i], 1) < LoopNest<2>::reach(nest[nearest], 1)) nearest = i;
   }
   const bool pays = nearest != nest.rank() - 1 && nest.inner().stride[1] != 0 &&
                     std::min(nest[nearest].extent, nest.inner().extent) >= kTile / 2;
@@ -100,7 +100,7 @@ int crossing_loop(const Nest<2>& nest) {
 }
 
 template <class U>
-void transpose(const Queue& queue, Nest<2> nest, int crossing, char* out, const char* in) {
+void transpose(const Queue& queue, LoopNest<2> nest, int crossing, char* out, const char* in) {
   const Axis<2> a = nest.take_inner();
   const Axis<2> b = nest.take(crossing);
   const Transpose<U> kernel{
@@ -273,7 +273,7 @@ struct Gather {
 
 }  // namespace
 
-void move(const Queue& queue, Nest<2> nest, const Operand& out, const Operand& in,
+void move(const Queue& queue, LoopNest<2> nest, const Operand& out, const Operand& in,
           OarlockElement value) {
   nest.sort_by(0);
   nest.merge();
@@ -288,12 +288,12 @@ void move(const Queue& queue, Nest<2> nest, const Operand& out, const Operand& i
 
 void fill(const Queue& queue, const OarlockView* out, OarlockElement value) {
   const OarlockView absent{};
-  move(queue, Nest<2>({out, &absent}), *out, {}, value);
+  move(queue, LoopNest<2>({out, &absent}), *out, {}, value);
 }
 
 void copy(const Queue& queue, const OarlockView* out, const OarlockView* in) {
   if (out->dtype != in->dtype) return cast(queue, *out, *in);
-  move(queue, Nest<2>({out, in}), *out, *in);
+  move(queue, LoopNest<2>({out, in}), *out, *in);
 }
 
 void overlay(const Queue& queue, const OarlockOverlay* args) {
@@ -301,8 +301,8 @@ void overlay(const Queue& queue, const OarlockOverlay* args) {
   const Operand base = args->base.view;
   Operand value = args->value;
   if (value.dtype != out.dtype) throw Failure{OARLOCK_UNSUPPORTED};
-  const bool all_short =
-      is_short(Nest<2>({&args->out, &args->base.view})) && is_short(Nest<1>({&args->value}));
+  const bool all_short = is_short(LoopNest<2>({&args->out, &args->base.view})) &&
+                         is_short(LoopNest<1>({&args->value}));
   Regions regions = regions_of(*args, value);
   const int bytes = widen(regions, out.size, {out.data, base.data, value.data});
   with_unit(bytes, [&](auto unit) {
@@ -322,7 +322,7 @@ void gather(const Queue& queue, const OarlockGather* args) {
   if (index.skip == OARLOCK_SKIP_AS_NAN && is_float(out.dtype)) {
     std::memset(absent.bytes, 0xff, sizeof absent.bytes);  // NaN in every float type
   }
-  Nest<3> nest({&args->out, &args->table, &index.view});
+  LoopNest<3> nest({&args->out, &args->table, &index.view});
   with_unit(widen(nest, out.size, {out.data, table.data, nullptr}, axis_stride), [&](auto unit) {
     using U = decltype(unit);
     launch(queue,

@@ -131,8 +131,8 @@ void expand_offsets(const Queue& queue, const OarlockView* ids, const OarlockVie
 
 void queue_resolve(const Queue& queue, const OarlockResolve* args, const OarlockNote* note) {
   const OarlockView& index = args->index.view;
-  Nest<2> nest;
-  for (const Axis<2>& axis : Nest<2>({&index, &args->out})) {
+  LoopNest<2> nest;
+  for (const Axis<2>& axis : LoopNest<2>({&index, &args->out})) {
     // A broadcast index may be far larger than its memory.
     if (axis.stride[0] != 0 || axis.stride[1] != 0) nest.push(axis);
   }

@@ -17,7 +17,7 @@ void copy(const Queue& queue, const OarlockView* out, const OarlockView* in);
 void overlay(const Queue& queue, const OarlockOverlay* args);
 void gather(const Queue& queue, const OarlockGather* args);
 /// Copies within one type. If `in` is absent, `value` stands for it.
-void move(const Queue& queue, Nest<2> nest, const Operand& out, const Operand& in,
+void move(const Queue& queue, LoopNest<2> nest, const Operand& out, const Operand& in,
           OarlockElement value = {});
 
 // map.cu

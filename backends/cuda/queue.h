@@ -6,7 +6,7 @@
 #include <initializer_list>
 #include <optional>
 
-#include "common/nest.h"
+#include "common/loop_nest.h"
 #include "common/slots.h"
 
 namespace oarlock::cuda {

@@ -10,7 +10,7 @@ namespace {
 /// own rows and its own index makes batches, which come first among both members and places.
 Keys lay_out(FoldJob& job, const OarlockScatter& args) {
   const OarlockView& base = args.base.view;
-  Nest<1> entries;
+  LoopNest<1> entries;
   int64_t batch_length = 1;
   for (const bool wants_positions : {false, true}) {
     for (int i = 0; i < args.out.rank; ++i) {
@@ -42,7 +42,7 @@ Keys lay_out(FoldJob& job, const OarlockScatter& args) {
 
 /// Writes the base everywhere, so that the job need visit only the places that are reached.
 void make_in_place(const Queue& queue, FoldJob& job) {
-  Nest<2> table = job.place_axes;
+  LoopNest<2> table = job.place_axes;
   for (const Axis<4>& axis : job.lanes) {
     table.push({axis.extent, {axis.stride[kOut], axis.stride[kBase]}});
   }

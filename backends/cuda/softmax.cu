@@ -100,8 +100,8 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
       .weights = upstream, .weight_stride = byte_stride(upstream, 1), .order = job.members};
   const OarlockView absent{};
   const std::array<const OarlockView*, 4> folded = {&table, &absent, &values, &upstream};
-  job.lanes.push(Nest<4>::axis_of(folded, values.shape[0], 0));
-  job.columns = Nest<4>::axis_of(folded, values.shape[2], 2);
+  job.lanes.push(LoopNest<4>::axis_of(folded, values.shape[0], 0));
+  job.columns = LoopNest<4>::axis_of(folded, values.shape[2], 2);
   job.member_axes.push({job.slots, {byte_stride(values, 1)}});
   const int64_t row_stride = byte_stride(table, 1);
   job.place_axes.push({job.groups, {row_stride, 0}});
@@ -111,7 +111,7 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   OarlockView ids = args->ids.view;
   ids.strides[1] = ids.strides[0];
   ids.strides[0] = ids.strides[2] = 0;
-  Nest<5> nest({&args->out, &values, &upstream, &table, &ids});
+  LoopNest<5> nest({&args->out, &values, &upstream, &table, &ids});
   const Axis<5> inner = nest.take_inner();
   const Operand operands[] = {args->out, values, upstream, table, ids};
   with_real(dtype, [&](auto number) {

@@ -38,7 +38,7 @@ void scan(const Queue& queue, const OarlockScan* args) {
   const OarlockView& out = args->out;
   const Program program = queue.program_for(out.dtype);
   const Operands operands(out, args->factors, args->terms);
-  Nest<4> nest;
+  LoopNest<4> nest;
   for (const int i : {0, 2}) nest.push(operands.axis(out.shape[i], i));
   Loops sequences = operands.loops(nest);
   const int64_t length = out.shape[1];

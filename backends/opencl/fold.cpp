@@ -12,8 +12,8 @@ constexpr int64_t kShortestBlock = 128;
 /// Members are the terms of a result, and lanes are the results that share their keys.
 struct Fold {
   Operands out_and_terms;
-  Nest<4> members{};
-  Nest<4> lanes{};
+  LoopNest<4> members{};
+  LoopNest<4> lanes{};
   Folding how{};
 };
 
@@ -89,7 +89,7 @@ void scatter(const Queue& queue, const OarlockScatter* args) {
 
   // Axes that have both their own rows and their own index come first, as batches.
   const Operands indexed(kAbsent, index.view);
-  Nest<4> positions;
+  LoopNest<4> positions;
   int64_t batch_length = 1;
   for (const bool wants_positions : {false, true}) {
     for (int i = 0; i < args->out.rank; ++i) {

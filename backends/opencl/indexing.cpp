@@ -59,7 +59,7 @@ void resolve(const Queue& queue, const OarlockResolve* args) {
   std::copy_n(args->extents, args->components, how.extent);
   std::copy_n(args->multipliers, args->components, how.multiplier);
   const Operands operands(args->out, index);
-  Nest<4> nest;
+  LoopNest<4> nest;
   for (int i = 0; i < index.rank; ++i) nest.push(operands.axis(index.shape[i], i));
   make_keys(queue, operands.loops(nest), args->out, args->index, how);
 }
@@ -74,12 +74,12 @@ void gather(const Queue& queue, const OarlockGather* args) {
   flag.wait();
 }
 
-Sorted sort_index(const Queue& queue, const OarlockIndex& index, const Nest<4>& positions,
+Sorted sort_index(const Queue& queue, const OarlockIndex& index, const LoopNest<4>& positions,
                   int64_t batch_length) {
   const int64_t count = positions.count();
   Sorted sorted{allocate_longs(queue, count), allocate_longs(queue, count)};
   const OarlockView keys = view_of_longs(sorted.keys, count);
-  Nest<4> nest;
+  LoopNest<4> nest;
   int64_t key_stride = count * size_of(keys.dtype);
   for (const Axis<4>& axis : positions) {
     key_stride /= axis.extent;
@@ -118,7 +118,7 @@ void group_by(const Queue& queue, const OarlockGroups* out, int32_t*, const Oarl
   const int64_t count = ids->view.shape[0];
   OarlockIndex checked = *ids;
   checked.skip = 1;
-  Nest<4> positions;
+  LoopNest<4> positions;
   positions.push(Operands(kAbsent, ids->view).axis(count, 0));
   const Sorted sorted = sort_index(queue, checked, positions, count);
   const OarlockView order = view_of_longs(sorted.order, count);

@@ -27,7 +27,7 @@ struct Sorted {
 };
 /// Checks an index along `positions`, whose second stride is the index's. Each `batch_length` of
 /// them get keys of their own.
-Sorted sort_index(const Queue& queue, const OarlockIndex& index, const Nest<4>& positions,
+Sorted sort_index(const Queue& queue, const OarlockIndex& index, const LoopNest<4>& positions,
                   int64_t batch_length);
 Sorted sort_groups(const Queue& queue, const OarlockGroups& groups, int64_t count);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/nest.h"
+#include "common/loop_nest.h"
 #include "opencl/device.h"
 #include "opencl/loops.h"
 
@@ -20,10 +20,10 @@ struct Operands : std::array<const OarlockView*, 4> {
            const OarlockView& d = kAbsent)
       : array{&a, &b, &c, &d} {}
 
-  Axis<4> axis(int64_t extent, int i) const { return Nest<4>::axis_of(*this, extent, i); }
+  Axis<4> axis(int64_t extent, int i) const { return LoopNest<4>::axis_of(*this, extent, i); }
 
   /// `nest`, merged, from the first elements of the views.
-  Loops loops(Nest<4> nest) const {
+  Loops loops(LoopNest<4> nest) const {
     nest.merge();
     Loops loops{nest.count(), nest.rank()};
     for (int k = 0; k < 4; ++k) {
@@ -38,7 +38,7 @@ struct Operands : std::array<const OarlockView*, 4> {
   }
 
   /// Over the first view, in its memory order.
-  Loops loops() const { return loops(Nest<4>(*this)); }
+  Loops loops() const { return loops(LoopNest<4>(*this)); }
 };
 
 /// One call's device and stream.

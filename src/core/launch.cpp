@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/nest.h"
+#include "common/loop_nest.h"
 #include "core/fail.h"
 #include "core/waiting.h"
 #include "cpu/cpu_backend.h"

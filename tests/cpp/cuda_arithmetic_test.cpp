@@ -40,7 +40,7 @@ TEST(CudaArithmetic, LoopsAgreeWithTheirNestOnEitherSideOf2To31) {
   int wrong = 0;
   int short_ones = 0;
   for (int i = 0; i < 20'000; ++i) {
-    backends::Nest<2> nest;
+    backends::LoopNest<2> nest;
     for (int axis = 0; axis < i % 5; ++axis) {
       nest.push(
           {any_magnitude(random, 14) + 1, {any_magnitude(random, 30), -any_magnitude(random, 30)}});

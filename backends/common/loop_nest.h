@@ -41,21 +41,22 @@ struct Axis {
 
 /// Nested loops over N operands, outermost first. Loops of one step are left out.
 template <int N>
-class Nest {
+class LoopNest {
  public:
   using Offsets = std::array<int64_t, N>;
 
   // The loops past `rank_` are neither cleared nor copied: that shows in the cost of a tiny call.
-  Nest() {}
-  Nest(const Nest& other) { *this = other; }
-  Nest& operator=(const Nest& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
+  LoopNest() {}
+  LoopNest(const LoopNest& other) { *this = other; }
+  LoopNest& operator=(
+      const LoopNest& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
     rank_ = other.rank_;
     for (int i = 0; i < rank_; ++i) axes_[i] = other.axes_[i];
     return *this;
   }
 
   /// Over the shape of the first view, in the memory order of the first, with loops merged.
-  explicit Nest(const std::array<const OarlockView*, N>& views) {
+  explicit LoopNest(const std::array<const OarlockView*, N>& views) {
     for (int i = 0; i < views[0]->rank; ++i) push(axis_of(views, views[0]->shape[i], i));
     sort_by(0);
     merge();
