@@ -41,6 +41,14 @@ struct FoldJob {
   int64_t first_slot(int64_t group) const {
     return offsets ? offsets[group] : group * member_axes.count();
   }
+  /// Whether slot s lies at s times the stride of the members.
+  bool is_evenly_spaced() const;
+  /// Writes the byte offset in the source of each of `count` slots from `first` on.
+  void locate(int64_t first, int64_t count, int64_t* byte_offsets) const;
+  /// Those slots as rows of `part`, which is some columns of one lane of the source. Rows that are
+  /// not evenly spaced are listed in `byte_offsets`.
+  Rows rows_of(Rows part, int64_t first, int64_t count, bool is_one_group,
+               int64_t* byte_offsets) const;
 };
 
 /// The first of [0, count) for which `reached` holds, or `count`. It must hold for all later ones.
@@ -53,6 +61,10 @@ int64_t first_where(int64_t count, const Predicate& reached) {
   }
   return low;
 }
+
+/// The job that reduces `in` over the axes on which `out` has extent 1, less its `reduction`.
+/// `base` is absent, or has the shape of `out`.
+FoldJob job_over_axes(const OarlockView& out, const OarlockView& base, const OarlockView& in);
 
 void fold_groups(const OarlockCall& call, const FoldJob& job);
 

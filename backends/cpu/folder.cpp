@@ -57,13 +57,6 @@ bool is_far(const FoldJob& job) {
          4 * kFarBytes;
 }
 
-bool is_evenly_spaced(const FoldJob& job) {
-  if (job.members || job.member_axes.rank() > 1) return false;
-  const Axis<1> members = job.member_axes.inner();
-  return job.offsets || job.groups == 1 ||
-         job.source.row_stride == members.extent * members.stride[0];
-}
-
 }  // namespace
 
 int64_t panel_width(const FoldJob& job) {
@@ -87,7 +80,7 @@ Folder::Folder(const FoldJob& job, int64_t panel)
       accumulator_(accumulator_of(job)),
       group_size_(job.member_axes.count()),
       member_stride_(job.member_axes.inner().stride[0]),
-      evenly_spaced_(is_evenly_spaced(job)),
+      evenly_spaced_(job.is_evenly_spaced()),
       spans_(job.width == 1 && !job.members),
       even_(spans_ && !job.offsets && group_size_ <= kLongestEvenSpan &&
             job.groups >= kFewestEvenSpans),
@@ -184,29 +177,6 @@ void Folder::select(int64_t lane, int64_t column, int64_t width) {
       (reinterpret_cast<intptr_t>(source_.data) | member_stride_ | row_bytes) % alignment != 0;
 }
 
-void Folder::locate(int64_t first_slot, int64_t count) {
-  int64_t* offsets = offsets_.get();
-  const LoopNest<1>& axes = job_.member_axes;
-  if (evenly_spaced_ || (job_.members && axes.rank() <= 1)) {
-    return simd::scale(offsets, job_.members, first_slot, count, member_stride_);
-  }
-  if (job_.members) {
-    for (int64_t i = 0; i < count; ++i) offsets[i] = axes.at(job_.members[first_slot + i])[0];
-    return;
-  }
-  const int64_t inner = axes.inner().extent;
-  int64_t group = job_.offsets ? 0 : first_slot / group_size_;
-  int64_t member = first_slot - group * group_size_;
-  for (int64_t i = 0; i < count;) {
-    const int64_t origin = group * job_.source.row_stride + axes.at(member)[0];
-    const int64_t run = std::min(count - i, inner - (member < inner ? member : member % inner));
-    for (int64_t j = 0; j < run; ++j) offsets[i + j] = origin + j * member_stride_;
-    i += run;
-    member += run;
-    if (member == group_size_) member = 0, ++group;
-  }
-}
-
 States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool interleaved) {
   const int64_t slots = bounds_[runs];
   auto* own = reinterpret_cast<char*>(states_.get());
@@ -229,16 +199,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
   }
   const ScratchBytes packed(packs_ ? slots * states.row_bytes() : 0);
   if (packs_) {
-    Rows rows = source_;
-    rows.row_stride = member_stride_;
-    if (evenly_spaced_) {
-      rows = rows.from(first_slot, 0);
-    } else if (locate(first_slot, slots);
-               runs == 1 && !job_.members && job_.member_axes.rank() == 1) {
-      rows = rows.moved(offsets_[0]);
-    } else {
-      rows = rows.listed(offsets_.get());
-    }
+    const Rows rows = job_.rows_of(source_, first_slot, slots, runs == 1, offsets_.get());
     const Rows copy = Rows::dense(packed.get(), accumulator_, width_);
     copy_rows(copy, rows, slots, width_);
     if (job_.weights && !weighs) job_.weights.apply(panel, copy);
@@ -267,7 +228,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     block.members = static_cast<const int32_t*>(job_.members.data) + first_slot;
     block.member_stride = member_stride_;
   } else if (interleaved) {
-    locate(first_slot, 1);
+    job_.locate(first_slot, 1, offsets_.get());
     block.data += offsets_[0];
     block.lookahead = 0;
     for (int64_t r = 0; r < runs; ++r) {
@@ -281,7 +242,7 @@ States Folder::fold_runs(int64_t first_slot, int64_t runs, char* values, bool in
     block.member_stride = member_stride_;
   } else {
     const int64_t known = std::min(slots + lookahead_, job_.first_slot(job_.groups) - first_slot);
-    locate(first_slot, known);
+    job_.locate(first_slot, known, offsets_.get());
     std::fill(offsets_.get() + known, offsets_.get() + slots + lookahead_, 0);
   }
   run_kernels(block, states);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/fold.h"
+#include "cpu/fold_schedule.h"
 #include "cpu/memory.h"
 #include "cpu/simd/kernels.h"
 
@@ -19,6 +19,14 @@ class Folder {
   /// Writes the groups in [begin, end), except those with more than `longest` terms.
   void fold_groups(int64_t begin, int64_t end, int64_t longest);
 
+  /// The bytes of a state, for each column.
+  static constexpr int64_t kStateBytes = 16;
+  void fold_piece(const Piece& piece, char* state);
+  void join_pieces(std::span<const Piece> pieces, char* states, int64_t state_stride);
+
+ private:
+  static constexpr int64_t kStreams = 8;
+
   /// A wide state with no terms, in `bytes`, which has room for two rows of 8-byte elements.
   States empty_state(char* bytes) const;
   /// The state that `empty_state` once made in `bytes`.
@@ -27,10 +35,6 @@ class Folder {
   void fold_range(int64_t group, int64_t begin, int64_t end, const States& total);
   /// Writes the `states.count` groups from `group` on, whose sizes are given by `bounds`.
   void write(int64_t group, const States& states, const int64_t* bounds);
-
- private:
-  static constexpr int64_t kStreams = 8;
-
   simd::FoldKernel find_kernel(simd::Fold fold, DType source) const;
   /// The runs are given by `bounds_`. Their first parts go to `values` if that is not null.
   States fold_runs(int64_t first_slot, int64_t runs, char* values = nullptr,
@@ -47,7 +51,6 @@ class Folder {
   States widen(const States& runs, DType dtype, char* bytes) const;
   void join_runs(const States& total, const States& runs, int64_t first_place);
   void clear(const States& states) const;
-  void locate(int64_t first_slot, int64_t count);
   int64_t fold_side_by_side(int64_t group, int64_t begin, int64_t end, const States& total);
 
   const FoldJob& job_;

@@ -243,4 +243,16 @@ void Folder::fold_range(int64_t group, int64_t begin, int64_t end, const States&
   }
 }
 
+void Folder::fold_piece(const Piece& piece, char* state) {
+  fold_range(piece.group, piece.begin, piece.end, empty_state(state));
+}
+
+void Folder::join_pieces(std::span<const Piece> pieces, char* states, int64_t state_stride) {
+  const States total = state_at(states);
+  for (int64_t p = 1; p < std::ssize(pieces); ++p) {
+    join(job_.reduction, total, state_at(states + p * state_stride), 1, 0);
+  }
+  write(pieces[0].group, total, std::array{pieces[0].begin, pieces.back().end}.data());
+}
+
 }  // namespace oarlock::cpu

@@ -18,13 +18,15 @@ struct Layout {
   LoopNest<1> reduced;
 };
 
-Layout layout_of(const OarlockView& out, const OarlockView& in, bool keep_order) {
+Layout layout_of(const OarlockView& out, const OarlockView& in, bool keep_order,
+                 const OarlockView& base = {}) {
   Layout layout;
   for (int i = 0; i < in.rank; ++i) {
     if (out.shape[i] == 1) {
       layout.reduced.push({in.shape[i], {byte_stride(in, i)}});
     } else {
-      layout.kept.push({in.shape[i], {byte_stride(out, i), 0, byte_stride(in, i)}});
+      layout.kept.push(
+          {in.shape[i], {byte_stride(out, i), byte_stride(base, i), byte_stride(in, i)}});
     }
   }
   if (!keep_order) layout.reduced.sort_by(0);
@@ -48,6 +50,26 @@ bool has_even_spans(const Layout& layout, const Reduction& reduction, DType in, 
          !reduction.has_extra() &&
          span.extent > (size_of(reduction.accumulator(in, out)) == 8 ? 2 : 4) &&
          span.stride[0] == size_of(in) && groups.stride[kSource] == span.extent * span.stride[0];
+}
+
+/// Uses up `layout`. Unless the terms are taken as `spans`, its inner kept loop gives the columns.
+FoldJob job_of(Layout& layout, bool spans, const OarlockView& out, const OarlockView& base,
+               const OarlockView& in) {
+  const Axis<3> width = layout.kept.take(spans ? -1 : layout.kept.rank() - 1);
+  int groups_loop = layout.kept.rank() - 1;
+  for (int i = groups_loop - 1; i >= 0 && layout.kept[groups_loop].extent < 16; --i) {
+    if (layout.kept[i].extent > layout.kept[groups_loop].extent) groups_loop = i;
+  }
+  const Axis<3> groups = layout.kept.take(groups_loop);
+  FoldJob job;
+  job.out = {data_of(out), out.dtype, groups.stride[kOut], width.stride[kOut]};
+  job.base = {data_of(base), base.dtype, groups.stride[kBase], width.stride[kBase]};
+  job.source = {data_of(in), in.dtype, groups.stride[kSource], width.stride[kSource]};
+  job.width = width.extent;
+  job.lanes = layout.kept;
+  job.groups = groups.extent;
+  job.member_axes = layout.reduced;
+  return job;
 }
 
 void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
@@ -99,11 +121,10 @@ bool reduce_in_two_stages(const OarlockCall& call, OarlockReduce kind, const Oar
 
 void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
                  const OarlockView* in, bool is_partial) {
-  FoldJob job;
-  job.reduction = {.kind = kind, .stores = stores_for(*out), .is_partial = is_partial};
-  Layout layout = layout_of(*out, *in, job.reduction.is_arg());
+  const Reduction reduction{.kind = kind, .stores = stores_for(*out), .is_partial = is_partial};
+  Layout layout = layout_of(*out, *in, reduction.is_arg());
   const bool across = inner_axis_is_reduced(layout);
-  if (across && layout.reduced.rank() > 1 && !job.reduction.is_arg() &&
+  if (across && layout.reduced.rank() > 1 && !reduction.is_arg() &&
       count_of(*in) >= kLeastStagedElements &&
       reduce_in_two_stages(call, kind, *out, *in, layout, is_partial)) {
     return;
@@ -114,23 +135,19 @@ void reduce_into(const OarlockCall& call, OarlockReduce kind, const OarlockView*
     return;
   }
   const bool spans = across && (layout.reduced.count() >= kShortestSpan ||
-                                has_even_spans(layout, job.reduction, in->dtype, out->dtype));
-  const Axis<3> width = layout.kept.take(spans ? -1 : layout.kept.rank() - 1);
-  int groups_loop = layout.kept.rank() - 1;
-  for (int i = groups_loop - 1; i >= 0 && layout.kept[groups_loop].extent < 16; --i) {
-    if (layout.kept[i].extent > layout.kept[groups_loop].extent) groups_loop = i;
-  }
-  const Axis<3> groups = layout.kept.take(groups_loop);
-  job.out = {data_of(*out), out->dtype, groups.stride[kOut], width.stride[kOut]};
-  job.source = {data_of(*in), in->dtype, groups.stride[kSource], width.stride[kSource]};
-  job.width = width.extent;
-  job.lanes = layout.kept;
-  job.groups = groups.extent;
-  job.member_axes = layout.reduced;
+                                has_even_spans(layout, reduction, in->dtype, out->dtype));
+  FoldJob job = job_of(layout, spans, *out, {}, *in);
+  job.reduction = reduction;
   fold_groups(call, job);
 }
 
 }  // namespace
+
+FoldJob job_over_axes(const OarlockView& out, const OarlockView& base, const OarlockView& in) {
+  Layout layout = layout_of(out, in, false, base);
+  const bool spans = inner_axis_is_reduced(layout) && layout.reduced.count() >= kShortestSpan;
+  return job_of(layout, spans, out, base, in);
+}
 
 void reduce(const OarlockCall& call, OarlockReduce kind, const OarlockView* out,
             const OarlockView* in) {

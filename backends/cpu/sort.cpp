@@ -249,8 +249,7 @@ class Sorter {
 template <class Sort>
 void with_sorter(const OarlockCall& call, const OarlockGroups& out, int32_t* in_order,
                  const OarlockIndex& ids, const Sort& sort) {
-  const Ids list{data_of(ids.view), ids.view.dtype, LoopNest<1>({&ids.view}),
-                 ids.extent,        ids.wrap != 0,  ids.skip != 0};
+  const Ids list = Ids::of(ids);
   const auto typed = [&]<class Index>(Index) {
     Sorter<Index> sorter(call, list);
     sort(sorter, reinterpret_cast<Index*>(data_of(out.offsets)),
@@ -261,6 +260,20 @@ void with_sorter(const OarlockCall& call, const OarlockGroups& out, int32_t* in_
 }
 
 }  // namespace
+
+bool seem_sorted(const OarlockIndex& ids, const OarlockGroups& groups) {
+  if (groups.offsets.buffer != nullptr) return groups.order.buffer == nullptr;
+  const int64_t count = count_of(ids.view);
+  const int64_t step = ceil_div(count, 64);
+  // As an unsigned number, a skipped id sorts last.
+  const auto id = [list = IndexVector(ids.view)](int64_t i) {
+    return static_cast<uint64_t>(list[i]);
+  };
+  for (int64_t i = step; i < count; i += step) {
+    if (id(i) < id(i - step)) return false;
+  }
+  return true;
+}
 
 SortedIds::SortedIds(const OarlockCall& call, const Ids& ids, bool sparse)
     : offset_bytes_(((sparse ? ids.axes.count() : ids.extent) + 1) * (needs_int64(ids) ? 8 : 4)),

@@ -13,7 +13,22 @@ struct Ids {
   int64_t extent;
   bool wrap;
   bool skip;
+
+  static Ids of(const OarlockIndex& ids) {
+    return {data_of(ids.view), ids.view.dtype, LoopNest<1>({&ids.view}),
+            ids.extent,        ids.wrap != 0,  ids.skip != 0};
+  }
 };
+
+/// Copies `count` of the checked ids of a fused kernel, from `first` on.
+inline void read_ids(int64_t* to, const OarlockIndex& ids, int64_t first, int64_t count) {
+  copy_rows(Rows::dense(to, OARLOCK_INT64, count),
+            Rows::dense(data_of(ids.view), ids.view.dtype, 1).from(first, 0), 1, count);
+}
+
+/// Whether the checked ids of a fused kernel are probably in order. `groups` tell if they are
+/// present; otherwise a sample does.
+bool seem_sorted(const OarlockIndex& ids, const OarlockGroups& groups);
 
 /// Positions, stably grouped by id, in scratch memory.
 class SortedIds {
