@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS simd/*.cpp *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(oarlock_cpu OBJECT ${sources})
 target_include_directories(oarlock_cpu PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/backends)
 target_link_libraries(oarlock_cpu PRIVATE hwy::hwy scipy_openblas Threads::Threads)

@@ -5,8 +5,8 @@
 #include <new>
 #include <string_view>
 
-#include "cpu/memory.h"
 #include "cpu/primitives.h"
+#include "cpu/runtime/memory.h"
 
 namespace oarlock::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/rows.h"
+#include "cpu/layout/rows.h"
 #include "oarlock/backend_fused.h"
 
 // The slots of the back-end table, as functions that throw `BadIndex` or `std::bad_alloc`.

@@ -4,7 +4,7 @@
 #include <hwy/foreach_target.h>
 // clang-format on
 
-#include "cpu/read_ahead.h"
+#include "cpu/index/read_ahead.h"
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 

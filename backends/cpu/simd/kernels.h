@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/rows.h"
+#include "cpu/layout/rows.h"
 
 // The inner loops, each compiled once for every instruction set and chosen at run time. All work
 // on one thread, on a block that the caller has sized for the cache.

@@ -1,0 +1,74 @@
+#include "cpu/gemm/blas_guard.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/mman.h>
+
+#include <mutex>
+#include <new>
+
+namespace oarlock::cpu {
+namespace {
+
+/// The library's 32 MiB, and its padding.
+constexpr size_t kBufferBytes = size_t{33} << 20;
+
+sem_t free_seats;
+/// Two threads that each took half of the seats would wait for ever.
+constinit std::mutex taking_all;
+
+/// A signal's handler may call `exit` on a thread that has a seat.
+constinit thread_local int own_seats = 0;
+
+void take_one() {
+  while (sem_wait(&free_seats) != 0) {
+    // A signal interrupted the wait.
+  }
+}
+
+void give_own_back() {
+  own_seats = 0;
+  sem_post(&free_seats);
+}
+
+void take_all() {
+  taking_all.lock();
+  for (int i = own_seats; i < BlasSeat::kCount; ++i) take_one();
+}
+
+void give_all_back() {
+  for (int i = own_seats; i < BlasSeat::kCount; ++i) sem_post(&free_seats);
+  taking_all.unlock();
+}
+
+[[gnu::constructor]] void open_seats() {
+  sem_init(&free_seats, 0, BlasSeat::kCount);
+  pthread_atfork(take_all, give_all_back, give_all_back);
+}
+
+/// This runs after the program's own clean-up, which may still multiply, and before the library's.
+[[gnu::destructor]] void close_seats() { take_all(); }
+
+/// Which callers have their buffer already is not known, so there must be room for them all.
+bool has_room_for_buffers() {
+  int left = 0;
+  sem_getvalue(&free_seats, &left);
+  const size_t bytes = (BlasSeat::kCount - left) * kBufferBytes;
+  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}
+
+}  // namespace
+
+BlasSeat::BlasSeat() {
+  take_one();
+  own_seats = 1;
+  if (has_room_for_buffers()) return;
+  give_own_back();
+  throw std::bad_alloc();
+}
+
+BlasSeat::~BlasSeat() { give_own_back(); }
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "cpu/layout/rows.h"
+
+namespace oarlock::cpu {
+
+/// c = alpha * (a @ b) + beta * addend, where `a` is m by k and `addend` may be absent.
+struct Product {
+  int64_t m, n, k;
+  Rows a, b, c, addend;
+  double alpha, beta;
+
+  Product transposed() const {
+    return {n,     m,   k, b.transposed(), a.transposed(), c.transposed(), addend.transposed(),
+            alpha, beta};
+  }
+  DType compute() const { return a.dtype == OARLOCK_FLOAT64 ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32; }
+  /// In the unit that `parallel_for` takes.
+  int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
+};
+
+/// With very few columns, vectors are better laid along `a`.
+bool is_made_of_dots(const Product& product);
+void multiply_by_dots(const OarlockCall& call, const Product& product);
+
+}  // namespace oarlock::cpu

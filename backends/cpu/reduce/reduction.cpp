@@ -1,0 +1,182 @@
+#include "cpu/reduce/reduction.h"
+
+#include <cmath>
+#include <limits>
+
+#include "cpu/runtime/memory.h"
+#include "cpu/simd/kernels.h"
+
+namespace oarlock::cpu {
+namespace {
+
+void divide_by_counts(const States& states, const Destination& destination, bool include_self,
+                      char* buffer) {
+  const bool is_common = destination.counts == nullptr;
+  const int64_t* counts = is_common ? &destination.common_count : destination.counts;
+  const int64_t rows = is_common ? 1 : states.count;
+  const int64_t elements = states.count * states.width;
+  const Scratch<int64_t> divisors(rows);
+  for (int64_t g = 0; g < rows; ++g) {
+    divisors[g] = std::max<int64_t>(1, counts[g] + (include_self ? 1 : 0));
+  }
+  const int64_t width = elements / rows;
+  const auto divide = [&](int64_t first, int64_t count) {
+    char* values = states.values + first * states.row_bytes();
+    copy_rows(Rows::dense(buffer, states.dtype, width),
+              {reinterpret_cast<char*>(divisors.get() + first), OARLOCK_INT64, 8, 0}, count, width);
+    simd::map(OARLOCK_DIV, states.dtype, values, values, buffer, nullptr, count * width);
+  };
+  if (width < 128) return divide(0, rows);
+  // Wide rows are worth passing over where they have one term or none.
+  for (int64_t first = 0, end = 0; first < rows; first = ++end) {
+    while (end < rows && divisors[end] > 1) ++end;
+    if (end > first) divide(first, end - first);
+  }
+}
+
+void find_positions(const States& states, const Destination& destination, int64_t* positions) {
+  copy_rows(Rows::dense(positions, OARLOCK_INT64, states.width),
+            Rows::dense(states.extras, states.dtype, states.width), states.count, states.width);
+
+  for (int64_t g = 0; g < states.count; ++g) {
+    if (destination.counts[g] == 0) continue;
+    for (int64_t c = g * states.width; c < (g + 1) * states.width; ++c) {
+      const int64_t slot = destination.first_slots[g] + positions[c];
+      positions[c] = destination.positions ? destination.positions[slot] : slot;
+    }
+  }
+}
+
+/// Copies the rows of empty groups, or of the others.
+void copy_some(const Rows& to, const Rows& from, const States& states, const int64_t* counts,
+               bool empty) {
+  const Scratch<int64_t> to_offsets(states.count);
+  const Scratch<int64_t> from_offsets(states.count);
+  int64_t chosen = 0;
+  for (int64_t g = 0; g < states.count; ++g) {
+    to_offsets[chosen] = to.offset(g);
+    from_offsets[chosen] = from.offset(g);
+    chosen += static_cast<int64_t>((counts[g] == 0) == empty);
+  }
+  copy_rows(to.listed(to_offsets.get()), from.listed(from_offsets.get()), chosen, states.width);
+}
+
+}  // namespace
+
+OarlockMap Reduction::operation() const {
+  if (kind == OARLOCK_SUM || kind == OARLOCK_MEAN) return OARLOCK_ADD;
+  if (kind == OARLOCK_PROD) return OARLOCK_MUL;
+  return kind == OARLOCK_MIN || kind == OARLOCK_ARGMIN ? OARLOCK_MINIMUM : OARLOCK_MAXIMUM;
+}
+
+simd::Fold Reduction::fold() const {
+  const OarlockMap op = operation();
+  if (op == OARLOCK_ADD || op == OARLOCK_MUL) {
+    return op == OARLOCK_ADD ? simd::Fold::sum : simd::Fold::prod;
+  }
+  return op == OARLOCK_MAXIMUM ? simd::Fold::max : simd::Fold::min;
+}
+
+OarlockElement Reduction::identity(DType dtype) const {
+  const OarlockMap op = operation();
+  OarlockElement element{};
+  auto* bytes = reinterpret_cast<char*>(element.bytes);
+  const double infinity = std::numeric_limits<double>::infinity();
+  const double value = op == OARLOCK_MAXIMUM   ? -infinity
+                       : op == OARLOCK_MINIMUM ? infinity
+                                               : static_cast<double>(op == OARLOCK_MUL);
+  if (value == 0) return element;
+  if (dtype == OARLOCK_BOOL || dtype == OARLOCK_UINT8) {
+    bytes[0] = value < 0 ? 0 : -1;
+  } else if (!is_float(dtype) && std::isinf(value)) {
+    // The top bytes of a 64-bit limit are the limit of a narrower type.
+    const int64_t limit = (value < 0 ? INT64_MIN : INT64_MAX) >> (64 - 8 * size_of(dtype));
+    simd::convert(bytes, dtype, reinterpret_cast<const char*>(&limit), OARLOCK_INT64, 1);
+  } else {
+    simd::convert(bytes, dtype, reinterpret_cast<const char*>(&value), OARLOCK_FLOAT64, 1);
+  }
+  return element;
+}
+
+DType Reduction::accumulator(DType source, DType out) const {
+  const bool is_extreme = kind == OARLOCK_MAX || kind == OARLOCK_MIN;
+  if (is_extreme && source == OARLOCK_UINT8) return source;
+  if (out == OARLOCK_BOOL && operation() != OARLOCK_ADD && !is_arg()) return OARLOCK_BOOL;
+  // A float32 partial product could overflow or vanish where the whole product does not.
+  if (kind == OARLOCK_PROD) return widened(out);
+  if (is_float(source)) {
+    const bool wide = source == OARLOCK_FLOAT64 || (out == OARLOCK_FLOAT64 && !is_partial);
+    return wide ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32;
+  }
+  if (kind == OARLOCK_MEAN) return OARLOCK_FLOAT64;
+  if (kind == OARLOCK_SUM && source >= OARLOCK_INT32) {
+    return out == OARLOCK_INT32 ? out : widened(out);
+  }
+  if (is_extreme && source != OARLOCK_BOOL) return source;
+  return source == OARLOCK_INT64 ? OARLOCK_INT64 : OARLOCK_INT32;
+}
+
+void join(const Reduction& reduction, const States& total, const States& next, int64_t scale,
+          int64_t shift) {
+  const simd::Pairs kept{total.values, total.extras};
+  const simd::Pairs added{next.values, next.extras};
+  if (reduction.kind == OARLOCK_LOGSUMEXP) return simd::join_exponentials(kept, added, total.width);
+  if (reduction.is_arg()) {
+    return simd::join_winners(reduction.kind == OARLOCK_ARGMAX, total.dtype, kept, added,
+                              total.width, scale, shift);
+  }
+  if (size_of(total.dtype) < 4) {  // the map has no kernel for these, and the fold has
+    const int64_t offsets[] = {0, next.values - total.values};
+    const int64_t bounds[] = {0, 2};
+    return simd::find_row_fold(reduction.fold(), total.dtype, total.dtype)({.data = total.values,
+                                                                            .offsets = offsets,
+                                                                            .bounds = bounds,
+                                                                            .count = 1,
+                                                                            .width = total.width,
+                                                                            .out = total.values});
+  }
+  simd::map(reduction.operation(), total.dtype, total.values, total.values, next.values, nullptr,
+            total.width);
+}
+
+void finish(const Reduction& reduction, const States& states, const Destination& destination) {
+  const int64_t elements = states.count * states.width;
+  const Scratch<int64_t> scratch(elements);
+  auto* buffer = reinterpret_cast<char*>(scratch.get());
+  Rows result = Rows::dense(states.values, states.dtype, states.width);
+
+  const bool adds_zero = reduction.adds_zero();
+  if (reduction.include_self && !adds_zero && !reduction.base_is_joined) {
+    const char* base = as_dense(destination.base, states.dtype, states.count, states.width, buffer);
+    simd::map(reduction.operation(), states.dtype, states.values, states.values, base, nullptr,
+              elements);
+  }
+  if (reduction.kind == OARLOCK_MEAN) {
+    divide_by_counts(states, destination, reduction.include_self, buffer);
+  } else if (reduction.kind == OARLOCK_LOGSUMEXP) {
+    simd::map(OARLOCK_LOG, states.dtype, buffer, states.extras, nullptr, nullptr, elements);
+    simd::map(OARLOCK_ADD, states.dtype, states.values, states.values, buffer, nullptr, elements);
+  } else if (reduction.is_arg() && destination.first_slots == nullptr) {
+    result = Rows::dense(states.extras, states.dtype, states.width);
+  } else if (reduction.is_arg()) {
+    find_positions(states, destination, scratch.get());
+    result = Rows::dense(buffer, OARLOCK_INT64, states.width);
+  }
+
+  const int64_t* counts = destination.counts;
+  const bool empty_is_right = (adds_zero || reduction.base_is_joined) && !reduction.in_place;
+  const bool any_empty = counts != nullptr && !empty_is_right &&
+                         std::find(counts, counts + states.count, 0) != counts + states.count;
+  if (result.data == destination.out.data && destination.out.offsets == nullptr) {
+    // The kernel has written straight to the output.
+  } else if (any_empty) {
+    copy_some(destination.out, result, states, counts, false);
+  } else {
+    copy_rows(destination.out, result, states.count, states.width, reduction.stores);
+  }
+  if (any_empty && !reduction.in_place) {
+    copy_some(destination.out, destination.base, states, counts, true);
+  }
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,219 @@
+// OpenMP hangs in a forked child, so the pool is our own.
+#include "cpu/runtime/threads.h"
+
+#include <hwy/cache_control.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <csignal>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "cpu/cpu_backend.h"
+#include "cpu/runtime/cgroup.h"
+
+namespace oarlock::cpu {
+namespace {
+
+/// Long enough to bridge back-to-back calls, short enough not to rob another library's threads.
+constexpr std::chrono::microseconds kSpinTime{100};
+
+/// The core mends a result whose steps left the range of their type, and looks for these flags on
+/// the calling thread.
+constexpr int kRangeFlags = FE_OVERFLOW | FE_UNDERFLOW;
+
+thread_local bool inside_loop = false;
+
+int allowed_cores() {
+  cpu_set_t cores;
+  const int count =
+      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
+  return static_cast<int>(std::min<int64_t>(count, container_cores()));
+}
+
+std::atomic<int> default_threads{allowed_cores()};
+
+int helper_number() {
+  static std::atomic<int> seen{0};
+  thread_local const int number = seen++;
+  return number;
+}
+
+/// Each thread starts on a share of its own, the same from call to call, so that it finds in its
+/// cache what it last wrote. Then it helps with the other shares.
+class Loop {
+ public:
+  using Run = void (*)(const void*, int64_t, int64_t);
+
+  Loop(int64_t count, int64_t grain, int threads, const void* body, Run run)
+      : threads(threads),
+        shares_(std::min(threads, kMostShares)),
+        grain_(grain),
+        body_(body),
+        run_(run) {
+    fegetmode(&float_mode_);
+    for (int i = 0; i < shares_; ++i) {
+      cursors_[i].next = count / shares_ * i + std::min<int64_t>(i, count % shares_);
+      cursors_[i].end = count / shares_ * (i + 1) + std::min<int64_t>(i + 1, count % shares_);
+    }
+  }
+
+  static void work(void* data) {
+    Loop& loop = *static_cast<Loop*>(data);
+    const bool is_caller = std::this_thread::get_id() == loop.caller_;
+    const int first = is_caller ? 0 : 1 + helper_number() % (loop.shares_ - 1);
+    if (!is_caller && fetestexcept(kRangeFlags) != 0) feclearexcept(kRangeFlags);
+    // A caller that flushes subnormals must get the same bits from whichever thread helps it.
+    femode_t own_mode;
+    fegetmode(&own_mode);
+    fesetmode(&loop.float_mode_);
+    inside_loop = true;
+    try {
+      for (int i = 0; i < loop.shares_; ++i) loop.drain(loop.cursors_[(first + i) % loop.shares_]);
+    } catch (...) {
+      if (!loop.failed_.exchange(true)) loop.error = std::current_exception();
+    }
+    if (const int flags = fetestexcept(kRangeFlags); flags != 0 && !is_caller) loop.raised |= flags;
+    hwy::FlushStream();
+    inside_loop = false;
+    fesetmode(&own_mode);
+  }
+
+  const int threads;
+  std::exception_ptr error;
+  /// Those of `kRangeFlags` that the helpers have raised.
+  std::atomic<int> raised{0};
+
+ private:
+  static constexpr int kMostShares = 64;
+
+  struct alignas(64) Cursor {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  /// Takes long ranges first and short ones last, so that threads finish together.
+  void drain(Cursor& cursor) const {
+    int64_t begin = cursor.next.load(std::memory_order_relaxed);
+    while (begin < cursor.end && !failed_.load(std::memory_order_relaxed)) {
+      const int64_t end = std::min(cursor.end, begin + std::max(grain_, (cursor.end - begin) / 3));
+      if (cursor.next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) {
+        run_(body_, begin, end);
+        begin = cursor.next.load(std::memory_order_relaxed);
+      }
+    }
+  }
+
+  const int shares_;
+  const int64_t grain_;
+  const void* const body_;
+  const Run run_;
+  const std::thread::id caller_ = std::this_thread::get_id();
+  femode_t float_mode_;
+  std::atomic<bool> failed_{false};
+  Cursor cursors_[kMostShares];
+};
+
+/// The caller works too, and waits only for workers that have joined, never for one to wake.
+class Pool {
+ public:
+  void run(Loop& loop) {
+    const std::unique_lock lock(caller_, std::try_to_lock);
+    if (!lock) return Loop::work(&loop);  // another caller has the cores
+    hire(loop.threads - 1);
+    loop_ = &loop;
+    state_ = loop.threads - 1;
+    ++epoch_;
+    epoch_.notify_all();
+    Loop::work(&loop);
+    state_ &= ~kSeatMask;
+    for (int spins = 0; state_ != 0; ++spins) {
+      spins < 4096 ? hwy::Pause() : std::this_thread::yield();
+    }
+  }
+
+ private:
+  // `state_` holds the free seats in its low half, and the workers at work in its high half.
+  static constexpr uint32_t kSeatMask = 0xFFFF;
+  static constexpr uint32_t kOneAtWork = 0x10000;
+
+  /// Workers start with signals blocked, so that those reach the program's own threads.
+  void hire(int wanted) {
+    if (workers_ >= wanted) return;
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&blocked, own);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    try {
+      for (; workers_ < wanted; ++workers_) {
+        std::thread([this, seen = epoch_.load()] { serve(seen); }).detach();
+      }
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // Fewer threads give the same result.
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  [[noreturn]] void serve(uint32_t seen) {
+    for (;;) {
+      const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+      while (epoch_ == seen && std::chrono::steady_clock::now() < deadline) hwy::Pause();
+      epoch_.wait(seen);
+      seen = epoch_;
+      for (uint32_t state = state_; (state & kSeatMask) != 0;) {
+        if (state_.compare_exchange_weak(state, state - 1 + kOneAtWork)) {
+          Loop::work(loop_);
+          state_ -= kOneAtWork;
+          break;
+        }
+      }
+    }
+  }
+
+  std::mutex caller_;
+  int workers_ = 0;
+  Loop* loop_ = nullptr;
+  std::atomic<uint32_t> state_{0};
+  std::atomic<uint32_t> epoch_{0};
+};
+
+// It has no destructor, and its workers are detached. A forked child has none, and starts afresh.
+constinit Pool pool;
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { new (&pool) Pool; });
+
+}  // namespace
+
+void set_thread_count(int count) { default_threads = count; }
+int thread_count() { return default_threads; }
+
+void for_each_task(const OarlockCall& call, int64_t count,
+                   const std::function<void(int64_t)>& task) {
+  parallel_each(call, count, kBytesPerTask, task);
+}
+
+int threads_for(const OarlockCall& call) {
+  if (inside_loop) return 1;
+  return call.max_threads > 0 ? std::min(call.max_threads, thread_count()) : thread_count();
+}
+
+void run_ranges(const OarlockCall& call, int64_t count, int64_t grain, const void* body,
+                void (*run)(const void*, int64_t, int64_t)) {
+  const auto threads = static_cast<int>(std::min<int64_t>(threads_for(call), count / grain));
+  if (threads <= 1) return run(body, 0, count);
+  Loop loop{count, grain, threads, body, run};
+  if (call.team != nullptr) {
+    call.team(&Loop::work, &loop, threads);
+  } else {
+    pool.run(loop);
+  }
+  if (loop.raised != 0) fesetexcept(loop.raised);
+  if (loop.error) std::rethrow_exception(loop.error);
+}
+
+}  // namespace oarlock::cpu
