@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/launch.h"
-#include "cpu/memory.h"
+#include "cpu/runtime/memory.h"
 
 namespace oarlock {
 namespace {

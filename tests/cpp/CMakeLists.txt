@@ -16,7 +16,7 @@ if(OARLOCK_TESTS)
   target_link_libraries(oarlock_tests PRIVATE oarlock_cases GTest::gtest Threads::Threads)
 
   # The library does not export this file's functions.
-  target_sources(oarlock_tests PRIVATE ${PROJECT_SOURCE_DIR}/backends/cpu/container.cpp)
+  target_sources(oarlock_tests PRIVATE ${PROJECT_SOURCE_DIR}/backends/cpu/runtime/cgroup.cpp)
   target_include_directories(oarlock_tests PRIVATE ${PROJECT_SOURCE_DIR}/backends)
   set_source_files_properties(cuda_arithmetic_test.cpp PROPERTIES
     INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/tests/cuda_stand_in/include COMPILE_OPTIONS -Wno-unknown-pragmas)

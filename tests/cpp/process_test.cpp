@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "counting_new.h"
-#include "cpu/memory.h"
+#include "cpu/runtime/memory.h"
 #include "draw.h"
 #include "support.h"
 
