@@ -46,7 +46,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
   const int64_t k = args.x.shape[1];
   const DType dtype = args.out.dtype;
   // With alpha 0 the library would not read the operands, and so drop their NaNs.
-  if (dtype < OARLOCK_FLOAT32 || std::min({m, n, k}) < kThinnest || k > INT32_MAX ||
+  if (is_half(dtype) || std::min({m, n, k}) < kThinnest || k > INT32_MAX ||
       ceil_div(m, kTile) * ceil_div(n, kTile) < 4 || args.alpha == 0) {
     return false;
   }

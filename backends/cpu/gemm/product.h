@@ -14,7 +14,7 @@ struct Product {
     return {n,     m,   k, b.transposed(), a.transposed(), c.transposed(), addend.transposed(),
             alpha, beta};
   }
-  DType compute() const { return a.dtype == OARLOCK_FLOAT64 ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32; }
+  DType compute() const { return compute_type(a.dtype); }
   /// In the unit that `parallel_for` takes.
   int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
 };

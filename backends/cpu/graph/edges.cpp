@@ -15,8 +15,6 @@ int64_t group_of_slot(IndexVector offsets, int64_t groups, int64_t slot) {
   return first_where(groups, [&](int64_t g) { return offsets[g + 1] > slot; });
 }
 
-DType compute_type(const OarlockView& x) { return std::max(x.dtype, OARLOCK_FLOAT32); }
-
 EdgeRows rows_of_edges(const OarlockView& view, const OarlockEdges& edges) {
   return view.buffer != nullptr ? EdgeRows{Rows::of(view), IndexVector(edges.groups.order)}
                                 : EdgeRows();
@@ -177,7 +175,7 @@ void edge_winners(const OarlockCall& call, const OarlockEdgeWinners* args) {
 
 void edge_dot(const OarlockCall& call, const OarlockEdgeDot* args) {
   const Mask mask{rows_of_edges(args->mask, args->edges)};
-  const DType dtype = compute_type(args->x);
+  const DType dtype = compute_type(args->x.dtype);
   const int64_t heads = args->out.shape[1];
   const int64_t depth = args->x.shape[1] / heads;
   // A step takes several short heads whole, or a span of one long head.

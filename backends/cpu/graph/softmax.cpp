@@ -26,7 +26,7 @@ class Softmax {
         args_(args),
         length_(args.out.shape[1]),
         width_(args.out.shape[2]),
-        dtype_(std::max(args.values.dtype, OARLOCK_FLOAT32)),
+        dtype_(compute_type(args.values.dtype)),
         out_(rows_in(args.out, lane)),
         values_(rows_in(args.values, lane)),
         upstream_(args.upstream.buffer != nullptr ? rows_in(args.upstream, lane) : Rows()),

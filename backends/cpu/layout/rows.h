@@ -9,11 +9,13 @@ namespace oarlock::cpu {
 using backends::Axis;
 using backends::byte_stride;
 using backends::ceil_div;
+using backends::compute_type;
 using backends::count_of;
 using backends::is_float;
 using backends::is_half;
 using backends::LoopNest;
 using backends::size_of;
+using backends::widest_of_kind;
 using DType = OarlockDType;
 
 /// Callers' memory may have any alignment, so it is read and written through these.

@@ -145,7 +145,7 @@ class SegmentScan {
 
   const OarlockCall& call_;
   const OarlockSegmentScan& args_;
-  const DType dtype_ = backends::widest_of_kind(args_.out.dtype);
+  const DType dtype_ = widest_of_kind(args_.out.dtype);
   const bool reverse_ = args_.reverse != 0;
   const int64_t length_ = args_.out.shape[1];
   const int64_t width_ = args_.out.shape[2];

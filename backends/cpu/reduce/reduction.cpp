@@ -99,21 +99,15 @@ OarlockElement Reduction::identity(DType dtype) const {
 }
 
 DType Reduction::accumulator(DType source, DType out) const {
+  const DType common =
+      backends::accumulator_type(kind, source, is_partial && is_float(source) ? source : out);
   const bool is_extreme = kind == OARLOCK_MAX || kind == OARLOCK_MIN;
+  // The rest are narrower integers that give the same result, with more lanes to a vector.
   if (is_extreme && source == OARLOCK_UINT8) return source;
   if (out == OARLOCK_BOOL && operation() != OARLOCK_ADD && !is_arg()) return OARLOCK_BOOL;
-  // A float32 partial product could overflow or vanish where the whole product does not.
-  if (kind == OARLOCK_PROD) return widened(out);
-  if (is_float(source)) {
-    const bool wide = source == OARLOCK_FLOAT64 || (out == OARLOCK_FLOAT64 && !is_partial);
-    return wide ? OARLOCK_FLOAT64 : OARLOCK_FLOAT32;
-  }
-  if (kind == OARLOCK_MEAN) return OARLOCK_FLOAT64;
-  if (kind == OARLOCK_SUM && source >= OARLOCK_INT32) {
-    return out == OARLOCK_INT32 ? out : widened(out);
-  }
-  if (is_extreme && source != OARLOCK_BOOL) return source;
-  return source == OARLOCK_INT64 ? OARLOCK_INT64 : OARLOCK_INT32;
+  if (is_float(source) || kind == OARLOCK_PROD || kind == OARLOCK_MEAN) return common;
+  if (kind == OARLOCK_SUM && size_of(source) >= 4) return out == OARLOCK_INT32 ? out : common;
+  return is_extreme && source != OARLOCK_BOOL ? source : compute_type(source);
 }
 
 void join(const Reduction& reduction, const States& total, const States& next, int64_t scale,

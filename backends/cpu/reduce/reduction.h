@@ -4,8 +4,6 @@
 
 namespace oarlock::cpu {
 
-inline DType widened(DType dtype) { return is_float(dtype) ? OARLOCK_FLOAT64 : OARLOCK_INT64; }
-
 /// What is being reduced, and how its accumulators become output. Dense reductions, scatters and
 /// aggregates all end here.
 struct Reduction {
@@ -36,7 +34,7 @@ struct Reduction {
   DType accumulator(DType source, DType out) const;
   /// The type that joins runs.
   DType joined(DType accumulator) const {
-    return kind == OARLOCK_MAX || kind == OARLOCK_MIN ? accumulator : widened(accumulator);
+    return kind == OARLOCK_MAX || kind == OARLOCK_MIN ? accumulator : widest_of_kind(accumulator);
   }
 };
 

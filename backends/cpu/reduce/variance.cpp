@@ -73,9 +73,8 @@ class VarianceWorker {
   VarianceWorker(const FoldJob& job, int64_t panel, const Output& output)
       : job_(job),
         output_(output),
-        dtype_(is_float(job.source.dtype) && output.scale == 1
-                   ? backends::compute_type(job.source.dtype)
-                   : OARLOCK_FLOAT64),
+        dtype_(is_float(job.source.dtype) && output.scale == 1 ? compute_type(job.source.dtype)
+                                                               : OARLOCK_FLOAT64),
         packs_(dtype_ != job.source.dtype || output.scale != 1 || !is_readable(job)),
         span_length_(job.width == 1 && job.member_axes.rank() > 1 && is_readable(job)
                          ? job.member_axes.inner().extent

@@ -51,7 +51,7 @@ class Buckets {
 
  private:
   static int shift_for(const ScatterJob& flat) {
-    const int64_t place_bytes = flat.row.extent * std::max<int64_t>(4, size_of(flat.out.dtype));
+    const int64_t place_bytes = flat.row.extent * size_of(compute_type(flat.out.dtype));
     const int64_t places = std::max(kBucketBytes / place_bytes, 2 * flat.extent / kMostBuckets + 2);
     return static_cast<int>(std::bit_width(static_cast<uint64_t>(places))) - 1;
   }

@@ -95,7 +95,7 @@ bool is_accurate_directly(const ScatterJob& job) {
   const DType dtype = job.out.dtype;
   const OarlockReduce kind = job.reduction.kind;
   if (kind == OARLOCK_MEAN || job.reduction.has_extra() || dtype != job.updates.dtype ||
-      dtype == OARLOCK_FLOAT16 || dtype == OARLOCK_BFLOAT16) {
+      is_half(dtype)) {
     return false;
   }
   if (dtype != OARLOCK_FLOAT32 || kind == OARLOCK_MAX || kind == OARLOCK_MIN) return true;

@@ -208,8 +208,8 @@ void scatter_one_way(const OarlockCall& call, ScatterJob& job) {
   if (!has_near_table || (has_whole_rows(job) && !(is_filled && job.row.extent == 1)))
     find_order(call, job);
   if (scatter_in_buckets(call, job)) return;
-  const bool sums_in_single = job.reduction.operation() == OARLOCK_ADD && is_float(job.out.dtype) &&
-                              job.out.dtype != OARLOCK_FLOAT64;
+  const bool sums_in_single =
+      job.reduction.operation() == OARLOCK_ADD && compute_type(job.out.dtype) == OARLOCK_FLOAT32;
   if (sums_in_single && !is_filled) find_short_groups(call, job);
   const bool table_pays = is_filled && !job.in_order && job.most_per_place > simd::kMaxRun;
   if (!table_pays && is_accurate_directly(job)) return scatter_directly(call, job);

@@ -46,7 +46,7 @@ class Tables {
     const DType narrow = part.reduction.accumulator(part.updates.dtype, part.out.dtype);
     const bool wraps = part.out.dtype == OARLOCK_INT32;
     const bool is_long = part.most_per_place > simd::kMaxRun;
-    return part.reduction.operation() == OARLOCK_ADD && is_long && !wraps ? widened(narrow)
+    return part.reduction.operation() == OARLOCK_ADD && is_long && !wraps ? widest_of_kind(narrow)
                                                                           : narrow;
   }
 

@@ -4,6 +4,8 @@
 #include <hwy/foreach_target.h>
 // clang-format on
 
+#include <utility>
+
 #include "cpu/simd/dispatch.h"
 #include "cpu/simd/vectors-inl.h"
 
@@ -61,29 +63,24 @@ void widen_singles(char* to, const char* from, int64_t count) {
 
 using Converter = void (*)(char*, const char*, int64_t);
 
-template <class From>
-constexpr std::array<Converter, 10> kPlainFrom = {convert_plain<Bool, From>,
-                                                  convert_plain<int8_t, From>,
-                                                  convert_plain<uint8_t, From>,
-                                                  convert_plain<int16_t, From>,
-                                                  convert_plain<int32_t, From>,
-                                                  convert_plain<int64_t, From>,
-                                                  nullptr,
-                                                  nullptr,
-                                                  convert_plain<float, From>,
-                                                  convert_plain<double, From>};
+template <class T>
+constexpr size_t kNumberOf = std::to_underlying(dtype_of<T>());
+template <>
+constexpr size_t kNumberOf<Bool> = OARLOCK_BOOL;
 
-/// By source and then by target, in the order of `OarlockDType`.
-constexpr std::array<Converter, 10> kPlain[] = {kPlainFrom<Bool>,
-                                                kPlainFrom<int8_t>,
-                                                kPlainFrom<uint8_t>,
-                                                kPlainFrom<int16_t>,
-                                                kPlainFrom<int32_t>,
-                                                kPlainFrom<int64_t>,
-                                                {},
-                                                {},
-                                                kPlainFrom<float>,
-                                                kPlainFrom<double>};
+template <class... Types>
+constexpr auto table_of_converters() {
+  std::array<std::array<Converter, std::size(kDTypeTraits)>, std::size(kDTypeTraits)> table{};
+  const auto fill = [&]<class From>(From) {
+    ((table[kNumberOf<From>][kNumberOf<Types>] = convert_plain<Types, From>), ...);
+  };
+  (fill(Types{}), ...);
+  return table;
+}
+
+/// By source and then by target. It is null where either is a 16-bit float.
+constexpr auto kPlain =
+    table_of_converters<Bool, int8_t, uint8_t, int16_t, int32_t, int64_t, float, double>();
 
 template <class T, bool kWiden, class D>
 HWY_INLINE void convert_vector(D d, char* to, const char* from, int64_t i) {
