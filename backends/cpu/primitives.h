@@ -38,5 +38,8 @@ void group_distinct(const OarlockCall& call, const OarlockDistinct* args);
 /// `copy`, for loops that the caller has laid out. Operand 0 is the target.
 void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType to_type,
                char* from, DType from_type, Stores stores);
+/// `copy_rows` on all threads, for rows that are not indexed. It packs a whole operand.
+void copy_matrix(const OarlockCall& call, const Rows& to, const Rows& from, int64_t count,
+                 int64_t width);
 
 }  // namespace oarlock::cpu

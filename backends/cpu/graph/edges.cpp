@@ -90,6 +90,7 @@ void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
                     job.first_slot(job.groups) >= kLeastReads * rows.extent;
   if (!pays) return fold_groups(call, job);
   const int64_t row_bytes = ceil_div(job.width * size, 64 * strips) * 64;
+  const Rows table{job.source.data, job.source.dtype, rows.stride[0], size};
   const ScratchBytes strip(rows.extent * row_bytes);
   for (int64_t column = 0; column < job.width; column += row_bytes / size) {
     FoldJob part = job;
@@ -99,11 +100,8 @@ void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
     part.member_axes = {};
     part.member_axes.push({rows.extent, {row_bytes}});
     if (job.mask) part.mask.rows = job.mask.rows.from(0, column / 8);
-    LoopNest<2> loops;
-    loops.push({rows.extent, {row_bytes, rows.stride[0]}});
-    loops.push({part.width, {size, size}});
-    copy_nest(call, loops, strip.get(), job.source.dtype, job.source.from(0, column).data,
-              job.source.dtype, Stores::cached);
+    copy_matrix(call, {strip.get(), table.dtype, row_bytes, size}, table.from(0, column),
+                rows.extent, part.width);
     fold_groups(call, part);
   }
 }

@@ -27,9 +27,9 @@ class Softmax {
         length_(args.out.shape[1]),
         width_(args.out.shape[2]),
         dtype_(compute_type(args.values.dtype)),
-        out_(rows_in(args.out, lane)),
-        values_(rows_in(args.values, lane)),
-        upstream_(args.upstream.buffer != nullptr ? rows_in(args.upstream, lane) : Rows()),
+        out_(Rows::of(args.out, lane)),
+        values_(Rows::of(args.values, lane)),
+        upstream_(args.upstream.buffer != nullptr ? Rows::of(args.upstream, lane) : Rows()),
         ids_(args.ids.view),
         offsets_(args.groups.offsets) {}
 
@@ -59,10 +59,6 @@ class Softmax {
   static constexpr double kZero = 0;
   static constexpr double kTiny = 1e-30;
 
-  static Rows rows_in(const OarlockView& view, int64_t lane) {
-    return {data_of(view) + lane * byte_stride(view, 0), view.dtype, byte_stride(view, 1),
-            byte_stride(view, 2)};
-  }
   static Rows constant(const double& value) {
     return {reinterpret_cast<char*>(const_cast<double*>(&value)), OARLOCK_FLOAT64};
   }

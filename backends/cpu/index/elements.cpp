@@ -67,6 +67,13 @@ template <class T, class Use>
              : use([=](int64_t i, int64_t at) { return at * stride + i * drift; });
 }
 
+/// A function that prefetches the table's entry for a position that has not been checked yet.
+[[gnu::always_inline]] inline auto prefetcher(const char* table, int64_t extent, auto offset_of) {
+  return [=](int64_t i, uint64_t at) {
+    prefetch_far(table + offset_of(i, std::min<uint64_t>(at, extent - 1)));
+  };
+}
+
 bool has_short_rows(const ElementGrid& grid) { return grid.count > 0 && grid.count < kReadAhead; }
 
 /// Calls `use(table, values, i, position)` for rows that are too short for any other work to be
@@ -116,9 +123,7 @@ bool gather_as(const ElementGrid& whole) {
       const auto move = [=](int64_t i, int64_t at) {
         store(out + i * sizeof(T), load<T>(table + offset_of(i, at)));
       };
-      const auto foresee = [=](int64_t i, uint64_t at) {
-        prefetch_far(table + offset_of(i, std::min<uint64_t>(at, grid.extent - 1)));
-      };
+      const auto foresee = prefetcher(table, grid.extent, offset_of);
       const int64_t done =
           is_far ? for_each_position<Index>(index, grid.count, grid.extent, move, foresee)
                  : for_each_position<Index>(index, grid.count, grid.extent, move);
@@ -195,9 +200,7 @@ void for_each_place(const ElementGrid& whole, const Share& share, const Apply& a
       const auto update = [=](int64_t i, int64_t at) {
         apply(table + offset_of(i, at), values + i * sizeof(Value));
       };
-      const auto foresee = [=](int64_t i, uint64_t at) {
-        prefetch_far(table + offset_of(i, std::min<uint64_t>(at, grid.extent - 1)));
-      };
+      const auto foresee = prefetcher(table, grid.extent, offset_of);
       const int64_t done =
           !is_plain ? 0
           : is_far  ? for_each_position<Index>(index, grid.count, grid.extent, update, foresee)

@@ -165,16 +165,14 @@ void gather_from_packed(const OarlockCall& call, const OarlockGather& args, cons
   const int64_t panel =
       width.stride[kOut] == size ? width.extent : std::min(width.extent, 64 / size);
   const ScratchBytes packed(args.index.extent * panel * size);
+  const Rows table{data_of(args.table), dtype, args.axis_stride * size, width.stride[kTable]};
   OarlockGather part = args;
   part.table.buffer = packed.get();
   part.table.offset = 0;
   for (int64_t column = 0; column < width.extent; column += panel) {
     const int64_t columns = std::min(panel, width.extent - column);
-    LoopNest<2> packing;
-    packing.push({args.index.extent, {columns * size, args.axis_stride * size}});
-    packing.push({columns, {size, width.stride[kTable]}});
-    copy_nest(call, packing, packed.get(), dtype,
-              data_of(args.table) + column * width.stride[kTable], dtype, Stores::cached);
+    copy_matrix(call, Rows::dense(packed.get(), dtype, columns), table.from(0, column),
+                args.index.extent, columns);
     part.axis_stride = columns;
     part.out.offset = args.out.offset + column * width.stride[kOut];
     gather_rows(call, &part, nest, {columns, {width.stride[kOut], size, 0}});

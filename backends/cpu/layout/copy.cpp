@@ -123,6 +123,14 @@ void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType
   });
 }
 
+void copy_matrix(const OarlockCall& call, const Rows& to, const Rows& from, int64_t count,
+                 int64_t width) {
+  LoopNest<2> nest;
+  nest.push({count, {to.row_stride, from.row_stride}});
+  nest.push({width, {to.column_stride, from.column_stride}});
+  copy_nest(call, nest, to.data, to.dtype, from.data, from.dtype, Stores::cached);
+}
+
 void copy(const OarlockCall& call, const OarlockView* out, const OarlockView* in) {
   copy_nest(call, LoopNest<2>({out, in}), data_of(*out), out->dtype, data_of(*in), in->dtype,
             stores_for(*out, footprint_of(*in)));

@@ -74,6 +74,12 @@ struct Rows {
     return {data_of(matrix), matrix.dtype, byte_stride(matrix, 0), byte_stride(matrix, 1)};
   }
 
+  /// Matrix `i` of an [outer, length, inner] view.
+  static Rows of(const OarlockView& stack, int64_t i) {
+    return {data_of(stack) + i * byte_stride(stack, 0), stack.dtype, byte_stride(stack, 1),
+            byte_stride(stack, 2)};
+  }
+
   int64_t offset(int64_t row) const { return offsets != nullptr ? offsets[row] : row * row_stride; }
   char* row(int64_t i) const { return data + offset(i); }
 

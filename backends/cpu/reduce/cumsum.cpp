@@ -122,9 +122,7 @@ class SegmentScan {
       count = std::min(kTileElements / width, end - begin);
       const int64_t first = reverse_ ? length_ - begin - count : begin;
       const auto rows_of = [&](const OarlockView& view) {
-        const Rows rows = Rows{data_of(view) + unit / panels_ * byte_stride(view, 0), view.dtype,
-                               byte_stride(view, 1), byte_stride(view, 2)}
-                              .from(0, column);
+        const Rows rows = Rows::of(view, unit / panels_).from(0, column);
         if (!is_listed) return rows.from(first, 0);
         simd::scale(list, order_, first, count, rows.row_stride);
         for (int64_t i = 0; width >= 64 && i < count; ++i) {

@@ -278,7 +278,11 @@ int64_t Folder::fold_short_groups(int64_t begin, int64_t end) {
     }
   } else if (group_size_ <= run_limit_) {
     runs = std::min(most, slot_limit_ / group_size_);
-    simd::scale(bounds, {}, 0, runs + 1, group_size_);
+    if (even_) {
+      bounds[runs] = runs * group_size_;  // their kernel reads no bounds
+    } else {
+      simd::scale(bounds, {}, 0, runs + 1, group_size_);
+    }
   }
   if (runs == 0) return 0;
   const Reduction& reduction = job_.reduction;

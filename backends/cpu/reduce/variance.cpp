@@ -238,10 +238,8 @@ void variances_through_tables(const OarlockCall& call, const FoldJob& job, const
     const int64_t end = length * (chunk + 1) / chunks;
     for (int64_t first = length * chunk / chunks; first < end; first += kMomentElements) {
       const int64_t count = std::min(kMomentElements, end - first);
-      copy_rows(
-          Rows::dense(values, OARLOCK_FLOAT64, 1),
-          Rows{job.source.data, job.source.dtype, job.member_axes.inner().stride[0]}.from(first, 0),
-          count, 1);
+      copy_rows(Rows::dense(values, OARLOCK_FLOAT64, 1),
+                Rows::of(output.args.values, 0).from(first, 0), count, 1);
       rescale(values, count, output.scale);
       read_ids(ids, output.args.ids, first, count);
       for (int64_t i = 0; i < count; ++i) {  // Welford's update, on the shifted values
@@ -297,7 +295,7 @@ void segment_variance(const OarlockCall& call, const OarlockVariance* args) {
   const OarlockView& out = args->out;
   const OarlockView& values = args->values;
   FoldJob job;
-  job.out = {data_of(out), out.dtype, byte_stride(out, 1), byte_stride(out, 2)};
+  job.out = Rows::of(out, 0);
   job.source = {data_of(values), values.dtype, 0, byte_stride(values, 2)};
   job.width = values.shape[2];
   job.lanes.push({values.shape[0], {byte_stride(out, 0), 0, byte_stride(values, 0)}});

@@ -8,13 +8,13 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <csignal>
 #include <fstream>
 #include <mutex>
 #include <new>
 #include <thread>
 
 #include "cpu/runtime/cgroup.h"
+#include "cpu/runtime/signals.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -57,13 +57,9 @@ bool are_mappings_capped() {
 
 /// Starts a detached thread that takes no signals. `std::thread` would give it a `malloc` arena.
 bool start_background_thread(void* (*run)(void*), void* argument) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const BlockedSignals blocked;
   pthread_t thread{};
   const bool started = pthread_create(&thread, nullptr, run, argument) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (started) pthread_detach(thread);
   return started;
 }

@@ -8,13 +8,13 @@
 #include <atomic>
 #include <cfenv>
 #include <chrono>
-#include <csignal>
 #include <exception>
 #include <mutex>
 #include <thread>
 
 #include "cpu/cpu_backend.h"
 #include "cpu/runtime/cgroup.h"
+#include "cpu/runtime/signals.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -22,9 +22,9 @@ namespace {
 /// Long enough to bridge back-to-back calls, short enough not to rob another library's threads.
 constexpr std::chrono::microseconds kSpinTime{100};
 
-/// The core mends a result whose steps left the range of their type, and looks for these flags on
-/// the calling thread.
-constexpr int kRangeFlags = FE_OVERFLOW | FE_UNDERFLOW;
+/// The floating-point exception flags that workers pass on to the caller, which may watch them for
+/// overflow. FE_INEXACT is left out: nearly every loop raises it, and clearing a flag is slow.
+constexpr int kForwardedFlags = FE_ALL_EXCEPT & ~FE_INEXACT;
 
 thread_local bool inside_loop = false;
 
@@ -66,7 +66,7 @@ class Loop {
     Loop& loop = *static_cast<Loop*>(data);
     const bool is_caller = std::this_thread::get_id() == loop.caller_;
     const int first = is_caller ? 0 : 1 + helper_number() % (loop.shares_ - 1);
-    if (!is_caller && fetestexcept(kRangeFlags) != 0) feclearexcept(kRangeFlags);
+    if (!is_caller && fetestexcept(kForwardedFlags) != 0) feclearexcept(kForwardedFlags);
     // A caller that flushes subnormals must get the same bits from whichever thread helps it.
     femode_t own_mode;
     fegetmode(&own_mode);
@@ -77,7 +77,8 @@ class Loop {
     } catch (...) {
       if (!loop.failed_.exchange(true)) loop.error = std::current_exception();
     }
-    if (const int flags = fetestexcept(kRangeFlags); flags != 0 && !is_caller) loop.raised |= flags;
+    if (const int flags = fetestexcept(kForwardedFlags); flags != 0 && !is_caller)
+      loop.raised |= flags;
     hwy::FlushStream();
     inside_loop = false;
     fesetmode(&own_mode);
@@ -85,7 +86,7 @@ class Loop {
 
   const int threads;
   std::exception_ptr error;
-  /// Those of `kRangeFlags` that the helpers have raised.
+  /// Those of `kForwardedFlags` that the helpers have raised.
   std::atomic<int> raised{0};
 
  private:
@@ -141,14 +142,9 @@ class Pool {
   static constexpr uint32_t kSeatMask = 0xFFFF;
   static constexpr uint32_t kOneAtWork = 0x10000;
 
-  /// Workers start with signals blocked, so that those reach the program's own threads.
   void hire(int wanted) {
     if (workers_ >= wanted) return;
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked);
-    for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&blocked, own);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    const BlockedSignals blocked;
     try {
       for (; workers_ < wanted; ++workers_) {
         std::thread([this, seen = epoch_.load()] { serve(seen); }).detach();
@@ -156,7 +152,6 @@ class Pool {
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Fewer threads give the same result.
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   [[noreturn]] void serve(uint32_t seen) {

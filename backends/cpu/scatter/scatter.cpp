@@ -133,12 +133,9 @@ void scatter_from_packed(const OarlockCall& call, const ScatterJob& job) {
   const int64_t width = job.row.extent;
   const ScratchBytes bytes(job.count * width, size_of(dtype));
   const Rows packed = Rows::dense(bytes.get(), dtype, width);
-  LoopNest<2> loops;
-  loops.push({job.count, {packed.row_stride, job.updates.row_stride}});
-  loops.push({width, {packed.column_stride, job.updates.column_stride}});
   for (int64_t lane = 0; lane < job.lanes.count(); ++lane) {
     ScatterJob part = job.part(lane, 0, width);
-    copy_nest(call, loops, packed.data, dtype, part.updates.data, dtype, Stores::cached);
+    copy_matrix(call, packed, part.updates, job.count, width);
     part.take_updates(packed);
     scatter_by_groups(call, part);
   }

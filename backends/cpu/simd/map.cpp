@@ -20,12 +20,7 @@ HWY_INLINE V apply(D d, V a, V b) {
   if constexpr (kOp == OARLOCK_MINIMUM) return extreme<false>(a, b);
   if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
     if constexpr (kOp == OARLOCK_DIV) return hn::Div(a, b);
-    if constexpr (kOp == OARLOCK_EXP) {
-      // Where every result is a normal number, one scaling gives the same bits as two.
-      if (!hn::AllTrue(d, hn::Lt(hn::Abs(a), hn::Set(d, 80)))) return exp_of(d, a);
-      const SplitExp<D> split(d, a);
-      return SplitExp<D>::scaled(split.fraction, split.power);
-    }
+    if constexpr (kOp == OARLOCK_EXP) return exp_of(d, a);
     if constexpr (kOp == OARLOCK_LOG) return log_of(d, a);
     if constexpr (kOp == OARLOCK_SQRT) return hn::Sqrt(a);
   }

@@ -186,6 +186,11 @@ struct SplitExp {
 template <class D>
 HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
   using Exp = SplitExp<D>;
+  // Where every result is a normal number, one scaling gives the same bits as the two below.
+  if (hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, 80)))) {
+    const Exp split(d, x);
+    return Exp::scaled(split.fraction, split.power);
+  }
   const auto limit = hn::Set(d, Exp::kSingle ? 105 : 750);  // past this the result is 0 or infinite
   const Exp split(d, hn::Max(hn::Min(x, limit), hn::Neg(limit)));
   // In two steps, so that the last one overflows or goes subnormal as it should.
