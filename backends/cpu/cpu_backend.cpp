@@ -21,7 +21,7 @@ OarlockStatus slot(OarlockCall* call, Args... args) {
   } catch (const std::bad_alloc&) {
     return OARLOCK_OUT_OF_MEMORY;
   }
-  hwy::FlushStream();
+  hwy::FlushStream();  // makes non-temporal stores visible to other threads
   return OARLOCK_OK;
 }
 

@@ -11,8 +11,7 @@ namespace oarlock::cpu {
 
 const OarlockBackend& backend();
 
-/// A fused kernel for a shortcut, which only the CPU takes. Of the operands of an `OarlockMapArgs`
-/// it makes exp(a - b) * c.
+/// A fused kernel that only the CPU has: exp(a - b) * c, on the operands of an `OarlockMapArgs`.
 inline constexpr const char* kScaledExp = "scaled_exp";
 
 inline constexpr int kMaxThreads = 1024;
@@ -22,7 +21,7 @@ void for_each_task(const OarlockCall& call, int64_t count,
                    const std::function<void(int64_t)>& task);
 
 std::vector<std::string> simd_targets();
-/// `rank` is a place in `simd_targets()`.
+/// `rank` is an index into `simd_targets()`.
 void choose_simd_target(size_t rank);
 
 }  // namespace oarlock::cpu

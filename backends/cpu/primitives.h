@@ -35,7 +35,7 @@ void segment_gemm(const OarlockCall& call, const OarlockSegmentGemm* args);
 void segment_outer(const OarlockCall& call, const OarlockSegmentGemm* args);
 void group_distinct(const OarlockCall& call, const OarlockDistinct* args);
 
-/// `copy`, for loops that the caller has laid out. Operand 0 is the target.
+/// `copy`, over loops that the caller has built. Operand 0 is the target.
 void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType to_type,
                char* from, DType from_type, Stores stores);
 /// `copy_rows` on all threads, for rows that are not indexed. It packs a whole operand.

@@ -1,4 +1,4 @@
-// The limits on cores and memory that a container sets, read from mock files.
+// The limits on cores and memory that cgroups set, read from mock files.
 
 #include "cpu/runtime/cgroup.h"
 
@@ -12,24 +12,24 @@ namespace oarlock::test {
 namespace {
 
 /// A file system with the files that describe a process's control groups.
-class Container : public testing::Test {
+class Cgroup : public testing::Test {
  protected:
-  Container() { EXPECT_NE(mkdtemp(root.data()), nullptr); }
-  ~Container() override { std::filesystem::remove_all(root); }
+  Cgroup() { EXPECT_NE(mkdtemp(root.data()), nullptr); }
+  ~Cgroup() override { std::filesystem::remove_all(root); }
 
   void write(const std::string& path, const char* text) const {
     std::filesystem::create_directories(root + path.substr(0, path.rfind('/')));
     std::ofstream(root + path) << text << '\n';
   }
   void expect_limits(int64_t cores, int64_t bytes) const {
-    EXPECT_EQ(cpu::container_cores(root), cores);
-    EXPECT_EQ(cpu::container_bytes(root), bytes);
+    EXPECT_EQ(cpu::cgroup_cores(root), cores);
+    EXPECT_EQ(cpu::cgroup_bytes(root), bytes);
   }
 
   std::string root = testing::TempDir() + "oarlock-XXXXXX";
 };
 
-TEST_F(Container, Version2TakesTheLeastOfTheEnclosingGroups) {
+TEST_F(Cgroup, Version2TakesTheLeastOfTheEnclosingGroups) {
   expect_limits(INT64_MAX, INT64_MAX);
   write("/proc/self/cgroup", "0::/pod/job");
   write("/proc/self/mountinfo", "30 1 0:26 / /groups rw shared:4 - cgroup2 cgroup2 rw");
@@ -44,7 +44,7 @@ TEST_F(Container, Version2TakesTheLeastOfTheEnclosingGroups) {
   expect_limits(1, int64_t{8} << 30);
 }
 
-TEST_F(Container, Version1MayShowOnlyTheProcesssOwnGroup) {
+TEST_F(Cgroup, Version1MayShowOnlyTheProcesssOwnGroup) {
   write("/proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/box/a\n3:memory:/box/a\n0::/");
   write("/proc/self/mountinfo",
         "31 1 0:27 /box/a /cpu ro - cgroup cgroup rw,cpu,cpuacct\n"

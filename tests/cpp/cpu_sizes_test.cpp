@@ -1,4 +1,4 @@
-// Sizes at which the CPU's kernels change their ways, for the sanitizers to see. Most values are
+// Sizes at which the CPU's kernels change strategy, for the sanitizers to see. Most values are
 // small integers, so that every order of summing gives the exact answer.
 
 #include <random>
@@ -71,14 +71,14 @@ TEST(CpuSizes, SmallTermsAfterALargeOneAreKeptInEveryShortGroup) {
   }
 }
 
-TEST(CpuSizes, AFarTableGetsEveryUpdate) {
-  constexpr int64_t kPlaces = 1'100'000;
+TEST(CpuSizes, AnOutputBeyondTheCacheGetsEveryUpdate) {
+  constexpr int64_t kRows = 1'100'000;
   constexpr int64_t kUpdates = 100'000;
-  const std::vector<int64_t> base = draw_integers(kPlaces, -3, 3);
+  const std::vector<int64_t> base = draw_integers(kRows, -3, 3);
   const std::vector<int64_t> terms = draw_integers(kUpdates, -3, 3);
   for (const int64_t columns : {1, 5}) {
     // -1 and the number of rows are skipped.
-    const int64_t rows = kPlaces / columns;
+    const int64_t rows = kRows / columns;
     std::vector<int64_t> index = draw_integers(kUpdates, -1, rows);
     index[7] = -1, index[8] = rows, index[9] = rows - 1;
     std::vector<int64_t> expected = base;

@@ -11,7 +11,7 @@
 namespace oarlock::cpu {
 namespace {
 
-constexpr int64_t kThinnest = 384;
+constexpr int64_t kMinExtent = 384;
 /// The library packs both operands anew for each tile, so tiles must be large.
 constexpr int64_t kTile = 512;
 
@@ -21,8 +21,7 @@ struct Matrix {
   blasint leading;
 };
 
-/// Alignment is the caller's accident and must not change the bits, so it is not looked at; the
-/// library packs with unaligned loads.
+/// Alignment must not change the bits, so it is ignored; OpenBLAS packs with unaligned loads.
 std::optional<Matrix> as_matrix(const OarlockView& view) {
   const bool row_major = view.strides[1] == 1;
   const int64_t leading = view.strides[row_major ? 0 : 1];
@@ -46,7 +45,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
   const int64_t k = args.x.shape[1];
   const DType dtype = args.out.dtype;
   // With alpha 0 the library would not read the operands, and so drop their NaNs.
-  if (is_half(dtype) || std::min({m, n, k}) < kThinnest || k > INT32_MAX ||
+  if (is_half(dtype) || std::min({m, n, k}) < kMinExtent || k > INT32_MAX ||
       ceil_div(m, kTile) * ceil_div(n, kTile) < 4 || args.alpha == 0) {
     return false;
   }
@@ -57,7 +56,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
   // It must run on our threads alone, and tools such as threadpoolctl change its count at any time.
   if (scipy_openblas_get_num_threads() != 1) scipy_openblas_set_num_threads(1);
   OarlockCall limited = call;
-  limited.max_threads = std::min(threads_for(call), BlasSeat::kCount);
+  limited.max_threads = std::min(threads_for(call), BlasGuard::kCount);
 
   const int64_t tile_rows = tile_extent(m);
   const int64_t tile_columns = tile_extent(n);
@@ -68,7 +67,7 @@ bool gemm_with_blas(const OarlockCall& call, const OarlockGemm& args) {
     const int64_t rows = std::min(tile_rows, m - row);
     const int64_t columns = std::min(tile_columns, n - column);
     const Rows out = c->rows.from(row, column);
-    const BlasSeat seat;
+    const BlasGuard guard;
     const bool adds = args.input.buffer != nullptr;
     if (adds) copy_rows(out, Rows::of(args.input).from(row, column), rows, columns);
     const auto multiply = [&]<class T>(auto* routine, T alpha) {

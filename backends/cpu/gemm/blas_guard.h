@@ -7,15 +7,15 @@ namespace oarlock::cpu {
 /// - it ends the process if it cannot map such a buffer;
 /// - a `fork` may find the lock of that table held;
 /// - it unmaps the buffers as the process ends, whoever is using them.
-class BlasSeat {
+class BlasGuard {
  public:
   static constexpr int kCount = 64;
 
   /// Throws `std::bad_alloc` if there is no room for a buffer.
-  BlasSeat();
-  ~BlasSeat();
-  BlasSeat(const BlasSeat&) = delete;
-  BlasSeat& operator=(const BlasSeat&) = delete;
+  BlasGuard();
+  ~BlasGuard();
+  BlasGuard(const BlasGuard&) = delete;
+  BlasGuard& operator=(const BlasGuard&) = delete;
 };
 
 }  // namespace oarlock::cpu

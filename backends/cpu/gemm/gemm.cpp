@@ -1,5 +1,5 @@
-// Thin shapes, 16-bit types and odd strides, at which a BLAS is slow or absent. Each element sums
-// its terms in an order that depends on the shapes alone.
+// Our own GEMM, for thin shapes, 16-bit types and odd strides, at which a BLAS is slow or absent.
+// Each element sums its terms in an order that depends on the shapes alone.
 #include "cpu/gemm/blas.h"
 #include "cpu/gemm/product.h"
 #include "cpu/primitives.h"
@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kBlockRows = 192;
 constexpr int64_t kBlockColumnBytes = 1024;
 constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kMostSlices = 32;
+constexpr int64_t kMaxSplits = 32;
 
 int64_t block_columns(const Product& product) {
   return kBlockColumnBytes / size_of(product.compute());
@@ -125,7 +125,7 @@ class Multiplier {
 
   const DType dtype_;
   const int64_t size_;
-  /// How many terms of the depth one element of the kernel holds.
+  /// How many steps of k one element of the kernel holds: 2 for pairs of bfloat16, and else 1.
   const int64_t pair_;
   const int64_t depth_;
   ScratchBytes a_buffer_;
@@ -135,7 +135,7 @@ class Multiplier {
 };
 
 void multiply(const OarlockCall& call, const Product& product) {
-  if (is_made_of_dots(product)) return multiply_by_dots(call, product);
+  if (is_gemv(product)) return gemv(call, product);
   const int64_t across = ceil_div(product.n, block_columns(product));
   // Rows are independent, so their blocks may follow the thread count.
   const int64_t threads = product.cost() >= 2 * kBytesPerTask ? threads_for(call) : 1;
@@ -154,25 +154,25 @@ void multiply(const OarlockCall& call, const Product& product) {
                });
 }
 
-/// For a small output with a long inner dimension: slices of it go to threads, and their products
-/// are added in order.
-void multiply_in_slices(const OarlockCall& call, const Product& product, int64_t wanted) {
+/// Split-K, for a small output with a long inner dimension: threads take ranges of k, and their
+/// products are added in order.
+void multiply_split_k(const OarlockCall& call, const Product& product, int64_t wanted) {
   const DType dtype = product.compute();
   const int64_t length = ceil_div(ceil_div(product.k, wanted), kBlockDepth) * kBlockDepth;
-  const int64_t slices = ceil_div(product.k, length);
+  const int64_t splits = ceil_div(product.k, length);
   const int64_t elements = product.m * product.n;
   const int64_t bytes = ceil_div(elements * size_of(dtype), 64) * 64;
-  const ScratchBytes partials(slices * bytes);
-  parallel_each(call, slices, product.cost() / slices, [&](int64_t s) {
-    Product slice = product;
-    slice.k = std::min(length, product.k - s * length);
-    slice.a = product.a.from(0, s * length);
-    slice.b = product.b.from(s * length, 0);
-    slice.c = Rows::dense(partials.get() + s * bytes, dtype, product.n);
-    if (s > 0) slice.addend = {};
-    multiply(call, slice);
+  const ScratchBytes partials(splits * bytes);
+  parallel_each(call, splits, product.cost() / splits, [&](int64_t s) {
+    Product split = product;
+    split.k = std::min(length, product.k - s * length);
+    split.a = product.a.from(0, s * length);
+    split.b = product.b.from(s * length, 0);
+    split.c = Rows::dense(partials.get() + s * bytes, dtype, product.n);
+    if (s > 0) split.addend = {};
+    multiply(call, split);
   });
-  for (int64_t s = 1; s < slices; ++s) {
+  for (int64_t s = 1; s < splits; ++s) {
     simd::map(OARLOCK_ADD, dtype, partials.get(), partials.get(), partials.get() + s * bytes,
               nullptr, elements);
   }
@@ -180,15 +180,15 @@ void multiply_in_slices(const OarlockCall& call, const Product& product, int64_t
 }
 
 bool is_better_transposed(const Product& product) {
-  if (is_made_of_dots(product)) return false;
+  if (is_gemv(product)) return false;
   const int64_t size = size_of(product.a.dtype);
-  // Vectors run along the output's rows, so one with few columns is turned over if that is free.
+  // SIMD lanes run along the output's rows, so one with few columns is transposed if that is free.
   if (product.n < 8 && product.m > product.n) return product.a.row_stride == size;
   // With a few rows, a transposed `b` would cost more to pack than to multiply.
   const bool spares_packing = product.m <= (product.a.dtype == OARLOCK_BFLOAT16 ? 4 : 16) &&
                               product.n >= 8 * product.m && product.k >= kBlockDepth &&
                               product.b.row_stride == size;
-  return spares_packing || is_made_of_dots(product.transposed());
+  return spares_packing || is_gemv(product.transposed());
 }
 
 }  // namespace
@@ -208,8 +208,8 @@ void gemm(const OarlockCall& call, const OarlockGemm* args) {
   if (is_better_transposed(product)) product = product.transposed();
   const int64_t tiles =
       ceil_div(product.m, kBlockRows) * ceil_div(product.n, block_columns(product));
-  const int64_t slices = std::min(kMostSlices / tiles, product.k / (4 * kBlockDepth));
-  slices > 1 ? multiply_in_slices(call, product, slices) : multiply(call, product);
+  const int64_t splits = std::min(kMaxSplits / tiles, product.k / (4 * kBlockDepth));
+  splits > 1 ? multiply_split_k(call, product, splits) : multiply(call, product);
 }
 
 }  // namespace oarlock::cpu

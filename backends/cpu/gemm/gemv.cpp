@@ -7,12 +7,12 @@
 namespace oarlock::cpu {
 namespace {
 
-constexpr int64_t kMostColumns = 3;
-constexpr int64_t kMostDots = 192;
-/// Of a transposed matrix, this many long columns are read side by side.
+constexpr int64_t kMaxColumns = 3;
+constexpr int64_t kMaxDots = 192;
+/// This many long columns of a transposed matrix are read at once.
 constexpr int64_t kStripColumns = 16;
-constexpr int64_t kLongestStripBytes = 4096;
-constexpr int64_t kFewestStripElements = int64_t{64} << 10;
+constexpr int64_t kMaxStripBytes = 4096;
+constexpr int64_t kMinStripElements = int64_t{64} << 10;
 
 /// For `a` with dense rows. `vectors` has the columns of `b`, and `sums` a row for each.
 void sum_along_rows(double* sums, const Product& part, const Rows& vectors) {
@@ -28,12 +28,12 @@ void sum_along_rows(double* sums, const Product& part, const Rows& vectors) {
 /// For `a` with dense columns, of which each result is a weighted sum.
 void sum_columns(double* sums, const Product& part, const Rows& vectors) {
   const DType dtype = vectors.dtype;
-  const simd::FoldKernel kernel =
-      simd::find_row_fold(simd::Fold::weighted_sum, part.a.dtype, dtype);
+  const simd::ReduceKernel kernel =
+      simd::find_row_kernel(simd::Reduce::weighted_sum, part.a.dtype, dtype);
   const ScratchBytes bytes((part.n + 1) * part.m, size_of(dtype));
   const Rows totals = Rows::dense(bytes.get(), dtype, part.m);
   int64_t offsets[kStripColumns];
-  simd::scale(offsets, {}, 0, kStripColumns, part.a.column_stride);
+  simd::row_offsets(offsets, {}, 0, kStripColumns, part.a.column_stride);
   for (int64_t k = 0; k < part.k; k += kStripColumns) {
     const int64_t bounds[] = {0, std::min(kStripColumns, part.k - k)};
     for (int64_t j = 0; j < part.n; ++j) {
@@ -69,14 +69,14 @@ void write_sums(const Product& part, double* sums) {
 
 }  // namespace
 
-bool is_made_of_dots(const Product& product) {
+bool is_gemv(const Product& product) {
   const bool has_long_columns = product.a.row_stride == size_of(product.a.dtype) &&
-                                product.m >= 64 && product.m * product.k >= kFewestStripElements;
-  return product.n <= kMostColumns && product.k >= 8 * product.n &&
+                                product.m >= 64 && product.m * product.k >= kMinStripElements;
+  return product.n <= kMaxColumns && product.k >= 8 * product.n &&
          (product.a.has_dense_rows(product.k) || has_long_columns);
 }
 
-void multiply_by_dots(const OarlockCall& call, const Product& product) {
+void gemv(const OarlockCall& call, const Product& product) {
   const bool along_rows = product.a.has_dense_rows(product.k);
   const DType dtype = along_rows ? product.a.dtype : product.compute();
   const int64_t size = size_of(product.a.dtype);
@@ -85,9 +85,9 @@ void multiply_by_dots(const OarlockCall& call, const Product& product) {
       Rows::dense(as_dense(product.b.transposed(), dtype, product.n, product.k, packed.get()),
                   dtype, product.k);
   const int64_t strips =
-      std::max<int64_t>(ceil_div(product.m * size, kLongestStripBytes), threads_for(call));
+      std::max<int64_t>(ceil_div(product.m * size, kMaxStripBytes), threads_for(call));
   const int64_t step = along_rows
-                           ? std::clamp<int64_t>(kBytesPerTask / (product.k * size), 1, kMostDots)
+                           ? std::clamp<int64_t>(kBytesPerTask / (product.k * size), 1, kMaxDots)
                            : ceil_div(ceil_div(product.m, strips), 64) * 64;
   parallel_each(call, ceil_div(product.m, step), step * product.k * size, [&](int64_t block) {
     Product part = product;

@@ -15,12 +15,12 @@ struct Product {
             alpha, beta};
   }
   DType compute() const { return compute_type(a.dtype); }
-  /// In the unit that `parallel_for` takes.
+  /// In bytes of traffic, as `parallel_for` takes it.
   int64_t cost() const { return m * n * k / 4 + 4 * (m * k + k * n + m * n); }
 };
 
-/// With very few columns, vectors are better laid along `a`.
-bool is_made_of_dots(const Product& product);
-void multiply_by_dots(const OarlockCall& call, const Product& product);
+/// Whether `b` has so few columns that each is best taken as a matrix-vector product.
+bool is_gemv(const Product& product);
+void gemv(const OarlockCall& call, const Product& product);
 
 }  // namespace oarlock::cpu

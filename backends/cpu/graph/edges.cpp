@@ -28,7 +28,7 @@ Weights weights_of(const OarlockMessages& messages, const OarlockEdges& edges) {
   return weights;
 }
 
-/// Consecutive slots, with the rows at their two ends and the rows that their results go to.
+/// Consecutive edges in CSR order, with the rows at their two ends and the rows for their results.
 struct EdgeBlock {
   int64_t first_slot;
   int64_t count;
@@ -54,8 +54,9 @@ void for_each_block(const OarlockCall& call, const OarlockEdges& edges, const Oa
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first = block * block_edges;
       const int64_t count = std::min(block_edges, slots - first);
-      simd::scale(x_offsets, IndexVector(edges.sources), first, count, byte_stride(x, 0));
-      // Marking where groups start, and then carrying the marks on, has no branch to mispredict.
+      simd::row_offsets(x_offsets, IndexVector(edges.sources), first, count, byte_stride(x, 0));
+      // Finds the destination of each edge with no branch to mispredict: writes each group at its
+      // first slot, and then takes a running maximum.
       std::fill_n(y_offsets, count, 0);
       for (y_offsets[0] = group; offsets[group + 1] < first + count;) {
         ++group;
@@ -65,7 +66,7 @@ void for_each_block(const OarlockCall& call, const OarlockEdges& edges, const Oa
         current = std::max(current, y_offsets[i]);
         y_offsets[i] = current * stride;
       }
-      body(EdgeBlock{first, count, Rows::of(x).listed(x_offsets), Rows::of(y).listed(y_offsets),
+      body(EdgeBlock{first, count, Rows::of(x).indexed(x_offsets), Rows::of(y).indexed(y_offsets),
                      results.of_slots(first, count, 0, out_offsets)});
     }
   });
@@ -75,25 +76,25 @@ int64_t edges_per_block(int64_t panel_width) {
   return std::clamp<int64_t>(kPanelElements / panel_width, 16, kBlockEdges);
 }
 
-/// Rows that are read many times are quicker to fetch from the last-level cache, so a table too
-/// large for it is copied there a strip of columns at a time. In place, a strip would use only
-/// some of the cache's sets.
-void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
+/// Rows that are read many times should come from the last-level cache, so a larger table is packed
+/// and reduced a strip of columns at a time. Unpacked, a strip would map to only some of the
+/// cache's sets.
+void reduce_in_strips(const OarlockCall& call, const ReduceJob& job) {
   constexpr int64_t kStripBytes = int64_t{16} << 20;
-  constexpr int64_t kLeastReads = 8;
+  constexpr int64_t kMinReads = 8;
   const Axis<1> rows = job.member_axes.inner();
   const int64_t size = size_of(job.source.dtype);
   const int64_t lines = kStripBytes / rows.extent / 64;
   const int64_t strips = ceil_div(job.width * size, 64 * std::max<int64_t>(1, lines));
   const bool pays = lines > 0 && rows.stride[0] != 0 && job.weights.depth == Weights::kWholeRow &&
                     rows.extent * job.width * size > 2 * kStripBytes &&
-                    job.first_slot(job.groups) >= kLeastReads * rows.extent;
-  if (!pays) return fold_groups(call, job);
+                    job.first_slot(job.groups) >= kMinReads * rows.extent;
+  if (!pays) return reduce_groups(call, job);
   const int64_t row_bytes = ceil_div(job.width * size, 64 * strips) * 64;
   const Rows table{job.source.data, job.source.dtype, rows.stride[0], size};
   const ScratchBytes strip(rows.extent * row_bytes);
   for (int64_t column = 0; column < job.width; column += row_bytes / size) {
-    FoldJob part = job;
+    ReduceJob part = job;
     part.width = std::min(row_bytes / size, job.width - column);
     part.out = job.out.from(0, column);
     part.source.data = strip.get();
@@ -102,7 +103,7 @@ void fold_in_strips(const OarlockCall& call, const FoldJob& job) {
     if (job.mask) part.mask.rows = job.mask.rows.from(0, column / 8);
     copy_matrix(call, {strip.get(), table.dtype, row_bytes, size}, table.from(0, column),
                 rows.extent, part.width);
-    fold_groups(call, part);
+    reduce_groups(call, part);
   }
 }
 
@@ -112,7 +113,7 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
   const OarlockView& x = args->messages.x;
   OarlockElement fill = args->fill;
   auto* fill_bytes = reinterpret_cast<char*>(fill.bytes);
-  FoldJob job;
+  ReduceJob job;
   job.reduction = {.kind = args->reduce,
                    .base_is_zero = load<int64_t>(fill_bytes) == 0,
                    .stores = stores_for(args->out)};
@@ -126,7 +127,7 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
   job.member_axes.push({x.shape[0], {byte_stride(x, 0)}});
   job.weights = weights_of(args->messages, args->edges);
   job.mask = {rows_of_edges(args->mask, args->edges)};
-  // In a pass of their own, single weights stay in the cache while they are put in slot order.
+  // Scalar weights are put in CSR order by a pass of their own, in which they stay in the cache.
   OarlockView weight = args->messages.weight;
   const OarlockView& order = args->edges.groups.order;
   const bool permutes = job.weights.order && weight.shape[1] == 1;
@@ -140,7 +141,7 @@ void aggregate(const OarlockCall& call, const OarlockAggregate* args) {
     job.weights.rows = Rows::dense(by_slot.get(), weight.dtype, 1);
     job.weights.order = {};
   }
-  fold_in_strips(call, job);
+  reduce_in_strips(call, job);
 }
 
 void edge_winners(const OarlockCall& call, const OarlockEdgeWinners* args) {
@@ -162,8 +163,8 @@ void edge_winners(const OarlockCall& call, const OarlockEdgeWinners* args) {
         weights.apply(panel, combined);
         messages = combined;
       }
-      simd::mark_same(bits.get(), messages, block.destinations.from(0, column), panel.count,
-                      panel.width);
+      simd::mask_matches(bits.get(), messages, block.destinations.from(0, column), panel.count,
+                         panel.width);
       const int64_t bytes = Mask::bytes_in(panel);
       copy_rows(block.out.from(0, column / 8), Rows::dense(bits.get(), OARLOCK_UINT8, bytes),
                 panel.count, bytes);

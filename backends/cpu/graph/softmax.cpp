@@ -1,4 +1,5 @@
-// Softmax within groups, and its gradient: grouped reductions, with passes over the rows between.
+// Softmax within groups, and its gradient: grouped reductions, with elementwise passes between
+// them.
 #include <limits>
 
 #include "cpu/primitives.h"
@@ -9,7 +10,7 @@ namespace oarlock::cpu {
 namespace {
 
 constexpr int64_t kTileElements = 1024;
-/// Groups that lie in order go through all passes this many elements at a time, within the cache.
+/// Sorted groups go through all passes about this many elements at a time, within the cache.
 constexpr int64_t kChunkElements = 8192;
 
 /// Some whole groups, and the rows that hold them.
@@ -21,21 +22,21 @@ struct Part {
 /// One of the independent [length, inner] problems.
 class Softmax {
  public:
-  Softmax(const OarlockCall& call, const OarlockSoftmax& args, int64_t lane)
+  Softmax(const OarlockCall& call, const OarlockSoftmax& args, int64_t slice)
       : call_(call),
         args_(args),
         length_(args.out.shape[1]),
         width_(args.out.shape[2]),
         dtype_(compute_type(args.values.dtype)),
-        out_(Rows::of(args.out, lane)),
-        values_(Rows::of(args.values, lane)),
-        upstream_(args.upstream.buffer != nullptr ? Rows::of(args.upstream, lane) : Rows()),
+        out_(Rows::of(args.out, slice)),
+        values_(Rows::of(args.values, slice)),
+        upstream_(args.upstream.buffer != nullptr ? Rows::of(args.upstream, slice) : Rows()),
         ids_(args.ids.view),
         offsets_(args.groups.offsets) {}
 
   void run() const {
     const int64_t groups = args_.ids.extent;
-    const bool in_chunks = is_in_short_runs();
+    const bool in_chunks = has_short_sorted_groups();
     const int64_t rows = in_chunks ? offsets_[groups] : length_;
     const int64_t chunks = in_chunks ? ceil_div((rows + groups) * width_, kChunkElements) : 1;
     const auto first_group = [&](int64_t chunk) {
@@ -63,8 +64,8 @@ class Softmax {
     return {reinterpret_cast<char*>(const_cast<double*>(&value)), OARLOCK_FLOAT64};
   }
 
-  /// A group that is much of the whole would be left to one thread.
-  bool is_in_short_runs() const {
+  /// Whether the groups are sorted, and none is so long that it would hold up one thread.
+  bool has_short_sorted_groups() const {
     if (!offsets_ || args_.groups.order.buffer != nullptr) return false;
     const int64_t longest = std::max(length_ / 8, 8 * kChunkElements / width_);
     int64_t found = 0;
@@ -121,20 +122,20 @@ class Softmax {
 
   void reduce_chunk(const Part& part, OarlockReduce kind, const Rows& terms,
                     const Rows& table) const {
-    FoldJob job{{.kind = kind, .base_is_zero = true},
-                table.from(-part.first_group, 0),
-                constant(kZero),
-                terms.from(-part.first_row, 0),
-                width_};
+    ReduceJob job{{.kind = kind, .base_is_zero = true},
+                  table.from(-part.first_group, 0),
+                  constant(kZero),
+                  terms.from(-part.first_row, 0),
+                  width_};
     job.source.row_stride = 0;
     job.groups = args_.ids.extent;
     job.offsets = offsets_;
     job.member_axes.push({length_, {terms.row_stride}});
     const int64_t panel = panel_width(job);
-    Folder folder(job, panel);
+    Reducer reducer(job, panel);
     for (int64_t column = 0; column < width_; column += panel) {
-      folder.select(0, column, std::min(panel, width_ - column));
-      folder.fold_groups(part.first_group, part.end_group, INT64_MAX);
+      reducer.select(0, column, std::min(panel, width_ - column));
+      reducer.reduce_groups(part.first_group, part.end_group, INT64_MAX);
     }
   }
 
@@ -169,7 +170,7 @@ class Softmax {
     }
   }
 
-  /// Rows count from the part's first.
+  /// A tile of an elementwise pass. Its rows count from the first of the part.
   struct Tile {
     Tile(const Softmax& owner, const Part& part) : owner(owner), part(part) {}
 
@@ -185,11 +186,11 @@ class Softmax {
     }
     /// The row of `table` for each position's group.
     const char* spread(const Rows& table, int buffer) {
-      simd::scale(offsets, owner.ids_, part.first_row + row, rows, table.row_stride);
+      simd::row_offsets(offsets, owner.ids_, part.first_row + row, rows, table.row_stride);
       for (int64_t r = 0; owner.args_.ids.skip != 0 && r < rows; ++r) {
         if (owner.ids_[part.first_row + row + r] < 0) offsets[r] = 0;
       }
-      return as_dense(table.from(-part.first_group, column).listed(offsets), owner.dtype_, rows,
+      return as_dense(table.from(-part.first_group, column).indexed(offsets), owner.dtype_, rows,
                       columns, buffers[buffer]);
     }
     void map(OarlockMap op, const char* a, const char* b) const {
@@ -241,12 +242,12 @@ class Softmax {
 }  // namespace
 
 void segment_softmax(const OarlockCall& call, const OarlockSoftmax* args) {
-  const int64_t lanes = args->out.shape[0];
-  const auto run = [&](int64_t lane) { Softmax(call, *args, lane).run(); };
-  if (lanes >= 4 * int64_t{threads_for(call)}) {
-    return parallel_each(call, lanes, 32 * count_of(args->out) / lanes + 1024, run);
+  const int64_t slices = args->out.shape[0];
+  const auto run = [&](int64_t slice) { Softmax(call, *args, slice).run(); };
+  if (slices >= 4 * int64_t{threads_for(call)}) {
+    return parallel_each(call, slices, 32 * count_of(args->out) / slices + 1024, run);
   }
-  for (int64_t lane = 0; lane < lanes; ++lane) run(lane);
+  for (int64_t slice = 0; slice < slices; ++slice) run(slice);
 }
 
 }  // namespace oarlock::cpu

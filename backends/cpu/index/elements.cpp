@@ -9,21 +9,21 @@ namespace oarlock::cpu {
 namespace {
 
 constexpr int64_t kPrefetchDistance = 48;
-constexpr int64_t kLongestStrip = 1024;
+constexpr int64_t kMaxStrip = 1024;
 
-/// Calls `use(i, position)` until it nears one outside [0, extent), and returns how many it has
-/// done. `foresee`, unless it is null, hears of each well before it is checked and used.
-template <class Index, class Use, class Foresee = std::nullptr_t>
+/// Calls `use(i, position)` until it nears a position outside [0, extent), and returns how many it
+/// has done. `prefetch`, if given, is called for each position well ahead of that, unchecked.
+template <class Index, class Use, class Prefetch = std::nullptr_t>
 [[gnu::always_inline]] inline int64_t for_each_position(const char* index, int64_t count,
                                                         uint64_t extent, const Use& use,
-                                                        const Foresee& foresee = {}) {
+                                                        const Prefetch& prefetch = {}) {
   const auto at = [index](int64_t i) { return int64_t{load<Index>(index + i * sizeof(Index))}; };
   int64_t i = 0;
   for (; i + kReadAhead <= count; i += kReadAhead) {
-    if constexpr (!std::is_null_pointer_v<Foresee>) {
+    if constexpr (!std::is_null_pointer_v<Prefetch>) {
       const int64_t coming = std::min(i + kPrefetchDistance, count - kReadAhead);
 #pragma GCC unroll 8
-      for (int j = 0; j < kReadAhead; ++j) foresee(coming + j, at(coming + j));
+      for (int j = 0; j < kReadAhead; ++j) prefetch(coming + j, at(coming + j));
     }
     int64_t positions[kReadAhead];
 #pragma GCC unroll 8
@@ -40,45 +40,44 @@ template <class Index, class Use, class Foresee = std::nullptr_t>
   return i;
 }
 
-/// Addresses outside the table are made as integers, which may point anywhere.
+/// Adds as integers, since pointer arithmetic may not leave the table.
 char* address_at(const char* origin, int64_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<char*>(reinterpret_cast<intptr_t>(origin) + offset);
 }
 
-/// The hardware is slow to follow several streams of short rows, and cannot foresee rows that lie
-/// far apart.
+/// Prefetches past a row. The hardware prefetcher is slow to follow several streams of short rows,
+/// and misses rows with a long stride.
 [[gnu::always_inline]] inline void prefetch_past(const char* row, int64_t row_stride,
                                                  int64_t bytes) {
-  if (row_stride <= kLongestStrip || bytes > kLongestStrip) {
-    return prefetch_far(address_at(row, 2048));
+  if (row_stride <= kMaxStrip || bytes > kMaxStrip) {
+    return prefetch_l2(address_at(row, 2048));
   }
-  for (int64_t i = 0; i < bytes + 63; i += 64) prefetch_far(address_at(row, 8 * row_stride + i));
+  for (int64_t i = 0; i < bytes + 63; i += 64) prefetch_l2(address_at(row, 8 * row_stride + i));
 }
 
-/// Calls `use(offset_of)` with the cheapest function from an element's number and position to the
-/// offset of its place.
+/// Calls `use(offset_of)` with the cheapest function from an element's column and position to its
+/// byte offset in the table.
 template <class T, class Use>
 [[gnu::always_inline]] inline auto with_addressing(const ElementGrid& grid, const Use& use) {
   const int64_t stride = grid.stride;
-  const int64_t drift = grid.table.column_stride;
-  return stride == sizeof(T) && drift == 0
+  const int64_t column_stride = grid.table.column_stride;
+  return stride == sizeof(T) && column_stride == 0
              ? use([](int64_t, int64_t at) { return at * int64_t{sizeof(T)}; })
-             : use([=](int64_t i, int64_t at) { return at * stride + i * drift; });
+             : use([=](int64_t i, int64_t at) { return at * stride + i * column_stride; });
 }
 
 /// A function that prefetches the table's entry for a position that has not been checked yet.
 [[gnu::always_inline]] inline auto prefetcher(const char* table, int64_t extent, auto offset_of) {
   return [=](int64_t i, uint64_t at) {
-    prefetch_far(table + offset_of(i, std::min<uint64_t>(at, extent - 1)));
+    prefetch_l2(table + offset_of(i, std::min<uint64_t>(at, extent - 1)));
   };
 }
 
 bool has_short_rows(const ElementGrid& grid) { return grid.count > 0 && grid.count < kReadAhead; }
 
-/// Calls `use(table, values, i, position)` for rows that are too short for any other work to be
-/// spent on each. Returns the row and column at which it stopped, for a position out of range or at
-/// the end.
+/// Calls `use(table, values, i, position)` for rows that are too short to pay for any set-up.
+/// Returns the row and column of the first position out of range, or else {rows, 0}.
 template <class Index, class Use>
 [[gnu::always_inline]] inline std::pair<int64_t, int64_t> for_short_rows(const ElementGrid& grid,
                                                                          const Use& use) {
@@ -87,8 +86,8 @@ template <class Index, class Use>
   char* table = grid.table.data;
   const auto extent = static_cast<uint64_t>(grid.extent);
   for (int64_t r = 0; r < grid.rows; ++r) {
-    prefetch_far(address_at(index, kStreamAhead));
-    prefetch_far(address_at(table, std::max(kStreamAhead, 16 * grid.table.row_stride)));
+    prefetch_l2(address_at(index, kStreamAhead));
+    prefetch_l2(address_at(table, std::max(kStreamAhead, 16 * grid.table.row_stride)));
 #pragma GCC unroll 7
     for (int64_t i = 0; i < kReadAhead - 1; ++i) {
       const int64_t at = load<Index>(index + i * sizeof(Index));
@@ -116,17 +115,18 @@ bool gather_as(const ElementGrid& whole) {
     const char* index = grid.index.data;
     const char* table = grid.table.data;
     char* out = grid.values.data;
-    const bool is_far = grid.count > kPrefetchDistance && grid.extent * grid.stride > 6 * kFarBytes;
+    const bool prefetches =
+        grid.count > kPrefetchDistance && grid.extent * grid.stride > 6 * kL2Bytes;
     for (int64_t r = 0; r < grid.rows; ++r) {
       prefetch_past(index, grid.index.row_stride, grid.count * sizeof(Index));
       prefetch_past(out, grid.values.row_stride, grid.count * sizeof(T));
       const auto move = [=](int64_t i, int64_t at) {
         store(out + i * sizeof(T), load<T>(table + offset_of(i, at)));
       };
-      const auto foresee = prefetcher(table, grid.extent, offset_of);
+      const auto prefetch = prefetcher(table, grid.extent, offset_of);
       const int64_t done =
-          is_far ? for_each_position<Index>(index, grid.count, grid.extent, move, foresee)
-                 : for_each_position<Index>(index, grid.count, grid.extent, move);
+          prefetches ? for_each_position<Index>(index, grid.count, grid.extent, move, prefetch)
+                     : for_each_position<Index>(index, grid.count, grid.extent, move);
       if (done < grid.count) return false;
       index = address_at(index, grid.index.row_stride);
       table = address_at(table, grid.table.row_stride);
@@ -136,37 +136,40 @@ bool gather_as(const ElementGrid& whole) {
   });
 }
 
-/// One row from element `i` on, for a share of the places, or with positions that wrap or are
-/// skipped. What is not this thread's lands in bins, since a branch on it could not be predicted.
+/// The general path for one row, from element `i` on: the thread may own only part of the table,
+/// and positions may wrap or be skipped. An update that does not belong here goes to a dummy, since
+/// a branch on that could not be predicted.
 template <class T, class Value, class Index, class Apply>
-[[gnu::noinline]] void update_with_bins(const ElementGrid& grid, int64_t r, int64_t i,
-                                        const Share share, const Apply& apply) {
+[[gnu::noinline]] void update_with_dummies(const ElementGrid& grid, int64_t r, int64_t i,
+                                           const OwnedRange owned, const Apply& apply) {
   const char* index = grid.index.row(r);
   const char* values = grid.values.row(r);
   char* table = grid.table.row(r);
-  T bins[kReadAhead] = {};
-  const auto bins_at = reinterpret_cast<intptr_t>(bins) - reinterpret_cast<intptr_t>(table);
-  const auto place_of = [=, stride = grid.stride, drift = grid.table.column_stride](int64_t i,
-                                                                                    int64_t at) {
-    const auto mine = -static_cast<int64_t>(static_cast<uint64_t>(at) - share.first <
-                                            static_cast<uint64_t>(share.places));
-    const int64_t bin = bins_at + (i & (kReadAhead - 1)) * int64_t{sizeof(T)};
-    return address_at(table, (((at & mine) * stride + i * drift) & mine) | (bin & ~mine));
+  T dummies[kReadAhead] = {};
+  const auto dummies_at = reinterpret_cast<intptr_t>(dummies) - reinterpret_cast<intptr_t>(table);
+  const auto destination_of = [=, stride = grid.stride, column_stride = grid.table.column_stride](
+                                  int64_t i, int64_t at) {
+    const auto is_owned = -static_cast<int64_t>(static_cast<uint64_t>(at) - owned.first <
+                                                static_cast<uint64_t>(owned.count));
+    const int64_t dummy = dummies_at + (i & (kReadAhead - 1)) * int64_t{sizeof(T)};
+    return address_at(
+        table, (((at & is_owned) * stride + i * column_stride) & is_owned) | (dummy & ~is_owned));
   };
   const auto update = [=](int64_t i, int64_t at) {
-    apply(place_of(i, at), values + i * sizeof(Value));
+    apply(destination_of(i, at), values + i * sizeof(Value));
   };
   if (i == 0) {
-    i = for_each_position<Index>(index, grid.count, grid.extent, update,
-                                 [=](int64_t i, int64_t at) { prefetch_far(place_of(i, at)); });
+    i = for_each_position<Index>(
+        index, grid.count, grid.extent, update,
+        [=](int64_t i, int64_t at) { prefetch_l2(destination_of(i, at)); });
   }
   for (const int64_t wrap = grid.wrap ? grid.extent : 0; i < grid.count; ++i) {
     const auto wrapped = [=](int64_t i) {
       const int64_t at = load<Index>(index + i * sizeof(Index));
       return at + ((at >> 63) & wrap);
     };
-    if (const int64_t coming = i + kPrefetchDistance; share.is_far && coming < grid.count) {
-      prefetch_far(place_of(coming, wrapped(coming)));
+    if (const int64_t coming = i + kPrefetchDistance; owned.prefetches && coming < grid.count) {
+      prefetch_l2(destination_of(coming, wrapped(coming)));
     }
     const int64_t at = wrapped(i);
     if (!grid.skip && (at < 0 || at >= grid.extent)) throw BadIndex();
@@ -174,11 +177,11 @@ template <class T, class Value, class Index, class Apply>
   }
 }
 
-/// Calls `apply(place, value)` with the two addresses for each element, in order.
+/// Calls `apply(destination, value)` with the two addresses of each element, in order.
 template <class T, class Value, class Index, class Apply>
-void for_each_place(const ElementGrid& whole, const Share& share, const Apply& apply) {
-  const bool is_plain = share.places == whole.extent;
-  const bool is_far = share.is_far && whole.count > kPrefetchDistance;
+void for_each_destination(const ElementGrid& whole, const OwnedRange& owned, const Apply& apply) {
+  const bool is_plain = owned.count == whole.extent;
+  const bool prefetches = owned.prefetches && whole.count > kPrefetchDistance;
   with_addressing<T>(whole, [&](const auto offset_of) {
     const ElementGrid grid = whole;
     int64_t r = 0;
@@ -188,7 +191,7 @@ void for_each_place(const ElementGrid& whole, const Share& share, const Apply& a
             apply(table + offset_of(i, at), values + i * sizeof(Value));
           });
       if (row == grid.rows) return;
-      update_with_bins<T, Value, Index>(whole, row, done, share, apply);
+      update_with_dummies<T, Value, Index>(whole, row, done, owned, apply);
       r = row + 1;
     }
     const char* index = address_at(grid.index.data, r * grid.index.row_stride);
@@ -200,13 +203,13 @@ void for_each_place(const ElementGrid& whole, const Share& share, const Apply& a
       const auto update = [=](int64_t i, int64_t at) {
         apply(table + offset_of(i, at), values + i * sizeof(Value));
       };
-      const auto foresee = prefetcher(table, grid.extent, offset_of);
+      const auto prefetch = prefetcher(table, grid.extent, offset_of);
       const int64_t done =
-          !is_plain ? 0
-          : is_far  ? for_each_position<Index>(index, grid.count, grid.extent, update, foresee)
-                    : for_each_position<Index>(index, grid.count, grid.extent, update);
+          !is_plain    ? 0
+          : prefetches ? for_each_position<Index>(index, grid.count, grid.extent, update, prefetch)
+                       : for_each_position<Index>(index, grid.count, grid.extent, update);
       if (done < grid.count) [[unlikely]] {
-        update_with_bins<T, Value, Index>(whole, r, done, share, apply);
+        update_with_dummies<T, Value, Index>(whole, r, done, owned, apply);
       }
       index = address_at(index, grid.index.row_stride);
       values = address_at(values, grid.values.row_stride);
@@ -216,9 +219,9 @@ void for_each_place(const ElementGrid& whole, const Share& share, const Apply& a
 }
 
 template <class T, class Value, class Apply>
-void with_index_type(const ElementGrid& grid, const Share& share, const Apply& apply) {
-  grid.index.dtype == OARLOCK_INT64 ? for_each_place<T, Value, int64_t>(grid, share, apply)
-                                    : for_each_place<T, Value, int32_t>(grid, share, apply);
+void with_index_type(const ElementGrid& grid, const OwnedRange& owned, const Apply& apply) {
+  grid.index.dtype == OARLOCK_INT64 ? for_each_destination<T, Value, int64_t>(grid, owned, apply)
+                                    : for_each_destination<T, Value, int32_t>(grid, owned, apply);
 }
 
 template <OarlockReduce kReduce, class T>
@@ -235,13 +238,13 @@ T combined(T kept, T next) {
 }
 
 template <OarlockReduce kReduce, class T, class Value = T>
-void scatter_as(const ElementGrid& grid, const Share& share) {
-  with_index_type<T, Value>(grid, share, [](char* place, const char* value) {
-    store(place, combined<kReduce>(load<T>(place), static_cast<T>(load<Value>(value))));
+void scatter_as(const ElementGrid& grid, const OwnedRange& owned) {
+  with_index_type<T, Value>(grid, owned, [](char* destination, const char* value) {
+    store(destination, combined<kReduce>(load<T>(destination), static_cast<T>(load<Value>(value))));
   });
 }
 
-using Scatter = void (*)(const ElementGrid&, const Share&);
+using Scatter = void (*)(const ElementGrid&, const OwnedRange&);
 
 template <OarlockReduce kReduce>
 Scatter find_scatter(DType table, DType values) {
@@ -275,7 +278,7 @@ bool gather_elements(const ElementGrid& grid) {
   })(grid);
 }
 
-bool scatter_elements(const ElementGrid& grid, OarlockReduce reduce, const Share& share) {
+bool scatter_elements(const ElementGrid& grid, OarlockReduce reduce, const OwnedRange& owned) {
   const DType table = grid.table.dtype;
   const DType values = grid.values.dtype;
   const Scatter kernel =
@@ -285,14 +288,14 @@ bool scatter_elements(const ElementGrid& grid, OarlockReduce reduce, const Share
       : reduce == OARLOCK_MAX  ? find_scatter<OARLOCK_MAX>(table, values)
       : reduce == OARLOCK_MIN  ? find_scatter<OARLOCK_MIN>(table, values)
                                : find_scatter<OARLOCK_SUM>(table, values);
-  if (kernel != nullptr) kernel(grid, share);
+  if (kernel != nullptr) kernel(grid, owned);
   return kernel != nullptr;
 }
 
 void count_elements(const ElementGrid& grid) {
-  with_index_type<uint32_t, char>(grid, {0, grid.extent, false}, [](char* place, const char*) {
-    store(place, load<uint32_t>(place) + 1);
-  });
+  with_index_type<uint32_t, char>(
+      grid, {0, grid.extent, false},
+      [](char* destination, const char*) { store(destination, load<uint32_t>(destination) + 1); });
 }
 
 }  // namespace oarlock::cpu

@@ -6,8 +6,8 @@
 // as the work.
 namespace oarlock::cpu {
 
-/// `rows` by `count` elements. The one at (r, i) in `values` belongs to the place at (r, i) in
-/// `table`, moved by `stride` bytes times the position at (r, i) in `index`.
+/// `rows` by `count` elements. values[r, i] is gathered from, or scattered to, the address of
+/// table[r, i] plus index[r, i] * `stride` bytes.
 struct ElementGrid {
   /// These two have dense rows.
   Rows index;
@@ -24,19 +24,18 @@ struct ElementGrid {
 /// Gives up, and returns false, at a position outside [0, extent).
 bool gather_elements(const ElementGrid& grid);
 
-/// The positions that are one thread's to update.
-struct Share {
+/// The positions [first, first + count) of the table, which one thread updates.
+struct OwnedRange {
   int64_t first;
-  int64_t places;
-  /// Whether they are worth prefetching.
-  bool is_far;
+  int64_t count;
+  bool prefetches;
 };
 
 /// `reduce` is ASSIGN, SUM, PROD, MAX or MIN. Returns false, having done nothing, for a rare mix of
 /// types.
-bool scatter_elements(const ElementGrid& grid, OarlockReduce reduce, const Share& share);
+bool scatter_elements(const ElementGrid& grid, OarlockReduce reduce, const OwnedRange& owned);
 
-/// Adds 1 to the uint32 at each place.
+/// Adds 1 to the uint32 at each destination.
 void count_elements(const ElementGrid& grid);
 
 }  // namespace oarlock::cpu

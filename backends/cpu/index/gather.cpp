@@ -12,11 +12,11 @@ namespace {
 enum Operand { kOut, kTable, kIndex };
 
 constexpr int64_t kBlockPositions = 512;
-/// With strided rows, each column is a table of its own, and a long visit keeps it in the cache.
+/// With strided rows each column is a table of its own, and a larger block reuses it in the cache.
 constexpr int64_t kStridedBlockPositions = 4096;
 constexpr int64_t kBlockBytes = int64_t{128} << 10;
 constexpr int64_t kStripBytes = int64_t{512} << 10;
-constexpr int64_t kNearColumnBytes = int64_t{192} << 10;
+constexpr int64_t kCachedColumnBytes = int64_t{192} << 10;
 
 int64_t bytes_read(const OarlockGather& args) {
   const int64_t size = size_of(args.out.dtype);
@@ -84,7 +84,7 @@ class Gatherer {
       return gather_elements({index.from(r, 0), out.from(r, 0), table.from(r, 0), rows,
                               tile.columns, args_.index.extent, stride});
     };
-    // If each row has its own short table and reads most of it, the next is best fetched in order.
+    // If each row reads most of a short table of its own, prefetch the whole of the next table.
     const int64_t table_bytes = args_.index.extent * stride;
     if (tile.columns < 32 || table.row_stride < table_bytes || table.column_stride != 0 ||
         tiles.columns().extent * 64 < table_bytes) {
@@ -100,7 +100,7 @@ class Gatherer {
     return true;
   }
 
-  /// Absent rows read from a row of zeros, so that each row of the output is written once, in
+  /// Skipped positions read a row of zeros, so that each row of the output is written once, in
   /// order.
   void copy_present(const Rows& out, const Rows& table, int64_t count, int64_t width) const {
     constexpr int64_t kZeroElements = 2048;
@@ -115,7 +115,7 @@ class Gatherer {
         const int64_t absent = -static_cast<int64_t>(table.offsets[i] == simd::kAbsent);
         offsets[i] = (zeros & absent) | (table.offsets[i] & ~absent);
       }
-      copy_rows(out.from(0, column), part.listed(offsets.get()), count,
+      copy_rows(out.from(0, column), part.indexed(offsets.get()), count,
                 std::min(step, width - column), stores_);
     }
   }
@@ -124,7 +124,8 @@ class Gatherer {
   Stores stores_;
 };
 
-/// Removes and returns the loop that shares an index entry, if it is the innermost or the next.
+/// Removes and returns the loop along a gathered row, over which the index is constant, if it is
+/// the innermost or the next.
 Axis<3> take_width(LoopNest<3>& nest) {
   const int inner = nest.rank() - 1;
   if (inner >= 0 && nest[inner].stride[kIndex] == 0) return nest.take(inner);
@@ -179,9 +180,9 @@ void gather_from_packed(const OarlockCall& call, const OarlockGather& args, cons
   }
 }
 
-/// Where each column has its own index, neighbours read far apart, and a large table would give one
-/// element for each cache line. So it is packed a strip of columns at a time. Returns false if that
-/// would not pay, or at a position out of range.
+/// For take_along_axis down the rows of a large table, where each cache line that is read would
+/// give one element. The table is packed a strip of columns at a time, to fit in the cache. Returns
+/// false if that would not pay, or at a position out of range.
 bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, LoopNest<3> nest) {
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);
@@ -192,9 +193,8 @@ bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, LoopNe
   const int64_t strip = std::clamp<int64_t>(kStripBytes / 64 / extent, 1, 16) * line;
   const std::array dense = {size, size, size_of(args.index.view.dtype)};
   if (columns.stride != dense || rows.stride[kTable] != 0 || columns.extent < 4 * strip ||
-      extent * columns.extent * size <= 4 * kFarBytes || rows.extent * line < 2 * extent ||
-      extent * 64 >
-          (extent * columns.extent * size > 16 * kFarBytes ? 4 * kFarBytes : kStripBytes)) {
+      extent * columns.extent * size <= 4 * kL2Bytes || rows.extent * line < 2 * extent ||
+      extent * 64 > (extent * columns.extent * size > 16 * kL2Bytes ? 4 * kL2Bytes : kStripBytes)) {
     return false;
   }
   const int64_t strips = ceil_div(columns.extent, strip);
@@ -224,7 +224,7 @@ bool gather_in_strips(const OarlockCall& call, const OarlockGather& args, LoopNe
   return in_range;
 }
 
-/// Whether the scattered rows of one table are read often enough to be made dense first.
+/// Whether the strided rows of one table are read often enough to be made dense first.
 bool pays_to_pack(const OarlockGather& args, const LoopNest<3>& nest, const Axis<3>& width,
                   bool columns_are_tables) {
   const int64_t size = size_of(args.out.dtype);
@@ -235,11 +235,11 @@ bool pays_to_pack(const OarlockGather& args, const LoopNest<3>& nest, const Axis
       nest.count() < std::max(extent / 2, kBlockPositions)) {
     return false;
   }
-  // Columns that fit the cache are read where they lie, rather than transposed there and back.
-  const bool are_near = extent * size <= kNearColumnBytes;
+  // Columns that fit in L2 are read in place, rather than transposed there and back.
+  const bool fit_l2 = extent * size <= kCachedColumnBytes;
   if (columns_are_tables)
-    return nest.count() >= extent && (!are_near || (size < 4 && width.extent >= 16));
-  return width.stride[kOut] == size || size < 4 || !are_near;
+    return nest.count() >= extent && (!fit_l2 || (size < 4 && width.extent >= 16));
+  return width.stride[kOut] == size || size < 4 || !fit_l2;
 }
 
 }  // namespace

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-// Many virtual machines make a load wait until the address of every earlier store is known. A loop
-// that stores through an index that it has just loaded then runs at half speed, unless it loads
-// several indices first.
+// Many virtual machines disable speculative store bypass: a load waits until the address of every
+// earlier store is known. A loop that stores through an index that it has just loaded then runs at
+// half speed, unless it loads several indices first.
 namespace oarlock::cpu {
 
 inline constexpr int kReadAhead = 8;

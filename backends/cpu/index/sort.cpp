@@ -1,5 +1,6 @@
-// A stable sort has one right answer, so here the work may be cut by thread count. One pass splits
-// the ids into buckets by their high bits; then each bucket is sorted within the cache.
+// A radix sort of ids into CSR form. One pass partitions them into buckets by their high bits; then
+// each bucket is sorted within the cache. A stable sort has one right answer, so here the work may
+// be split by thread count.
 #include "cpu/index/sort.h"
 
 #include <atomic>
@@ -18,9 +19,9 @@ namespace {
 
 constexpr int64_t kBlockIds = 1024;
 constexpr int64_t kIdsPerChunk = 8192;
-/// Writing to more buckets than this at once thrashes the first-level cache.
+/// Writing to more buckets than this at once thrashes L1.
 constexpr int kBucketBits = 6;
-/// Counters for this many bits fit the first-level cache, and for the next the second-level one.
+/// Counters for `kDigitBits` fit in L1, and those for `kOnePassBits` in L2.
 constexpr int kDigitBits = 11;
 constexpr int kOnePassBits = 14;
 
@@ -30,7 +31,7 @@ int bits_of(int64_t value) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(value)));
 }
 
-/// The low bits that the first pass leaves unsorted.
+/// The number of low bits that the first pass leaves unsorted.
 int shift_for(int64_t extent, int64_t count) {
   const int bits = bits_of(extent);
   const bool one_pass =
@@ -164,7 +165,8 @@ class Sorter {
                  });
   }
 
-  /// Writes where each bucket starts, and calls `place(slot, key, position)` for each id.
+  /// One pass of a counting sort. Writes where each bucket starts, and calls `place(slot, key,
+  /// position)` for each id.
   template <class Place>
   void distribute(Index* starts, const Place& place) {
     const auto bucket_of = [keys = keys_.get(), shift = shift_](int64_t i) {

@@ -5,7 +5,7 @@
 
 namespace oarlock::cpu {
 
-/// Ids, wherever they lie.
+/// Ids with any strides.
 struct Ids {
   char* data;
   DType dtype;
@@ -30,11 +30,12 @@ inline void read_ids(int64_t* to, const OarlockIndex& ids, int64_t first, int64_
 /// present; otherwise a sample does.
 bool seem_sorted(const OarlockIndex& ids, const OarlockGroups& groups);
 
-/// Positions, stably grouped by id, in scratch memory.
+/// The CSR form of some ids, in scratch memory: ids [1, 0, 1] give offsets [0, 1, 3] and order [1,
+/// 0, 2].
 class SortedIds {
  public:
-  /// With `sparse`, only the ids that occur get a group, and the cost is by the number of ids
-  /// rather than by their extent.
+  /// With `sparse`, only the ids that occur get a group, so the cost does not grow with their
+  /// extent: ids [9, 4, 9] give the same offsets and order, and targets [4, 9].
   SortedIds(const OarlockCall& call, const Ids& ids, bool sparse);
 
   int64_t groups = 0;

@@ -10,14 +10,15 @@ namespace {
 constexpr int64_t kTileBytes = int64_t{32} << 10;
 constexpr int64_t kOverlayChunkBytes = int64_t{32} << 10;
 
-/// The region's share of [begin, end) on one axis.
+/// The indices of the region that fall in [begin, end) of one axis. A region with start 1, step 3
+/// and extent 4 covers 1, 4, 7 and 10; its overlap with [4, 9) is {first = 1, count = 2}.
 struct Overlap {
-  int64_t first;  // in the region
+  int64_t first;
   int64_t count;
 };
 
 Overlap overlap_of(int64_t start, int64_t step, int64_t extent, int64_t begin, int64_t end) {
-  // How many of the region's places come before `bound`, in the direction of the step.
+  // How many of the region's indices lie less than `distance` past its start.
   const auto before = [&](int64_t distance) {
     return distance <= 0 ? 0 : std::min(extent, ceil_div(distance, std::abs(step)));
   };
@@ -34,7 +35,7 @@ void overlay_box(const OarlockCall& call, const OarlockOverlay& args, const int6
   int64_t bytes = size_of(dtype);
   int64_t dense_strides[OARLOCK_MAX_RANK];
   for (int i = rank - 1; i >= 0; bytes *= extents[i--]) dense_strides[i] = bytes;
-  const bool staged = stores == Stores::streamed;
+  const bool staged = stores == Stores::non_temporal;
   const ScratchBytes stage(staged ? bytes : 0);
 
   LoopNest<2> base_nest;
@@ -69,7 +70,7 @@ void overlay_box(const OarlockCall& call, const OarlockOverlay& args, const int6
 
 /// If the region and the slabs of base around it all lie in long runs, copies each on its own.
 bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Stores stores) {
-  constexpr int64_t kShortestRunBytes = 1024;
+  constexpr int64_t kMinRunBytes = 1024;
   const OarlockView& out = args.out;
   int64_t unit = size_of(out.dtype);
   bool is_innermost_cut = true;
@@ -78,7 +79,7 @@ bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Store
     const int64_t taken = args.value.shape[i];
     if (taken == out.shape[i] || !std::exchange(is_innermost_cut, false)) continue;
     for (const int64_t run : {args.starts[i], taken, out.shape[i] - args.starts[i] - taken}) {
-      if (run > 0 && run * unit < kShortestRunBytes) return false;
+      if (run > 0 && run * unit < kMinRunBytes) return false;
     }
   }
   OarlockView to = out;
@@ -106,7 +107,7 @@ bool overlay_in_slabs(const OarlockCall& call, const OarlockOverlay& args, Store
 
 void copy_nest(const OarlockCall& call, const LoopNest<2>& nest, char* to, DType to_type,
                char* from, DType from_type, Stores stores) {
-  // Reading backwards has vector code, and writing backwards has none.
+  // Negative strides move to the source: reading backwards has vector code, and writing has none.
   LoopNest<2> forwards;
   for (const auto& [extent, strides] : nest) {
     const bool turns = strides[0] < 0;
@@ -157,7 +158,7 @@ void iota(const OarlockCall& call, const OarlockView* out) {
   });
 }
 
-// Boxes fit the cache, so memory sees each element written once.
+// Works in boxes that fit in L1, so memory sees each element written once.
 void overlay(const OarlockCall& call, const OarlockOverlay* args) {
   const OarlockView& out = args->out;
   const int64_t size = size_of(out.dtype);

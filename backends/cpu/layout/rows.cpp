@@ -81,7 +81,7 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
                           from.row_stride > 2 * width * from.column_stride &&
                           width * from.column_stride < kStreamAhead;
     for (int64_t r = 0; r < count; ++r) {
-      // The hardware does not foresee short rows that lie far apart.
+      // The hardware prefetcher misses short rows with a long stride.
       if (is_strip) prefetch_lines(from.row(r + 8), width * from.column_stride);
       simd::convert(to.row(r), to.dtype, from.row(r), from.dtype, width);
     }
@@ -118,10 +118,10 @@ void convert(const Rows& to, const Rows& from, int64_t count, int64_t width) {
 void stream_through_buffer(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   const int64_t size = size_of(to.dtype);
   const bool dense = to.is_dense(count, width);
-  // Listed rows go in longer runs, since prefetching starts afresh with each.
+  // Indexed rows take larger tiles, since their prefetching starts afresh with each.
   const int64_t capacity = (from.offsets != nullptr ? 4 : 1) * kStreamBufferBytes / size;
   alignas(64) char buffer[4 * kStreamBufferBytes + 128];
-  // Part of a cache line is slow to stream, so it waits in the buffer for the next tile.
+  // A non-temporal store of part of a cache line is slow, so that part waits for the next tile.
   int64_t waiting = 0;
   char* target = to.data;
   const auto stream_tile = [&](int64_t row, int64_t column, int64_t rows, int64_t columns) {
@@ -142,7 +142,8 @@ void stream_through_buffer(const Rows& to, const Rows& from, int64_t count, int6
   std::memcpy(target, buffer, waiting);
 }
 
-/// Returns false where streaming would split cache lines or reads.
+/// Copies with non-temporal stores. Returns false where they would split cache lines, or the reads
+/// are transposed.
 bool stream(const Rows& to, const Rows& from, int64_t count, int64_t width) {
   const int64_t size = size_of(to.dtype);
   const int64_t row_bytes = width * size;
@@ -181,12 +182,12 @@ Stores stores_for(int64_t output_bytes, int64_t input_bytes) {
   constexpr int64_t kCacheBytes = int64_t{24} << 20;
   const bool overflows =
       output_bytes >= kCacheBytes / 3 && output_bytes + input_bytes >= kCacheBytes;
-  return overflows ? Stores::streamed : Stores::cached;
+  return overflows ? Stores::non_temporal : Stores::cached;
 }
 
 void copy_rows(const Rows& to, const Rows& from, int64_t count, int64_t width, Stores stores) {
   if (count == 0) return;
-  if (stores == Stores::streamed && stream(to, from, count, width)) return;
+  if (stores == Stores::non_temporal && stream(to, from, count, width)) return;
   if (to.dtype == from.dtype) {
     move(to, from, count, width);
   } else {

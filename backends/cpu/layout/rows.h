@@ -31,21 +31,21 @@ void store(char* address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
-/// Past this, a table is not in the nearer caches.
-inline constexpr int64_t kFarBytes = int64_t{1} << 20;
+/// The size of L2 that the kernels assume. It is fixed, so that no result depends on the machine.
+inline constexpr int64_t kL2Bytes = int64_t{1} << 20;
 
-/// How far ahead a stream is prefetched.
+/// How many bytes ahead a sequential read is prefetched.
 inline constexpr int64_t kStreamAhead = 4096;
 
-/// Into the second-level cache, which can wait for more lines at once than the first. Measured on
-/// Zen 4, scattered rows then come a quarter faster, and a stream a fifth faster than on its own.
-[[gnu::always_inline]] inline void prefetch_far(const char* address) {
+/// Prefetches into L2, which can have more misses outstanding than L1. Measured on Zen 4, scattered
+/// rows then come a quarter faster, and a sequential read a fifth faster than with no prefetch.
+[[gnu::always_inline]] inline void prefetch_l2(const char* address) {
   __builtin_prefetch(address, 0, 2);
 }
 
-/// A line for each 64 of the bytes from `address` on.
+/// Prefetches the cache lines of `bytes` from `address` on.
 [[gnu::always_inline]] inline void prefetch_lines(const char* address, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += 64) prefetch_far(address + i);
+  for (int64_t i = 0; i < bytes; i += 64) prefetch_l2(address + i);
 }
 
 inline char* data_of(const OarlockView& view) {
@@ -58,7 +58,9 @@ inline char* data_of(const OarlockBase& base) {
   return reinterpret_cast<char*>(const_cast<unsigned char*>(base.fill.bytes));
 }
 
-/// A two-dimensional block whose rows are evenly spaced, or else listed. Distances are in bytes.
+/// A strided matrix, without its size. Strides and offsets are in bytes. With `offsets` it is
+/// indexed: row i lies at data + offsets[i]. For a dense float32 table of 3 columns, the offsets
+/// [24, 0] make a matrix of its rows 2 and 0, and copying that matrix is a gather.
 struct Rows {
   char* data = nullptr;
   DType dtype = OARLOCK_FLOAT32;
@@ -86,12 +88,13 @@ struct Rows {
   Rows moved(int64_t bytes) const {
     return {data + bytes, dtype, row_stride, column_stride, offsets};
   }
-  Rows listed(const int64_t* list) const { return {data, dtype, row_stride, column_stride, list}; }
+  Rows indexed(const int64_t* list) const { return {data, dtype, row_stride, column_stride, list}; }
+  /// The submatrix that starts at this element.
   Rows from(int64_t row, int64_t column) const {
     const Rows shifted = moved(column * column_stride);
-    return offsets != nullptr ? shifted.listed(offsets + row) : shifted.moved(row * row_stride);
+    return offsets != nullptr ? shifted.indexed(offsets + row) : shifted.moved(row * row_stride);
   }
-  /// For rows that are not listed.
+  /// For a matrix that is not indexed.
   Rows transposed() const { return {data, dtype, column_stride, row_stride}; }
 
   bool has_dense_rows(int64_t width) const { return width == 1 || column_stride == size_of(dtype); }
@@ -101,13 +104,14 @@ struct Rows {
   }
 };
 
-/// Whether stores pass through the cache. An output that does not fit there beside its inputs
-/// should go around it, which saves reading each line before it is written.
-enum class Stores { cached, streamed };
+/// An output that does not fit in the last-level cache beside its inputs gets non-temporal stores,
+/// which save reading each line before it is written.
+enum class Stores { cached, non_temporal };
 
 Stores stores_for(int64_t output_bytes, int64_t input_bytes = 0);
 
-/// How much of the cache a pass over `view` takes. Short gaps count, and repeats do not.
+/// The bytes of cache that a pass over `view` takes. Gaps within a line count, and broadcast axes
+/// do not.
 int64_t footprint_of(const OarlockView& view);
 
 inline Stores stores_for(const OarlockView& out, int64_t input_bytes = 0) {

@@ -7,10 +7,13 @@
 
 namespace oarlock::cpu {
 
-/// A nest cut into two-dimensional tiles. The columns follow the innermost loop, and the rows
-/// follow the loop that a transposed operand lies along, or else the next one. Where that would
-/// make tiny tiles, they follow a longer loop, and the short ones repeat each tile while it is in
+/// A loop nest cut into two-dimensional tiles. The columns follow the innermost loop. The rows
+/// follow the loop along which a transposed operand is dense, or else the next loop. If that makes
+/// tiny tiles, the rows follow a longer loop, and the short loops repeat each tile while it is in
 /// the cache.
+///
+/// With a capacity of 1024, loops of [100, 300] give tiles of 3 x 300, or of 32 x 32 if an operand
+/// is transposed.
 template <int N>
 class Tiles {
  public:
@@ -32,7 +35,7 @@ class Tiles {
     tile_rows_ = std::min(rows_.extent, capacity / tile_columns_);
     if (repeats_.rank() > 0) {
       tile_rows_ = std::min(
-          tile_rows_, std::max(kFewestRepeatedRows, capacity / (tile_columns_ * repeats_.count())));
+          tile_rows_, std::max(kMinRepeatedRows, capacity / (tile_columns_ * repeats_.count())));
     }
   }
 
@@ -73,9 +76,9 @@ class Tiles {
  private:
   static constexpr int64_t kTransposedRows = 32;
   static constexpr int64_t kTinyTile = 48;
-  static constexpr int64_t kFewestRepeatedRows = 128;
+  static constexpr int64_t kMinRepeatedRows = 128;
 
-  /// Returns whether the rows now follow another loop.
+  /// If tiles would be tiny, makes the rows follow a longer loop. Returns whether it did.
   bool lengthen_rows() {
     if (outer_.rank() <= 0 || rows_.extent * columns_.extent >= kTinyTile) return false;
     int longer = outer_.rank() - 1;
@@ -90,6 +93,7 @@ class Tiles {
     return true;
   }
 
+  /// The loop along which some input is denser than along the columns, or -1.
   int transposed_loop() const {
     for (int k = 1; k < N; ++k) {
       int best = -1;

@@ -2,7 +2,7 @@
 // enough, the rows are taken as they lie. Otherwise they are taken group by group, with one sum
 // that restarts.
 //
-// Either way the sequence is cut into chunks, at places that depend on the shapes alone. A first
+// Either way the sequence is cut into chunks, at points that depend on the shapes alone. A first
 // pass finds what each chunk hands on to the next, so that the second can scan them all at once.
 #include <optional>
 
@@ -112,23 +112,23 @@ class SegmentScan {
   void scan(int64_t unit, int64_t begin, int64_t end, char* sums, double scale, bool writes) const {
     const int64_t column = unit % panels_ * panel_;
     const int64_t width = std::min(panel_, width_ - column);
-    const bool is_listed = order_ && !uses_table_;
+    const bool is_indexed = order_ && !uses_table_;
     alignas(64) double buffer[kTileElements];
     int64_t keys[kTileElements];
     int64_t list[kTileElements];
     const Rows tile = Rows::dense(buffer, dtype_, width);
-    const Stores stores = is_listed ? Stores::cached : stores_for(args_.out);
+    const Stores stores = is_indexed ? Stores::cached : stores_for(args_.out);
     for (int64_t count = 0; begin < end; begin += count) {
       count = std::min(kTileElements / width, end - begin);
       const int64_t first = reverse_ ? length_ - begin - count : begin;
       const auto rows_of = [&](const OarlockView& view) {
         const Rows rows = Rows::of(view, unit / panels_).from(0, column);
-        if (!is_listed) return rows.from(first, 0);
-        simd::scale(list, order_, first, count, rows.row_stride);
+        if (!is_indexed) return rows.from(first, 0);
+        simd::row_offsets(list, order_, first, count, rows.row_stride);
         for (int64_t i = 0; width >= 64 && i < count; ++i) {
           prefetch_lines(rows.data + list[i], width * size_of(view.dtype));
         }
-        return rows.listed(list);
+        return rows.indexed(list);
       };
       copy_rows(tile, rows_of(args_.values), count, width);
       rescale(buffer, count * width, scale);

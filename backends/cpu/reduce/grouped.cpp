@@ -4,17 +4,17 @@
 
 namespace oarlock::cpu {
 
-bool FoldJob::is_evenly_spaced() const {
+bool ReduceJob::is_evenly_spaced() const {
   if (members || member_axes.rank() > 1) return false;
   const Axis<1> axis = member_axes.inner();
   return offsets || groups == 1 || source.row_stride == axis.extent * axis.stride[0];
 }
 
-void FoldJob::locate(int64_t first, int64_t count, int64_t* byte_offsets) const {
+void ReduceJob::locate(int64_t first, int64_t count, int64_t* byte_offsets) const {
   const int64_t inner = member_axes.inner().extent;
   const int64_t stride = member_axes.inner().stride[0];
   if (is_evenly_spaced() || (members && member_axes.rank() <= 1)) {
-    return simd::scale(byte_offsets, members, first, count, stride);
+    return simd::row_offsets(byte_offsets, members, first, count, stride);
   }
   if (members) {
     for (int64_t i = 0; i < count; ++i) byte_offsets[i] = member_axes.at(members[first + i])[0];
@@ -33,17 +33,17 @@ void FoldJob::locate(int64_t first, int64_t count, int64_t* byte_offsets) const 
   }
 }
 
-Rows FoldJob::rows_of(Rows part, int64_t first, int64_t count, bool is_one_group,
-                      int64_t* byte_offsets) const {
+Rows ReduceJob::rows_of(Rows part, int64_t first, int64_t count, bool is_one_group,
+                        int64_t* byte_offsets) const {
   part.row_stride = member_axes.inner().stride[0];
   if (is_evenly_spaced()) return part.from(first, 0);
   locate(first, count, byte_offsets);
   const bool is_even = is_one_group && !members && member_axes.rank() == 1;
-  return is_even ? part.moved(byte_offsets[0]) : part.listed(byte_offsets);
+  return is_even ? part.moved(byte_offsets[0]) : part.indexed(byte_offsets);
 }
 
 // A group of more than `length` slots holds a multiple of `length`, so only those are probed.
-int64_t find_pieces(const FoldJob& job, int64_t length, Piece* pieces) {
+int64_t find_pieces(const ReduceJob& job, int64_t length, Piece* pieces) {
   const int64_t slots = job.first_slot(job.groups);
   int64_t count = 0;
   for (int64_t probe = 0; probe < slots; probe += length) {
@@ -59,8 +59,8 @@ int64_t find_pieces(const FoldJob& job, int64_t length, Piece* pieces) {
   return count;
 }
 
-void fold_groups(const OarlockCall& call, const FoldJob& job) {
-  schedule_fold<Folder>(call, job, panel_width(job));
+void reduce_groups(const OarlockCall& call, const ReduceJob& job) {
+  schedule_reduction<Reducer>(call, job, panel_width(job));
 }
 
 }  // namespace oarlock::cpu

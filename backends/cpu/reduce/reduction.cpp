@@ -9,7 +9,7 @@
 namespace oarlock::cpu {
 namespace {
 
-void divide_by_counts(const States& states, const Destination& destination, bool include_self,
+void divide_by_counts(const Accumulators& states, const Destination& destination, bool include_self,
                       char* buffer) {
   const bool is_common = destination.counts == nullptr;
   const int64_t* counts = is_common ? &destination.common_count : destination.counts;
@@ -27,16 +27,17 @@ void divide_by_counts(const States& states, const Destination& destination, bool
     simd::map(OARLOCK_DIV, states.dtype, values, values, buffer, nullptr, count * width);
   };
   if (width < 128) return divide(0, rows);
-  // Wide rows are worth passing over where they have one term or none.
+  // Wide rows are worth skipping where their divisor is 1.
   for (int64_t first = 0, end = 0; first < rows; first = ++end) {
     while (end < rows && divisors[end] > 1) ++end;
     if (end > first) divide(first, end - first);
   }
 }
 
-void find_positions(const States& states, const Destination& destination, int64_t* positions) {
+void find_positions(const Accumulators& states, const Destination& destination,
+                    int64_t* positions) {
   copy_rows(Rows::dense(positions, OARLOCK_INT64, states.width),
-            Rows::dense(states.extras, states.dtype, states.width), states.count, states.width);
+            Rows::dense(states.aux, states.dtype, states.width), states.count, states.width);
 
   for (int64_t g = 0; g < states.count; ++g) {
     if (destination.counts[g] == 0) continue;
@@ -48,7 +49,7 @@ void find_positions(const States& states, const Destination& destination, int64_
 }
 
 /// Copies the rows of empty groups, or of the others.
-void copy_some(const Rows& to, const Rows& from, const States& states, const int64_t* counts,
+void copy_some(const Rows& to, const Rows& from, const Accumulators& states, const int64_t* counts,
                bool empty) {
   const Scratch<int64_t> to_offsets(states.count);
   const Scratch<int64_t> from_offsets(states.count);
@@ -58,7 +59,7 @@ void copy_some(const Rows& to, const Rows& from, const States& states, const int
     from_offsets[chosen] = from.offset(g);
     chosen += static_cast<int64_t>((counts[g] == 0) == empty);
   }
-  copy_rows(to.listed(to_offsets.get()), from.listed(from_offsets.get()), chosen, states.width);
+  copy_rows(to.indexed(to_offsets.get()), from.indexed(from_offsets.get()), chosen, states.width);
 }
 
 }  // namespace
@@ -69,12 +70,12 @@ OarlockMap Reduction::operation() const {
   return kind == OARLOCK_MIN || kind == OARLOCK_ARGMIN ? OARLOCK_MINIMUM : OARLOCK_MAXIMUM;
 }
 
-simd::Fold Reduction::fold() const {
+simd::Reduce Reduction::simd_kind() const {
   const OarlockMap op = operation();
   if (op == OARLOCK_ADD || op == OARLOCK_MUL) {
-    return op == OARLOCK_ADD ? simd::Fold::sum : simd::Fold::prod;
+    return op == OARLOCK_ADD ? simd::Reduce::sum : simd::Reduce::prod;
   }
-  return op == OARLOCK_MAXIMUM ? simd::Fold::max : simd::Fold::min;
+  return op == OARLOCK_MAXIMUM ? simd::Reduce::max : simd::Reduce::min;
 }
 
 OarlockElement Reduction::identity(DType dtype) const {
@@ -110,30 +111,32 @@ DType Reduction::accumulator(DType source, DType out) const {
   return is_extreme && source != OARLOCK_BOOL ? source : compute_type(source);
 }
 
-void join(const Reduction& reduction, const States& total, const States& next, int64_t scale,
-          int64_t shift) {
-  const simd::Pairs kept{total.values, total.extras};
-  const simd::Pairs added{next.values, next.extras};
+void join(const Reduction& reduction, const Accumulators& total, const Accumulators& next,
+          int64_t scale, int64_t shift) {
+  const simd::Pairs kept{total.values, total.aux};
+  const simd::Pairs added{next.values, next.aux};
   if (reduction.kind == OARLOCK_LOGSUMEXP) return simd::join_exponentials(kept, added, total.width);
   if (reduction.is_arg()) {
     return simd::join_winners(reduction.kind == OARLOCK_ARGMAX, total.dtype, kept, added,
                               total.width, scale, shift);
   }
-  if (size_of(total.dtype) < 4) {  // the map has no kernel for these, and the fold has
+  if (size_of(total.dtype) < 4) {  // `simd::map` has no kernel for these types
     const int64_t offsets[] = {0, next.values - total.values};
     const int64_t bounds[] = {0, 2};
-    return simd::find_row_fold(reduction.fold(), total.dtype, total.dtype)({.data = total.values,
-                                                                            .offsets = offsets,
-                                                                            .bounds = bounds,
-                                                                            .count = 1,
-                                                                            .width = total.width,
-                                                                            .out = total.values});
+    return simd::find_row_kernel(reduction.simd_kind(), total.dtype,
+                                 total.dtype)({.data = total.values,
+                                               .offsets = offsets,
+                                               .bounds = bounds,
+                                               .count = 1,
+                                               .width = total.width,
+                                               .out = total.values});
   }
   simd::map(reduction.operation(), total.dtype, total.values, total.values, next.values, nullptr,
             total.width);
 }
 
-void finish(const Reduction& reduction, const States& states, const Destination& destination) {
+void finish(const Reduction& reduction, const Accumulators& states,
+            const Destination& destination) {
   const int64_t elements = states.count * states.width;
   const Scratch<int64_t> scratch(elements);
   auto* buffer = reinterpret_cast<char*>(scratch.get());
@@ -148,10 +151,10 @@ void finish(const Reduction& reduction, const States& states, const Destination&
   if (reduction.kind == OARLOCK_MEAN) {
     divide_by_counts(states, destination, reduction.include_self, buffer);
   } else if (reduction.kind == OARLOCK_LOGSUMEXP) {
-    simd::map(OARLOCK_LOG, states.dtype, buffer, states.extras, nullptr, nullptr, elements);
+    simd::map(OARLOCK_LOG, states.dtype, buffer, states.aux, nullptr, nullptr, elements);
     simd::map(OARLOCK_ADD, states.dtype, states.values, states.values, buffer, nullptr, elements);
   } else if (reduction.is_arg() && destination.first_slots == nullptr) {
-    result = Rows::dense(states.extras, states.dtype, states.width);
+    result = Rows::dense(states.aux, states.dtype, states.width);
   } else if (reduction.is_arg()) {
     find_positions(states, destination, scratch.get());
     result = Rows::dense(buffer, OARLOCK_INT64, states.width);

@@ -16,21 +16,22 @@ struct Piece {
 };
 
 /// Cuts the groups of more than `length` slots into pieces of that length, and returns how many.
-int64_t find_pieces(const FoldJob& job, int64_t length, Piece* pieces);
+int64_t find_pieces(const ReduceJob& job, int64_t length, Piece* pieces);
 
 /// Shares a job among threads, in panels of at most `panel` columns. One thread reduces each group,
 /// except that very long ones are cut into pieces, which are joined in order. The length of a piece
 /// depends on the shapes alone, so the bits never depend on the thread count.
 ///
-/// Each task makes a `Worker(job, panel, args...)`, which has the public members of `Folder`.
+/// Each task makes a `Worker(job, panel, args...)`, which has the public members of `Reducer`.
 template <class Worker, class... Args>
-void schedule_fold(const OarlockCall& call, const FoldJob& job, int64_t panel,
-                   const Args&... args) {
-  constexpr int64_t kMostPieces = 64;
-  constexpr int64_t kLeastPieceElements = int64_t{64} << 10;
+void schedule_reduction(const OarlockCall& call, const ReduceJob& job, int64_t panel,
+                        const Args&... args) {
+  constexpr int64_t kMaxPieces = 64;
+  constexpr int64_t kMinPieceElements = int64_t{64} << 10;
   constexpr int64_t kChunkBytes = int64_t{128} << 10;
   const int64_t panels = ceil_div(job.width, panel);
-  const int64_t units = job.lanes.count() * panels;
+  // A unit is one panel of one slice.
+  const int64_t units = job.slices.count() * panels;
   const int64_t slots = job.first_slot(job.groups);
   const auto select = [&](Worker& worker, int64_t unit) {
     const int64_t column = unit % panels * panel;
@@ -38,11 +39,10 @@ void schedule_fold(const OarlockCall& call, const FoldJob& job, int64_t panel,
   };
 
   int64_t piece_length = INT64_MAX;
-  Piece pieces[2 * kMostPieces];
+  Piece pieces[2 * kMaxPieces];
   int64_t piece_count = 0;
-  if (units < kMostPieces && slots * panel > kLeastPieceElements) {
-    const int64_t length =
-        std::max(kLeastPieceElements / panel, ceil_div(slots * units, kMostPieces));
+  if (units < kMaxPieces && slots * panel > kMinPieceElements) {
+    const int64_t length = std::max(kMinPieceElements / panel, ceil_div(slots * units, kMaxPieces));
     const int64_t unit = job.width == 1 ? simd::kMaxSpan : simd::kMaxRun;
     piece_length = ceil_div(length, unit) * unit;
     piece_count = find_pieces(job, piece_length, pieces);
@@ -53,7 +53,7 @@ void schedule_fold(const OarlockCall& call, const FoldJob& job, int64_t panel,
     return piece_states.get() + (unit * piece_count + piece) * state_bytes;
   };
 
-  // Tasks are balanced by slots plus groups, so skewed and empty groups cost what they should.
+  // Tasks are balanced by slots plus groups, which is fair to both long and empty groups.
   const int64_t step_bytes = panel * size_of(job.source.dtype) + (job.members ? 16 : 0);
   const int64_t steps = slots + job.groups;
   const int64_t chunks = std::clamp<int64_t>(steps * step_bytes / kChunkBytes, 1, job.groups);
@@ -67,7 +67,7 @@ void schedule_fold(const OarlockCall& call, const FoldJob& job, int64_t panel,
     Worker worker(job, panel, args...);
     for (int64_t task = begin; task < end; ++task) {
       select(worker, task % units);
-      worker.fold_piece(pieces[task / units], state_of(task % units, task / units));
+      worker.reduce_piece(pieces[task / units], state_of(task % units, task / units));
     }
   });
   const bool all_cut = piece_count > 0 && !job.offsets;
@@ -78,8 +78,8 @@ void schedule_fold(const OarlockCall& call, const FoldJob& job, int64_t panel,
                    const int64_t unit = task / chunks;
                    const int64_t stop = std::min(end, (unit + 1) * chunks);
                    select(worker, unit);
-                   worker.fold_groups(chunk_start(task - unit * chunks),
-                                      chunk_start(stop - unit * chunks), piece_length);
+                   worker.reduce_groups(chunk_start(task - unit * chunks),
+                                        chunk_start(stop - unit * chunks), piece_length);
                    task = stop;
                  }
                });

@@ -65,12 +65,12 @@ struct Output {
   }
 };
 
-/// A worker for `schedule_fold`.
+/// A worker for `schedule_reduction`.
 class VarianceWorker {
  public:
   static constexpr int64_t kStateBytes = 3 * sizeof(double);
 
-  VarianceWorker(const FoldJob& job, int64_t panel, const Output& output)
+  VarianceWorker(const ReduceJob& job, int64_t panel, const Output& output)
       : job_(job),
         output_(output),
         dtype_(is_float(job.source.dtype) && output.scale == 1 ? compute_type(job.source.dtype)
@@ -83,15 +83,15 @@ class VarianceWorker {
         max_slots_(kBlockElements / panel),
         max_runs_(kMomentElements / panel) {}
 
-  void select(int64_t lane, int64_t column, int64_t width) {
-    const auto offsets = job_.lanes.at(lane);
+  void select(int64_t slice, int64_t column, int64_t width) {
+    const auto offsets = job_.slices.at(slice);
     out_ = job_.out.moved(offsets[0]).from(0, column);
     mean_ = job_.base.moved(offsets[1]).from(0, column);
     source_ = job_.source.moved(offsets[2]).from(0, column);
     width_ = width;
   }
 
-  void fold_groups(int64_t group, int64_t end, int64_t longest) {
+  void reduce_groups(int64_t group, int64_t end, int64_t longest) {
     const int64_t longest_run = std::min({max_run_, span_length_, longest});
     while (group < end) {
       const int64_t first = job_.first_slot(group);
@@ -105,14 +105,14 @@ class VarianceWorker {
       } else if (bounds_[1] <= longest) {
         const Piece whole{group, first, first + bounds_[1]};
         const ScratchBytes state(width_, kStateBytes);
-        fold_piece(whole, state.get());
+        reduce_piece(whole, state.get());
         join_pieces({&whole, 1}, state.get(), 0);
       }
       group += std::max<int64_t>(runs, 1);
     }
   }
 
-  void fold_piece(const Piece& piece, char* state) {
+  void reduce_piece(const Piece& piece, char* state) {
     const Moments total = moments_at(state, width_);
     for (int64_t first = piece.begin; first < piece.end;) {
       const int64_t slots = std::min(max_slots_, piece.end - first);
@@ -140,8 +140,8 @@ class VarianceWorker {
   }
 
  private:
-  /// Whether the values lie in dense rows, or in spans that are long enough to be runs.
-  static bool is_readable(const FoldJob& job) {
+  /// Whether the kernel can read the values in place: as dense rows, or as spans that are not tiny.
+  static bool is_readable(const ReduceJob& job) {
     if (job.width > 1) return job.source.has_dense_rows(job.width);
     const Axis<1> span = job.member_axes.inner();
     return !job.members && span.stride[0] == size_of(job.source.dtype) && span.extent >= 16;
@@ -171,7 +171,7 @@ class VarianceWorker {
       rescale(packed_.get(), slots * width_, output_.scale);
     }
     if (width_ > 1 && packs_) {
-      simd::scale(offsets, {}, 0, slots, row_bytes);
+      simd::row_offsets(offsets, {}, 0, slots, row_bytes);
     } else if (width_ > 1) {
       block.lookahead = std::clamp<int64_t>(4096 / row_bytes, 16, kMaxLookahead);
       const int64_t known = std::min(slots + block.lookahead, job_.first_slot(job_.groups) - first);
@@ -179,7 +179,7 @@ class VarianceWorker {
       std::fill(offsets + known, offsets + slots + block.lookahead, 0);
     } else if (packs_ || job_.is_evenly_spaced()) {
       block.data += packs_ ? 0 : first * row_bytes;
-      simd::scale(offsets, bounds_.get(), 0, runs, row_bytes);
+      simd::row_offsets(offsets, bounds_.get(), 0, runs, row_bytes);
     } else {
       for (int64_t r = 0; r < runs; ++r) job_.locate(first + bounds_[r], 1, offsets + r);
     }
@@ -188,7 +188,7 @@ class VarianceWorker {
     return moments;
   }
 
-  const FoldJob& job_;
+  const ReduceJob& job_;
   const Output& output_;
   /// The type that the kernel reads, and whether the values are first copied into it.
   const DType dtype_;
@@ -211,17 +211,17 @@ class VarianceWorker {
   Scratch<double> moments_{3 * kMomentElements};
 };
 
-void fold_variances(const OarlockCall& call, const FoldJob& job, const Output& output) {
-  // Panels are about equal, so that the last is never a single column.
+void reduce_variances(const OarlockCall& call, const ReduceJob& job, const Output& output) {
+  // The kernel would take a last panel of one column for a span, so there must be none.
   const int64_t even = ceil_div(job.width, ceil_div(job.width, kMaxPanel));
   int64_t panel = std::min(job.width, ceil_div(even, 16) * 16);
   while (job.width > 1 && job.width % panel == 1) --panel;
-  schedule_fold<VarianceWorker>(call, job, panel, output);
+  schedule_reduction<VarianceWorker>(call, job, panel, output);
 }
 
 /// For one column with ids in no order, where sorting would cost more than the arithmetic. Each
 /// chunk of the values updates a table of its own, and the tables are joined in order.
-void variances_through_tables(const OarlockCall& call, const FoldJob& job, const Output& output) {
+void variances_through_tables(const OarlockCall& call, const ReduceJob& job, const Output& output) {
   struct Entry {
     double shift, residual, squares, count;
     Moments moments() { return {&shift, &residual, &squares}; }
@@ -285,20 +285,20 @@ int flags_to_watch(const OarlockVariance& args) {
 }  // namespace
 
 void variance(const OarlockCall& call, const OarlockVariance* args) {
-  const FoldJob job = job_over_axes(args->out, args->mean, args->values);
+  const ReduceJob job = job_over_axes(args->out, args->mean, args->values);
   run_with_rescaling(args->values.dtype, flags_to_watch(*args),
-                     [&](double scale) { fold_variances(call, job, {*args, false, scale}); });
+                     [&](double scale) { reduce_variances(call, job, {*args, false, scale}); });
 }
 
 void segment_variance(const OarlockCall& call, const OarlockVariance* args) {
   constexpr int64_t kMaxTableGroups = int64_t{1} << 18;
   const OarlockView& out = args->out;
   const OarlockView& values = args->values;
-  FoldJob job;
+  ReduceJob job;
   job.out = Rows::of(out, 0);
   job.source = {data_of(values), values.dtype, 0, byte_stride(values, 2)};
   job.width = values.shape[2];
-  job.lanes.push({values.shape[0], {byte_stride(out, 0), 0, byte_stride(values, 0)}});
+  job.slices.push({values.shape[0], {byte_stride(out, 0), 0, byte_stride(values, 0)}});
   job.groups = args->ids.extent;
   job.member_axes.push({values.shape[1], {byte_stride(values, 1)}});
   job.offsets = IndexVector(args->groups.offsets);
@@ -312,7 +312,7 @@ void segment_variance(const OarlockCall& call, const OarlockVariance* args) {
     job.members = sorted->order;
   }
   run_with_rescaling(values.dtype, flags_to_watch(*args), [&](double scale) {
-    (uses_tables ? variances_through_tables : fold_variances)(call, job, {*args, true, scale});
+    (uses_tables ? variances_through_tables : reduce_variances)(call, job, {*args, true, scale});
   });
 }
 

@@ -7,8 +7,8 @@ namespace oarlock::cpu {
 
 Rows EdgeRows::of_slots(int64_t first, int64_t count, int64_t column, int64_t* offsets) const {
   if (!order) return rows.from(first, column);
-  simd::scale(offsets, order, first, count, rows.row_stride);
-  return rows.from(0, column).listed(offsets);
+  simd::row_offsets(offsets, order, first, count, rows.row_stride);
+  return rows.from(0, column).indexed(offsets);
 }
 
 Rows Weights::pack(const Panel& panel, DType dtype, char* buffer) const {
@@ -54,19 +54,19 @@ void Mask::apply(const Panel& panel, const Rows& values, char* out) const {
   const ScratchBytes bits(panel.count * bytes_in(panel) + kOverreadBytes);
   const Scratch<int64_t> offsets(panel.count);
   const Scratch<int64_t> bounds(panel.count + 1);
-  simd::scale(offsets.get(), {}, 0, panel.count, values.row_stride);
-  simd::scale(bounds.get(), {}, 0, panel.count + 1, 1);
+  simd::row_offsets(offsets.get(), {}, 0, panel.count, values.row_stride);
+  simd::row_offsets(bounds.get(), {}, 0, panel.count + 1, 1);
   // Each row is a run of its own.
-  simd::find_row_fold(simd::Fold::masked_sum, values.dtype,
-                      values.dtype)({.data = values.data,
-                                     .offsets = offsets.get(),
-                                     .bounds = bounds.get(),
-                                     .count = panel.count,
-                                     .width = panel.width,
-                                     .weights = pack(panel, bits.get()).data,
-                                     .out = out,
-                                     .weight_stride = bytes_in(panel),
-                                     .first_bit = panel.column % 8});
+  simd::find_row_kernel(simd::Reduce::masked_sum, values.dtype,
+                        values.dtype)({.data = values.data,
+                                       .offsets = offsets.get(),
+                                       .bounds = bounds.get(),
+                                       .count = panel.count,
+                                       .width = panel.width,
+                                       .weights = pack(panel, bits.get()).data,
+                                       .out = out,
+                                       .weight_stride = bytes_in(panel),
+                                       .first_bit = panel.column % 8});
 }
 
 }  // namespace oarlock::cpu

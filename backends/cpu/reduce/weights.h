@@ -2,7 +2,7 @@
 
 #include "cpu/layout/rows.h"
 
-// What a graph's edges bring to the rows that they carry, fetched a block of slots at a time.
+// The weights and masks of a graph's edges, fetched a block of slots at a time.
 namespace oarlock::cpu {
 
 /// Kernels may read this far past the last row of weights or of a mask that they are given.
@@ -15,7 +15,7 @@ struct EdgeRows {
   IndexVector order;
 
   explicit operator bool() const { return rows.data != nullptr; }
-  /// The rows of `count` slots, from `column` on. They may be listed in `offsets`.
+  /// The rows of `count` slots, from `column` on. The result may be indexed by `offsets`.
   Rows of_slots(int64_t first, int64_t count, int64_t column, int64_t* offsets) const;
 };
 
@@ -27,7 +27,8 @@ struct Panel {
   int64_t width;
 };
 
-/// One weight of an edge serves `depth` adjacent columns, which are called a head.
+/// One weight of an edge serves `depth` adjacent columns, as for an attention head: with 8 columns
+/// and a depth of 4, an edge has 2 weights.
 struct Weights : EdgeRows {
   static constexpr int64_t kWholeRow = INT64_MAX;
 
@@ -48,7 +49,7 @@ struct Mask : EdgeRows {
   static int64_t bytes_in(const Panel& panel) { return (panel.column % 8 + panel.width + 7) / 8; }
   /// The bytes that hold a panel's bits, as dense rows in `buffer`.
   Rows pack(const Panel& panel, char* buffer) const;
-  /// Copies a panel of dense `values`, with 0 where there is no mark.
+  /// Copies a panel of dense `values`, with 0 where the bit is clear.
   void apply(const Panel& panel, const Rows& values, char* out) const;
 };
 

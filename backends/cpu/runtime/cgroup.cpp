@@ -18,8 +18,8 @@ bool lists(const std::string& names, const std::string& name) {
   return (',' + names + ',').find(',' + name + ',') != std::string::npos;
 }
 
-/// The process's group in the hierarchy of a controller. Version 2 has one, with the name "".
-std::string own_group(const std::string& root, const std::string& controller) {
+/// The process's cgroup in the hierarchy of a controller. v2 has one hierarchy, named "".
+std::string own_cgroup(const std::string& root, const std::string& controller) {
   for (const std::string& line : parts_of(std::ifstream(root + "/proc/self/cgroup"), '\n')) {
     const size_t names = line.find(':') + 1;
     const size_t end = line.find(':', names);
@@ -30,9 +30,10 @@ std::string own_group(const std::string& root, const std::string& controller) {
   return {};
 }
 
-/// The folders of the process's group and of those around it, whose limits apply as well.
-std::vector<std::string> group_folders(const std::string& root, const std::string& controller) {
-  std::vector<std::string> folders;
+/// The directories of the process's cgroup and of its ancestors, whose limits apply as well.
+std::vector<std::string> cgroup_directories(const std::string& root,
+                                            const std::string& controller) {
+  std::vector<std::string> directories;
   for (const std::string& line : parts_of(std::ifstream(root + "/proc/self/mountinfo"), '\n')) {
     const std::vector<std::string> fields = parts_of(std::istringstream(line), ' ');
     if (fields.size() < 10) continue;
@@ -40,42 +41,43 @@ std::vector<std::string> group_folders(const std::string& root, const std::strin
     if (type != "cgroup2" && !(type == "cgroup" && lists(fields.back(), controller))) continue;
     // A container may be shown only the part of the hierarchy that starts at its own group.
     const std::string shown = fields[3] == "/" ? "" : fields[3];
-    const std::string group = own_group(root, type == "cgroup" ? controller : "") + '/';
+    const std::string group = own_cgroup(root, type == "cgroup" ? controller : "") + '/';
     if (!group.starts_with(shown + '/')) continue;
     for (size_t end = shown.size(); end != std::string::npos; end = group.find('/', end + 1)) {
-      folders.push_back(root + fields[4] + group.substr(shown.size(), end - shown.size()) + '/');
+      directories.push_back(root + fields[4] + group.substr(shown.size(), end - shown.size()) +
+                            '/');
     }
   }
-  return folders;
+  return directories;
 }
 
-/// The positive number at that place in a file. "max", -1 and a missing file give 0.
-int64_t number_in(const std::string& path, int place = 0) {
+/// The positive number in that field of a file. "max", -1 and a missing file give 0.
+int64_t number_in(const std::string& path, int field = 0) {
   std::ifstream file(path);
   int64_t number = 0;
-  for (int i = 0; i <= place; ++i) file >> number;
+  for (int i = 0; i <= field; ++i) file >> number;
   return file ? std::max<int64_t>(number, 0) : 0;
 }
 
 }  // namespace
 
-int64_t container_cores(const std::string& root) {
+int64_t cgroup_cores(const std::string& root) {
   int64_t cores = INT64_MAX;
   const auto obey = [&](int64_t quota, int64_t period) {
     if (quota > 0 && period > 0) cores = std::min(cores, (quota - 1) / period + 1);
   };
-  for (const std::string& folder : group_folders(root, "cpu")) {
-    obey(number_in(folder + "cpu.max"), number_in(folder + "cpu.max", 1));
-    obey(number_in(folder + "cpu.cfs_quota_us"), number_in(folder + "cpu.cfs_period_us"));
+  for (const std::string& directory : cgroup_directories(root, "cpu")) {
+    obey(number_in(directory + "cpu.max"), number_in(directory + "cpu.max", 1));
+    obey(number_in(directory + "cpu.cfs_quota_us"), number_in(directory + "cpu.cfs_period_us"));
   }
   return cores;
 }
 
-int64_t container_bytes(const std::string& root) {
+int64_t cgroup_bytes(const std::string& root) {
   int64_t bytes = INT64_MAX;
-  for (const std::string& folder : group_folders(root, "memory")) {
+  for (const std::string& directory : cgroup_directories(root, "memory")) {
     for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      if (const int64_t limit = number_in(folder + file)) bytes = std::min(bytes, limit);
+      if (const int64_t limit = number_in(directory + file)) bytes = std::min(bytes, limit);
     }
   }
   return bytes;

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <string>
 
-// What the control groups of this process allow it, in either version. Tests move the `root` of the
-// file system. No limit is INT64_MAX.
+// The limits that cgroups, v1 or v2, put on this process, as in a container. INT64_MAX is no limit.
+// Tests pass a mock file system as `root`.
 namespace oarlock::cpu {
 
-/// The quota of processor time, rounded up to whole cores.
-int64_t container_cores(const std::string& root = {});
-int64_t container_bytes(const std::string& root = {});
+/// The CPU quota, rounded up to whole cores.
+int64_t cgroup_cores(const std::string& root = {});
+int64_t cgroup_bytes(const std::string& root = {});
 
 }  // namespace oarlock::cpu

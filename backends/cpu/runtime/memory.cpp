@@ -22,10 +22,10 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr std::align_val_t kAlignment{kCacheLine};
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kAlignFrom = 1024;  // alignment costs a tiny call too much
+constexpr size_t kAlignFrom = 1024;  // aligned `new` is too slow for tiny tensors
 constexpr size_t kCacheFrom = size_t{64} << 10;
 constexpr size_t kStackBytes = kHugePage - kCacheFrom;
-/// What the cache may hold where mappings count against a limit: about what `malloc` wastes.
+/// The size of the cache where mappings count against a limit: about what `malloc` wastes.
 constexpr size_t kCappedCacheBytes = size_t{4} << 20;
 /// A cache up to this size is left alone. It is the largest block that glibc's `malloc` reuses.
 constexpr size_t kSmallCacheBytes = size_t{32} << 20;
@@ -37,8 +37,8 @@ constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1)
 /// The memory of the machine or of the container, whichever is less.
 size_t usable_bytes(bool with_swap) {
   struct sysinfo machine{};
-  if (sysinfo(&machine) != 0) return container_bytes();
-  return std::min<size_t>(machine.totalram * machine.mem_unit, container_bytes()) +
+  if (sysinfo(&machine) != 0) return cgroup_bytes();
+  return std::min<size_t>(machine.totalram * machine.mem_unit, cgroup_bytes()) +
          (with_swap ? machine.totalswap * machine.mem_unit : 0);
 }
 
@@ -75,7 +75,8 @@ void* map_block(size_t bytes) {
       mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   if (slack == 0) return mapped;
-  // Mappings grow downwards, so the highest aligned place is the one that may touch the last block.
+  // Mappings grow downwards, so the highest aligned address is the likeliest to adjoin the previous
+  // block, with which this one can then be coalesced.
   const size_t head = kHugePage - reinterpret_cast<uintptr_t>(mapped) % kHugePage;
   char* block = static_cast<char*>(mapped) + head;
   munmap(mapped, head);
@@ -84,18 +85,18 @@ void* map_block(size_t bytes) {
   return block;
 }
 
-/// Freed blocks, oldest first. They hold at most an eighth of the usable memory, and at most
-/// twice as much as the program has had in use at once. Large ones are split and joined, so that a
-/// program with many sizes does not keep a set of blocks for each.
+/// Freed blocks, oldest first. They hold at most an eighth of the usable memory, and at most twice
+/// the program's peak use. Large ones are split and coalesced, so that a program with many sizes
+/// does not keep a set of blocks for each.
 ///
 /// Other allocators cannot ask for this memory back, so it yields to them in three ways:
 /// - Where mappings are capped, next to nothing is kept.
-/// - Beyond `kSmallCacheBytes`, pages are offered to the kernel, which takes them if it runs short.
-/// - Beyond that size too, a thread unmaps what lies unused, and ends once the cache is empty.
+/// - Beyond `kSmallCacheBytes`, pages get MADV_FREE, so the kernel takes them if it runs short.
+/// - Beyond that size too, a trimmer thread unmaps idle blocks, and ends once the cache is empty.
 class BlockCache {
  public:
   void* allocate(size_t bytes) {
-    // The system may grant more than it has, and then kill the process that fills it.
+    // With overcommit the mapping could succeed, and the process be killed as it fills it.
     if (bytes > kUsableBytes && bytes > usable_bytes(true)) throw std::bad_alloc();
     const std::lock_guard lock(mutex_);
     void* block = reuse(bytes);
@@ -136,7 +137,7 @@ class BlockCache {
     idle_[count_++] = freed;
     idle_bytes_ += freed.bytes;
     if (idle_bytes_ <= kSmallCacheBytes) return;
-    offer_pages();
+    madvise_free();
     if (!has_trimmer_) {
       unused_bytes_ = idle_bytes_;
       has_trimmer_ = start_background_thread(trim_until_empty, this);
@@ -152,7 +153,8 @@ class BlockCache {
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
 
-  /// The child has no trimmer, and each page that it kept would be copied at the parent's next use.
+  /// After `fork`. The child has no trimmer, and each page that it kept would cost the parent a
+  /// copy-on-write fault.
   void unlock_in_child() {
     shrink_to(0);
     has_trimmer_ = false;
@@ -163,7 +165,7 @@ class BlockCache {
   struct Block {
     char* data;
     size_t bytes;
-    /// At most this much of it has not been offered to the kernel.
+    /// At most this many of its bytes have not had MADV_FREE.
     size_t held = 0;
     /// Whether it is made of large blocks, which lie on huge pages.
     bool is_large = false;
@@ -171,7 +173,7 @@ class BlockCache {
   static constexpr int kMaxBlocks = 256;
 
   size_t capacity_after_release(size_t bytes) {
-    // A cap may be set at any time, but two system calls are too dear for each small block.
+    // A cap may be set at any time, but two system calls for each small block would be too slow.
     bytes_since_check_ += bytes;
     if (bytes_since_check_ >= kCappedCacheBytes) {
       is_capped_ = are_mappings_capped();
@@ -180,14 +182,13 @@ class BlockCache {
     return std::min(is_capped_ ? kCappedCacheBytes : kUsableBytes / 8, 2 * peak_bytes_);
   }
 
-  /// Spares the latest blocks. Offered pages stay mapped, and a write takes them back with no
-  /// fault.
-  void offer_pages() {
+  /// Applies MADV_FREE to all but the newest blocks. The pages stay mapped, and a write takes them
+  /// back with no fault.
+  void madvise_free() {
     size_t held = 0;
     for (int i = count_ - 1; i >= 0; --i) {
       Block& block = idle_[i];
-      // Small pages are slow to take back: offering 100 blocks of 1 MiB made their calls 40%
-      // slower.
+      // Small pages are slow to take back: with 100 blocks of 1 MiB, calls became 40% slower.
       const size_t spared = std::max(kSmallCacheBytes, block.is_large ? 0 : kUsableBytes / 64);
       if (block.held > 0 && held + block.held > spared) {
         madvise(block.data, block.bytes, MADV_FREE);
@@ -229,7 +230,7 @@ class BlockCache {
     block.held = std::min(block.held, block.bytes);
   }
 
-  /// The closest fit, and among equals the latest.
+  /// The best fit, and among equals the newest.
   void* reuse(size_t bytes) {
     int best = -1;
     for (int i = count_ - 1; i >= 0; --i) {
@@ -269,8 +270,8 @@ class BlockCache {
   bool has_trimmer_ = false;
 };
 
-// It has no destructor, so tensors may outlive static objects, and no guard that a `fork` could
-// find held.
+// It has no destructor, so tensors may outlive static objects, and no initialisation guard that a
+// `fork` could find locked.
 constinit BlockCache cache;
 [[maybe_unused]] const int kForkHandlers =
     pthread_atfork([] { cache.lock(); }, [] { cache.unlock(); }, [] { cache.unlock_in_child(); });

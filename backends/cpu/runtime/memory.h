@@ -20,8 +20,8 @@ void* allocate(size_t bytes);
 void release(void* block, size_t bytes) noexcept;
 void empty_cache() noexcept;
 
-/// Uninitialised working memory, aligned to a cache line. Small requests come from a stack that
-/// each thread keeps, so these must die in reverse order on the thread that made them.
+/// Uninitialised working memory, aligned to a cache line. Small requests come from a per-thread
+/// stack, so these must be destroyed in reverse order, on the thread that made them.
 class ScratchBytes {
  public:
   explicit ScratchBytes(int64_t count, size_t bytes_each = 1);

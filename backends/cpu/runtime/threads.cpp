@@ -19,7 +19,8 @@
 namespace oarlock::cpu {
 namespace {
 
-/// Long enough to bridge back-to-back calls, short enough not to rob another library's threads.
+/// How long an idle worker spins: enough to bridge back-to-back calls, but not to take cores from
+/// another library's threads.
 constexpr std::chrono::microseconds kSpinTime{100};
 
 /// The floating-point exception flags that workers pass on to the caller, which may watch them for
@@ -32,26 +33,26 @@ int allowed_cores() {
   cpu_set_t cores;
   const int count =
       sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
-  return static_cast<int>(std::min<int64_t>(count, container_cores()));
+  return static_cast<int>(std::min<int64_t>(count, cgroup_cores()));
 }
 
 std::atomic<int> default_threads{allowed_cores()};
 
-int helper_number() {
+int worker_number() {
   static std::atomic<int> seen{0};
   thread_local const int number = seen++;
   return number;
 }
 
-/// Each thread starts on a share of its own, the same from call to call, so that it finds in its
-/// cache what it last wrote. Then it helps with the other shares.
+/// One parallel loop. Each thread starts on the same share from call to call, so that it finds in
+/// its cache what it last wrote. Then it steals from the other shares.
 class Loop {
  public:
   using Run = void (*)(const void*, int64_t, int64_t);
 
   Loop(int64_t count, int64_t grain, int threads, const void* body, Run run)
       : threads(threads),
-        shares_(std::min(threads, kMostShares)),
+        shares_(std::min(threads, kMaxShares)),
         grain_(grain),
         body_(body),
         run_(run) {
@@ -65,9 +66,10 @@ class Loop {
   static void work(void* data) {
     Loop& loop = *static_cast<Loop*>(data);
     const bool is_caller = std::this_thread::get_id() == loop.caller_;
-    const int first = is_caller ? 0 : 1 + helper_number() % (loop.shares_ - 1);
+    const int first = is_caller ? 0 : 1 + worker_number() % (loop.shares_ - 1);
     if (!is_caller && fetestexcept(kForwardedFlags) != 0) feclearexcept(kForwardedFlags);
-    // A caller that flushes subnormals must get the same bits from whichever thread helps it.
+    // Workers take the caller's rounding and flush-to-zero modes, or the bits would depend on the
+    // thread.
     femode_t own_mode;
     fegetmode(&own_mode);
     fesetmode(&loop.float_mode_);
@@ -86,11 +88,11 @@ class Loop {
 
   const int threads;
   std::exception_ptr error;
-  /// Those of `kForwardedFlags` that the helpers have raised.
+  /// Those of `kForwardedFlags` that the workers have raised.
   std::atomic<int> raised{0};
 
  private:
-  static constexpr int kMostShares = 64;
+  static constexpr int kMaxShares = 64;
 
   struct alignas(64) Cursor {
     std::atomic<int64_t> next;
@@ -116,54 +118,56 @@ class Loop {
   const std::thread::id caller_ = std::this_thread::get_id();
   femode_t float_mode_;
   std::atomic<bool> failed_{false};
-  Cursor cursors_[kMostShares];
+  Cursor cursors_[kMaxShares];
 };
 
-/// The caller works too, and waits only for workers that have joined, never for one to wake.
+/// The caller works too. It waits only for workers that have joined the loop, never for one to
+/// wake.
 class Pool {
  public:
   void run(Loop& loop) {
     const std::unique_lock lock(caller_, std::try_to_lock);
     if (!lock) return Loop::work(&loop);  // another caller has the cores
-    hire(loop.threads - 1);
+    add_workers(loop.threads - 1);
     loop_ = &loop;
     state_ = loop.threads - 1;
     ++epoch_;
     epoch_.notify_all();
     Loop::work(&loop);
-    state_ &= ~kSeatMask;
+    state_ &= ~kVacancyMask;
     for (int spins = 0; state_ != 0; ++spins) {
       spins < 4096 ? hwy::Pause() : std::this_thread::yield();
     }
   }
 
  private:
-  // `state_` holds the free seats in its low half, and the workers at work in its high half.
-  static constexpr uint32_t kSeatMask = 0xFFFF;
-  static constexpr uint32_t kOneAtWork = 0x10000;
+  // The low half of `state_` counts the workers that may still join, and the high half the busy
+  // ones.
+  static constexpr uint32_t kVacancyMask = 0xFFFF;
+  static constexpr uint32_t kOneBusy = 0x10000;
 
-  void hire(int wanted) {
+  void add_workers(int wanted) {
     if (workers_ >= wanted) return;
     const BlockedSignals blocked;
     try {
       for (; workers_ < wanted; ++workers_) {
-        std::thread([this, seen = epoch_.load()] { serve(seen); }).detach();
+        std::thread([this, seen = epoch_.load()] { worker_loop(seen); }).detach();
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // Fewer threads give the same result.
     }
   }
 
-  [[noreturn]] void serve(uint32_t seen) {
+  [[noreturn]] void worker_loop(uint32_t seen) {
     for (;;) {
       const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
       while (epoch_ == seen && std::chrono::steady_clock::now() < deadline) hwy::Pause();
       epoch_.wait(seen);
       seen = epoch_;
-      for (uint32_t state = state_; (state & kSeatMask) != 0;) {
-        if (state_.compare_exchange_weak(state, state - 1 + kOneAtWork)) {
+      for (uint32_t state = state_; (state & kVacancyMask) != 0;) {
+        if (state_.compare_exchange_weak(state, state - 1 + kOneBusy)) {
           Loop::work(loop_);
-          state_ -= kOneAtWork;
+          state_ -= kOneBusy;
           break;
         }
       }

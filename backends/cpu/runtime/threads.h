@@ -7,7 +7,7 @@
 
 namespace oarlock::cpu {
 
-/// Work below this many bytes of traffic is not worth handing to another thread.
+/// Work that moves fewer bytes than this is not worth handing to another thread.
 inline constexpr int64_t kBytesPerTask = int64_t{96} << 10;
 
 /// How many threads `call` may use; 1 inside a parallel loop.
@@ -16,9 +16,9 @@ int threads_for(const OarlockCall& call);
 void run_ranges(const OarlockCall& call, int64_t count, int64_t grain, const void* body,
                 void (*run)(const void* body, int64_t begin, int64_t end));
 
-/// Calls `body(begin, end)` on ranges that cover `[0, count)`, where an item costs as much as
-/// moving `item_bytes`. The cuts depend on the thread count, so a result must not depend on them.
-/// The first exception is rethrown once all threads have stopped.
+/// Calls `body(begin, end)` on ranges that cover `[0, count)`. One item costs as much as moving
+/// `item_bytes`. The ranges depend on the thread count, so a result must not depend on them. The
+/// first exception is rethrown once all threads have stopped.
 template <class Body>
 void parallel_for(const OarlockCall& call, int64_t count, int64_t item_bytes, const Body& body) {
   if (count <= 1 || count * std::min(item_bytes, kBytesPerTask) < 2 * kBytesPerTask) {

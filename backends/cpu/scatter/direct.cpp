@@ -1,4 +1,5 @@
-// Each place gets its updates in order from one thread, however the work is cut.
+// Applies updates straight to the output. Each destination gets its updates in order from one
+// thread, however the work is split.
 #include "cpu/reduce/grouped.h"
 #include "cpu/runtime/memory.h"
 #include "cpu/runtime/threads.h"
@@ -14,8 +15,9 @@ void apply_part(const ScatterJob& part, bool by_element, int64_t first, int64_t 
   const bool all_rows = first == 0 && last == part.extent - 1;
   const int64_t low = all_rows ? simd::kAbsent + 1 : std::min(out.offset(first), out.offset(last));
   const int64_t high = all_rows ? INT64_MAX : std::max(out.offset(first), out.offset(last));
-  const bool far = !part.in_order && part.extent * part.row.extent * size_of(out.dtype) > kFarBytes;
-  const Scratch<int64_t> scratch(2 * UpdateBlock::kMostElements);
+  const bool prefetches =
+      !part.in_order && part.extent * part.row.extent * size_of(out.dtype) > kL2Bytes;
+  const Scratch<int64_t> scratch(2 * UpdateBlock::kMaxElements);
   const auto for_each_block = [&](const auto& body) {
     UpdateReader reader(part, 0, part.count, by_element, out.row_stride, out.column_stride);
     while (UpdateBlock* block = reader.next()) {
@@ -28,24 +30,26 @@ void apply_part(const ScatterJob& part, bool by_element, int64_t first, int64_t 
       !(reduction.base_is_zero && reduction.kind == OARLOCK_SUM)) {
     OarlockElement identity = reduction.identity(out.dtype);
     for_each_block([&](const UpdateBlock& block, const char*) {
-      copy_rows(out.listed(block.keys), {reinterpret_cast<char*>(identity.bytes), out.dtype},
+      copy_rows(out.indexed(block.keys), {reinterpret_cast<char*>(identity.bytes), out.dtype},
                 block.count, block.width);
     });
   }
   const auto grid =
       by_element || part.row.extent == 1 ? part.elements(0, part.count, out) : std::nullopt;
-  if (grid && scatter_elements(*grid, reduction.kind, {first, last - first + 1, far})) return;
+  if (grid && scatter_elements(*grid, reduction.kind, {first, last - first + 1, prefetches}))
+    return;
   for_each_block([&](const UpdateBlock& block, const char* values) {
     if (assigns) {
-      return copy_rows(out.listed(block.keys), Rows::dense(values, out.dtype, block.width),
+      return copy_rows(out.indexed(block.keys), Rows::dense(values, out.dtype, block.width),
                        block.count, block.width);
     }
     simd::accumulate(reduction.operation(), out.dtype, out.data, block.keys, 1, values, block.count,
-                     block.width, far);
+                     block.width, prefetches);
   });
 }
 
-/// Each task has some rows and the positions that reach them, and copies the base as it goes.
+/// For a sorted index. Each task owns a range of rows and the positions that reach them, and copies
+/// the base as it goes.
 void scatter_in_order(const OarlockCall& call, const ScatterJob& job) {
   // Tasks are balanced by positions plus the rows to copy.
   const int64_t step = ceil_div(kBytesPerTask, job.row.extent * size_of(job.out.dtype));
@@ -61,7 +65,7 @@ void scatter_in_order(const OarlockCall& call, const ScatterJob& job) {
         first_where(job.count, [&](int64_t i) { return job.position(i) + i >= steps; });
     return i < job.count ? std::min(job.position(i), steps - i + 1) : steps - i;
   };
-  parallel_each(call, job.lanes.count() * chunks, kBytesPerTask, [&](int64_t task) {
+  parallel_each(call, job.slices.count() * chunks, kBytesPerTask, [&](int64_t task) {
     const int64_t low = first_row(task % chunks);
     const int64_t high = first_row(task % chunks + 1);
     if (low == high) return;
@@ -77,16 +81,17 @@ void scatter_in_order(const OarlockCall& call, const ScatterJob& job) {
   });
 }
 
-/// Columns go together as far as their part of the output stays in the cache.
-int64_t panel_of(const ScatterJob& job, bool by_element, bool apart) {
-  if (!by_element) return UpdateBlock::kMostElements / 4;
+/// How many columns are taken together: as many as keep their part of the output in the cache.
+int64_t panel_of(const ScatterJob& job, bool by_element, bool column_major) {
+  if (!by_element) return UpdateBlock::kMaxElements / 4;
   const int64_t size = size_of(job.out.dtype);
   // In place, only the cache lines that are updated count.
-  const int64_t places =
-      apart && job.reduction.in_place ? std::min(job.extent, job.count * 64 / size) : job.extent;
+  const int64_t rows = column_major && job.reduction.in_place
+                           ? std::min(job.extent, job.count * 64 / size)
+                           : job.extent;
   const int64_t fitting =
-      (apart ? kFarBytes / 64 : kFarBytes / 4) / (std::max(places, job.count) * size);
-  return std::clamp<int64_t>(fitting, apart ? 1 : 128 / size, UpdateBlock::kMostKeys);
+      (column_major ? kL2Bytes / 64 : kL2Bytes / 4) / (std::max(rows, job.count) * size);
+  return std::clamp<int64_t>(fitting, column_major ? 1 : 128 / size, UpdateBlock::kMaxKeys);
 }
 
 }  // namespace
@@ -94,29 +99,29 @@ int64_t panel_of(const ScatterJob& job, bool by_element, bool apart) {
 bool is_accurate_directly(const ScatterJob& job) {
   const DType dtype = job.out.dtype;
   const OarlockReduce kind = job.reduction.kind;
-  if (kind == OARLOCK_MEAN || job.reduction.has_extra() || dtype != job.updates.dtype ||
+  if (kind == OARLOCK_MEAN || job.reduction.has_aux() || dtype != job.updates.dtype ||
       is_half(dtype)) {
     return false;
   }
   if (dtype != OARLOCK_FLOAT32 || kind == OARLOCK_MAX || kind == OARLOCK_MIN) return true;
-  return kind == OARLOCK_SUM && job.most_per_place <= simd::kMaxRun;
+  return kind == OARLOCK_SUM && job.max_group_size <= simd::kMaxRun;
 }
 
 void scatter_directly(const OarlockCall& call, const ScatterJob& whole) {
   const int64_t size = size_of(whole.out.dtype);
   const bool by_element = !whole.shares_index() || !whole.out.has_dense_rows(whole.row.extent);
-  // Columns that lie far apart go one by one, each while it is in the cache.
-  const bool apart = whole.has_outer_row();
+  // Columns with a long stride go one by one, each while it is in the cache.
+  const bool column_major = whole.is_column_major();
   if (whole.in_order && !by_element) return scatter_in_order(call, whole);
-  const int64_t panel = std::min(whole.row.extent, panel_of(whole, by_element, apart));
+  const int64_t panel = std::min(whole.row.extent, panel_of(whole, by_element, column_major));
   const int64_t panels = ceil_div(whole.row.extent, panel);
-  const int64_t units = whole.lanes.count() * panels;
+  const int64_t units = whole.slices.count() * panels;
   const int64_t unit_bytes = whole.count * (2 * panel * size + 16);
 
-  const bool unit_is_near = whole.extent * panel * size <= kFarBytes / 2;
+  const bool unit_fits_l2 = whole.extent * panel * size <= kL2Bytes / 2;
   if (units >= int64_t{4} * threads_for(call) &&
-      (unit_is_near || whole.reduction.stores == Stores::cached) &&
-      (apart || panels == 1 || panel * size >= 1024)) {
+      (unit_fits_l2 || whole.reduction.stores == Stores::cached) &&
+      (column_major || panels == 1 || panel * size >= 1024)) {
     const int64_t base_bytes = whole.reduction.in_place ? 0 : 2 * whole.extent * panel * size;
     return parallel_each(call, units, unit_bytes + base_bytes, [&](int64_t unit) {
       ScatterJob part = whole.part(unit / panels, unit % panels * panel, panel);
@@ -125,10 +130,10 @@ void scatter_directly(const OarlockCall& call, const ScatterJob& whole) {
       apply_part(part, by_element, 0, part.extent - 1);
     });
   }
-  // With few units, threads own ranges of rows. Each reads every index, which pays only if the rows
-  // are costly to reach.
+  // With few slices and panels, threads own ranges of rows. Each then reads the whole index, which
+  // pays only if the rows are wide or miss the cache.
   const ScatterJob job = whole.in_place(call);
-  const bool costly = panel * size >= 64 || job.extent * panel * size > 4 * kFarBytes;
+  const bool costly = panel * size >= 64 || job.extent * panel * size > 4 * kL2Bytes;
   const int64_t owners = costly && !by_element && unit_bytes > kBytesPerTask
                              ? std::min(job.extent, ceil_div(threads_for(call), units))
                              : 1;

@@ -1,4 +1,4 @@
-// What a quick look at a scatter's index can tell.
+// Cheap statistics of a scatter's index: whether it is sorted, and how often an id repeats.
 #include <atomic>
 #include <bit>
 #include <numeric>
@@ -11,11 +11,11 @@
 namespace oarlock::cpu {
 namespace {
 
-constexpr int64_t kFewestOrdered = int64_t{16} << 10;
+constexpr int64_t kMinOrderCheck = int64_t{16} << 10;
 
 /// Whether one of the `steps` positions after the first is negative, or less than the one before.
 template <class Index>
-bool has_fall(const Rows& index, int64_t steps) {
+bool is_unsorted(const Rows& index, int64_t steps) {
   using Bits = std::make_unsigned_t<Index>;
   const auto signs_by = [&](int64_t stride) {
     Bits signs = 0;
@@ -30,7 +30,8 @@ bool has_fall(const Rows& index, int64_t steps) {
                                             : signs_by(index.row_stride)) < 0;
 }
 
-/// An upper bound on the updates that any one place gets, from counters that places share.
+/// Whether no destination gets more than `kMaxRun` updates, from a hashed histogram. Collisions can
+/// only raise a count.
 bool has_only_short_groups(const OarlockCall& call, const ScatterJob& job) {
   const int bits =
       std::max(1, static_cast<int>(std::bit_width(static_cast<uint64_t>(job.count / 32))));
@@ -41,8 +42,8 @@ bool has_only_short_groups(const OarlockCall& call, const ScatterJob& job) {
   parallel_each(call, parts, kBytesPerTask, [&](int64_t part) {
     uint16_t* own = counters.get() + part * size;
     std::fill_n(own, size, 0);
-    const int64_t stretch = ceil_div(job.count, parts);
-    UpdateReader reader(column, part * stretch, std::min(job.count, (part + 1) * stretch), false, 1,
+    const int64_t length = ceil_div(job.count, parts);
+    UpdateReader reader(column, part * length, std::min(job.count, (part + 1) * length), false, 1,
                         0);
     unsigned seen = 0;  // once any counter is past the limit, the answer is known
     for (const UpdateBlock* block; seen < simd::kMaxRun && (block = reader.next()) != nullptr;) {
@@ -64,36 +65,36 @@ bool has_only_short_groups(const OarlockCall& call, const ScatterJob& job) {
 }  // namespace
 
 void find_order(const OarlockCall& call, ScatterJob& job) {
-  constexpr int64_t kStretch = simd::kMaxRun / 2;
-  if (job.count < kFewestOrdered || job.positions.rank() > 1 || !job.has_one_index() ||
+  constexpr int64_t kBlock = simd::kMaxRun / 2;
+  if (job.count < kMinOrderCheck || job.positions.rank() > 1 || !job.has_one_index() ||
       job.position(0) < 0 || job.position(job.count - 1) >= job.extent) {
     return;
   }
-  std::atomic<bool> falls = false;
+  std::atomic<bool> unsorted = false;
   std::atomic<bool> has_long_group = false;
-  const auto look = [&](int64_t stretch, int64_t end) {
-    for (; stretch < end && !falls.load(std::memory_order_relaxed); ++stretch) {
-      const int64_t first = stretch * kStretch;
-      const int64_t last = std::min(first + kStretch, job.count - 1);
+  const auto check = [&](int64_t block, int64_t end) {
+    for (; block < end && !unsorted.load(std::memory_order_relaxed); ++block) {
+      const int64_t first = block * kBlock;
+      const int64_t last = std::min(first + kBlock, job.count - 1);
       const Rows index = job.index.from(first, 0);
-      if ((index.dtype == OARLOCK_INT64 ? has_fall<int64_t> : has_fall<int32_t>)(index,
-                                                                                 last - first))
-        falls = true;
-      if (last - first == kStretch && job.position(first) == job.position(last)) {
+      if ((index.dtype == OARLOCK_INT64 ? is_unsorted<int64_t>
+                                        : is_unsorted<int32_t>)(index, last - first))
+        unsorted = true;
+      if (last - first == kBlock && job.position(first) == job.position(last)) {
         has_long_group.store(true, std::memory_order_relaxed);
       }
     }
   };
-  look(0, 1);  // most fall at once
-  if (!falls) parallel_for(call, ceil_div(job.count, kStretch), 8 * kStretch, look);
-  job.in_order = !falls;
-  if (job.in_order && !has_long_group) job.most_per_place = simd::kMaxRun;
+  check(0, 1);  // most unsorted indices show it at once
+  if (!unsorted) parallel_for(call, ceil_div(job.count, kBlock), 8 * kBlock, check);
+  job.in_order = !unsorted;
+  if (job.in_order && !has_long_group) job.max_group_size = simd::kMaxRun;
 }
 
 void find_short_groups(const OarlockCall& call, ScatterJob& job) {
-  if (job.most_per_place > simd::kMaxRun && !job.in_order && job.has_one_index() &&
+  if (job.max_group_size > simd::kMaxRun && !job.in_order && job.has_one_index() &&
       has_only_short_groups(call, job)) {
-    job.most_per_place = simd::kMaxRun;
+    job.max_group_size = simd::kMaxRun;
   }
 }
 

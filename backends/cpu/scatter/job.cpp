@@ -15,7 +15,7 @@ bool is_zero(const OarlockBase& base, int64_t axis_stride, DType dtype) {
          std::all_of(bytes, bytes + size_of(dtype), [](char c) { return c == 0; });
 }
 
-/// The hardware does not foresee short rows that lie far apart.
+/// The hardware prefetcher misses short rows with a long stride.
 void prefetch_strip(const Rows& rows, int64_t count, int64_t width) {
   const int64_t bytes = width * size_of(rows.dtype);
   if (!rows.has_dense_rows(width) || std::abs(rows.row_stride) < 4 * bytes || count > 256) return;
@@ -35,13 +35,13 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
   const std::array views = {&args.out, &args.base.view, &args.updates, &args.index.view};
   for (int i = 0; i < args.updates.rank; ++i) {
     const bool is_position = (args.position_axes >> i & 1U) != 0;
-    (is_position ? positions : lanes).push(LoopNest<4>::axis_of(views, args.updates.shape[i], i));
+    (is_position ? positions : slices).push(LoopNest<4>::axis_of(views, args.updates.shape[i], i));
   }
   positions.merge();
-  lanes.sort_by(kOut);
-  lanes.merge();
-  most_per_place = count = positions.count();
-  row = lanes.take_inner();
+  slices.sort_by(kOut);
+  slices.merge();
+  max_group_size = count = positions.count();
+  row = slices.take_inner();
 
   const DType dtype = args.out.dtype;
   const int64_t size = size_of(dtype);
@@ -59,17 +59,17 @@ ScatterJob::ScatterJob(const OarlockScatter& args)
       .in_place = args.in_place != 0,
       .base_is_zero = args.in_place == 0 && is_zero(args.base, args.base_axis_stride, dtype)};
   if (!reduction.in_place) {
-    reduction.stores = stores_for(lanes.count() * extent * row.extent * size);
+    reduction.stores = stores_for(slices.count() * extent * row.extent * size);
   }
 }
 
 std::optional<ElementGrid> ScatterJob::elements(int64_t begin, int64_t end,
                                                 const Rows& table) const {
   if (positions.rank() > 1) return {};
-  const Rows places{table.data, table.dtype, 0, table.column_stride};
+  const Rows destinations{table.data, table.dtype, 0, table.column_stride};
   ElementGrid grid{index.from(begin, 0),
                    updates.from(begin, 0),
-                   places,
+                   destinations,
                    end - begin,
                    row.extent,
                    extent,
@@ -85,10 +85,10 @@ std::optional<ElementGrid> ScatterJob::elements(int64_t begin, int64_t end,
   return is_dense() ? std::optional(grid) : std::nullopt;
 }
 
-ScatterJob ScatterJob::part(int64_t lane, int64_t column, int64_t columns) const {
+ScatterJob ScatterJob::part(int64_t slice, int64_t column, int64_t columns) const {
   ScatterJob part = *this;
-  const auto offsets = lanes.at(lane);
-  part.lanes = {};
+  const auto offsets = slices.at(slice);
+  part.slices = {};
   part.row.extent = std::min(columns, row.extent - column);
   part.out = out.moved(offsets[kOut]).from(0, column);
   part.base = base.moved(offsets[kBase]).from(0, column);
@@ -104,12 +104,12 @@ void ScatterJob::take_updates(const Rows& values) {
   positions.push({count, {0, 0, values.row_stride, index.row_stride}});
 }
 
-ScatterJob ScatterJob::restated(int64_t places, int64_t length, const Rows& keys,
-                                const Rows& values) const {
+ScatterJob ScatterJob::with_index(int64_t destinations, int64_t length, const Rows& keys,
+                                  const Rows& values) const {
   ScatterJob job = *this;
-  job.extent = places;
+  job.extent = destinations;
   job.count = length;
-  job.most_per_place = std::min(most_per_place, length);
+  job.max_group_size = std::min(max_group_size, length);
   job.index = {keys.data, keys.dtype, size_of(keys.dtype), 0};
   job.take_updates(values);
   job.group_offsets = job.group_order = {};
@@ -139,11 +139,11 @@ ScatterJob ScatterJob::in_place(const OarlockCall& call) const {
   if (reduction.in_place) return *this;
   ScatterJob job = *this;
   LoopNest<2> nest;
-  job.lanes = {};
-  for (Axis<4> axis : lanes) {
+  job.slices = {};
+  for (Axis<4> axis : slices) {
     nest.push({axis.extent, {axis.stride[kOut], axis.stride[kBase]}});
     axis.stride[kBase] = axis.stride[kOut];
-    job.lanes.push(axis);
+    job.slices.push(axis);
   }
   nest.push({extent, {out.row_stride, base.row_stride}});
   nest.push({row.extent, {out.column_stride, base.column_stride}});
@@ -160,7 +160,7 @@ const char* UpdateBlock::values(DType dtype, int64_t low, int64_t high, char* bu
   if (all_present && high == INT64_MAX && low == simd::kAbsent + 1) return dense;
   const int64_t row_bytes = width * size_of(dtype);
   const auto span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  int64_t offsets[kMostKeys];
+  int64_t offsets[kMaxKeys];
   int64_t kept = 0;
   int64_t* list = keys;
   for_each_read_ahead(
@@ -172,8 +172,8 @@ const char* UpdateBlock::values(DType dtype, int64_t low, int64_t high, char* bu
             static_cast<int64_t>(static_cast<uint64_t>(key) - static_cast<uint64_t>(low) <= span);
       });
   count = kept;
-  char* chosen = buffer + kMostElements * size_of(dtype);
-  copy_rows(Rows::dense(chosen, dtype, width), Rows::dense(dense, dtype, width).listed(offsets),
+  char* chosen = buffer + kMaxElements * size_of(dtype);
+  copy_rows(Rows::dense(chosen, dtype, width), Rows::dense(dense, dtype, width).indexed(offsets),
             count, width);
   return chosen;
 }
@@ -192,10 +192,10 @@ UpdateBlock* UpdateReader::next() {
   if (position_ >= end_) return nullptr;
   const int64_t columns = part_.row.extent;
   const int64_t inner = part_.positions.inner().extent;
-  const int64_t capacity = by_element_ ? UpdateBlock::kMostKeys : UpdateBlock::kMostElements;
+  const int64_t capacity = by_element_ ? UpdateBlock::kMaxKeys : UpdateBlock::kMaxElements;
   const int64_t left = inner - (position_ < inner ? position_ : position_ % inner);
   const int64_t count =
-      std::min({UpdateBlock::kMostKeys, capacity / columns, end_ - position_, left});
+      std::min({UpdateBlock::kMaxKeys, capacity / columns, end_ - position_, left});
   const auto offsets = part_.positions.at(position_);
   position_ += count;
 

@@ -1,5 +1,5 @@
-// Narrow rows are cheaper to stream into accumulators than to sort. A long index is cut into a
-// number of stretches that depends on the shapes alone, each with its own table.
+// Privatisation: narrow rows are cheaper to add into a table of accumulators than to sort. A long
+// index is cut into chunks, each with a private table. Their number depends on the shapes alone.
 #include <bit>
 
 #include "cpu/index/read_ahead.h"
@@ -10,10 +10,10 @@
 namespace oarlock::cpu {
 namespace {
 
-constexpr int64_t kMostTables = 16;
-constexpr int64_t kLeastStretchElements = int64_t{32} << 10;
+constexpr int64_t kMaxTables = 16;
+constexpr int64_t kMinChunkElements = int64_t{32} << 10;
 constexpr int64_t kFinishElements = 2048;
-constexpr int64_t kNearBytes = int64_t{256} << 10;
+constexpr int64_t kCachedTableBytes = int64_t{256} << 10;
 
 /// The tables of one part. A cell is a whole row if the row shares an index, or else one element.
 class Tables {
@@ -22,7 +22,7 @@ class Tables {
       : part_(part),
         copies_(copies),
         by_element_(!part.shares_index()),
-        columns_outermost_(part.has_outer_row()),
+        columns_outermost_(part.is_column_major()),
         dtype_(type_of(part)),
         width_(by_element_ ? 1 : part.row.extent),
         cells_(part.extent * (by_element_ ? part.row.extent : 1)),
@@ -45,12 +45,12 @@ class Tables {
   static DType type_of(const ScatterJob& part) {
     const DType narrow = part.reduction.accumulator(part.updates.dtype, part.out.dtype);
     const bool wraps = part.out.dtype == OARLOCK_INT32;
-    const bool is_long = part.most_per_place > simd::kMaxRun;
+    const bool is_long = part.max_group_size > simd::kMaxRun;
     return part.reduction.operation() == OARLOCK_ADD && is_long && !wraps ? widest_of_kind(narrow)
                                                                           : narrow;
   }
 
-  /// With the base as a term, an empty group finishes to its base without being told apart.
+  /// With the base as a term, an empty group gives its base with no count to tell that it is empty.
   static bool needs_counts(const Reduction& reduction) {
     return !reduction.ignores_counts() &&
            (reduction.kind == OARLOCK_MEAN || reduction.in_place || !reduction.include_self);
@@ -65,7 +65,8 @@ class Tables {
     return values_.get() + (copy * cells_ + i) * cell_bytes_;
   }
 
-  /// The first table starts as the base, if that is a term.
+  /// Initialises a table: the first from the base, if that is a term, and the others with the
+  /// identity.
   void start(int64_t copy) const {
     const int64_t columns = part_.row.extent;
     if (copy == 0 && reduction_.base_is_joined) {
@@ -90,10 +91,10 @@ class Tables {
     uint32_t* counts = counts_.get() + (counted_ ? copy * cells_ : 0);
     std::fill_n(counts, counted_ ? cells_ : 0, 0);
 
-    const int64_t stretch = ceil_div(part_.count, copies_);
+    const int64_t length = ceil_div(part_.count, copies_);
     const int64_t columns = part_.row.extent;
-    const int64_t begin = copy * stretch;
-    const int64_t end = std::min(part_.count, begin + stretch);
+    const int64_t begin = copy * length;
+    const int64_t end = std::min(part_.count, begin + length);
     const int64_t key_stride = by_element_ && !columns_outermost_ ? columns : 1;
     const int64_t column_stride = columns_outermost_ ? part_.extent : 1;
     const auto elements_of = [&](void* table, DType dtype) {
@@ -103,16 +104,16 @@ class Tables {
     };
     const auto grid = width_ == 1 ? elements_of(cell(copy, 0), dtype_) : std::nullopt;
     if (grid && scatter_elements(*grid, reduction_.kind,
-                                 {0, part_.extent, cells_ * cell_bytes_ > kFarBytes})) {
+                                 {0, part_.extent, cells_ * cell_bytes_ > kL2Bytes})) {
       if (counted_) count_elements(*elements_of(counts, OARLOCK_INT32));
       return;
     }
     UpdateReader reader(part_, begin, end, by_element_, key_stride, column_stride);
-    const Scratch<int64_t> buffer(2 * UpdateBlock::kMostElements);
+    const Scratch<int64_t> buffer(2 * UpdateBlock::kMaxElements);
     while (UpdateBlock* block = reader.next()) {
       const char* values = block->values(dtype_, reinterpret_cast<char*>(buffer.get()));
       simd::accumulate(part_.reduction.operation(), dtype_, cell(copy, 0), block->keys, cell_bytes_,
-                       values, block->count, width_, cells_ * cell_bytes_ > kFarBytes);
+                       values, block->count, width_, cells_ * cell_bytes_ > kL2Bytes);
       for_each_read_ahead(
           0, counted_ ? block->count : 0, [keys = block->keys](int64_t i) { return keys[i]; },
           [=](int64_t, int64_t key) { ++counts[key]; });
@@ -120,7 +121,7 @@ class Tables {
   }
 
   void write(int64_t first, int64_t count) const {
-    const States states{cell(0, first), nullptr, dtype_, count, width_};
+    const Accumulators states{cell(0, first), nullptr, dtype_, count, width_};
     for (int64_t copy = 1; copy < copies_; ++copy) {
       simd::map(part_.reduction.operation(), dtype_, states.values, states.values,
                 cell(copy, first), nullptr, count * width_);
@@ -156,7 +157,7 @@ class Tables {
       offsets[i] = row * grid.row_stride + column * grid.column_stride;
       if (++column == inner) column = 0, ++row;
     }
-    return grid.listed(offsets);
+    return grid.indexed(offsets);
   }
 
   const ScatterJob& part_;
@@ -174,15 +175,16 @@ class Tables {
 };
 
 int64_t panel_of(const ScatterJob& job) {
-  const int64_t fitting = kNearBytes / (8 * job.extent);
-  const bool apart = std::abs(job.updates.column_stride) > std::abs(job.updates.row_stride);
+  const int64_t fitting = kCachedTableBytes / (8 * job.extent);
+  const bool column_major = std::abs(job.updates.column_stride) > std::abs(job.updates.row_stride);
   // A few long columns are better shared among threads than packed into rows.
-  if (job.shares_index() && apart && job.row.extent < 8 && job.count >= kLeastStretchElements)
+  if (job.shares_index() && column_major && job.row.extent < 8 && job.count >= kMinChunkElements)
     return 1;
-  if (job.shares_index()) return apart ? (fitting >= 8 ? 8 : 4) : 16;
+  if (job.shares_index()) return column_major ? (fitting >= 8 ? 8 : 4) : 16;
   // Many short columns go together, to share the fixed costs.
-  const int64_t together = std::min(fitting, UpdateBlock::kMostKeys / (apart ? job.count : 4));
-  return std::max<int64_t>(apart ? 1 : std::clamp<int64_t>(3 * fitting / 16 * 16, 16, 64),
+  const int64_t together =
+      std::min(fitting, UpdateBlock::kMaxKeys / (column_major ? job.count : 4));
+  return std::max<int64_t>(column_major ? 1 : std::clamp<int64_t>(3 * fitting / 16 * 16, 16, 64),
                            together);
 }
 
@@ -191,10 +193,10 @@ int64_t panel_of(const ScatterJob& job) {
 void scatter_through_tables(const OarlockCall& call, const ScatterJob& job) {
   const int64_t panel = std::min(job.row.extent, panel_of(job));
   const int64_t panels = ceil_div(job.row.extent, panel);
-  const int64_t units = job.lanes.count() * panels;
+  const int64_t units = job.slices.count() * panels;
   // A table costs about as much to clear and join as updates to half of its cells.
   const int64_t worthwhile =
-      std::min({kMostTables / units, job.count * panel / kLeastStretchElements,
+      std::min({kMaxTables / units, job.count * panel / kMinChunkElements,
                 std::max<int64_t>(job.count / (4 * job.extent),
                                   job.count >= job.extent && units == 1 ? 2 : 1)});
   const auto copies =

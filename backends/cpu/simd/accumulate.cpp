@@ -37,7 +37,7 @@ void accumulate_rows(char* table, const int64_t* keys, int64_t key_stride, const
   if (prefetch) {
     for (int64_t j = 0; j < std::min(kRowsAhead, count); ++j) prefetch_bytes(row_of(j), bytes);
     for (; i + kRowsAhead < count; ++i) {
-      kWidth == 1 ? prefetch_far(row_of(i + kRowsAhead))
+      kWidth == 1 ? prefetch_l2(row_of(i + kRowsAhead))
                   : prefetch_bytes(row_of(i + kRowsAhead), bytes);
       combine_row<Op>(d, row_of(i), values + i * bytes, 0, bytes);
     }

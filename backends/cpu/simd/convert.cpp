@@ -49,13 +49,13 @@ void convert_plain(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t
   }
 }
 
-/// float32 is widened on its way from memory into sums.
-void widen_singles(char* to, const char* from, int64_t count) {
+/// Has a prefetch, since sums in float64 read their float32 terms from memory through it.
+void widen_float32(char* to, const char* from, int64_t count) {
   const hn::ScalableTag<double> d;
   const int64_t lanes = hn::Lanes(d);
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) {
-    prefetch_far(from + 4 * i + kStreamAhead);
+    prefetch_l2(from + 4 * i + kStreamAhead);
     store_vector(d, load_wide<float>(d, from + 4 * i), to + 8 * i);
   }
   convert_plain<double, float>(to + 8 * i, from + 4 * i, count - i);
@@ -85,7 +85,7 @@ constexpr auto kPlain =
 template <class T, bool kWiden, class D>
 HWY_INLINE void convert_vector(D d, char* to, const char* from, int64_t i) {
   if constexpr (kWiden) {
-    prefetch_far(from + 2 * i + kStreamAhead);
+    prefetch_l2(from + 2 * i + kStreamAhead);
     store_vector(d, load_wide<T>(d, from + 2 * i), to + 4 * i);
   } else {
     store_narrow<T>(d, load_as<float>(d, from + 4 * i), to + 2 * i);
@@ -122,7 +122,7 @@ void round_to_odd(char* HWY_RESTRICT to, const char* HWY_RESTRICT from, int64_t 
 
 void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count) {
   if (from_type == OARLOCK_FLOAT32 && to_type == OARLOCK_FLOAT64)
-    return widen_singles(to, from, count);
+    return widen_float32(to, from, count);
   if (const Converter plain = kPlain[from_type][to_type]) return plain(to, from, count);
   if (to_type == OARLOCK_FLOAT32) {
     return from_type == OARLOCK_FLOAT16 ? convert_half<Float16, true>(to, from, count)

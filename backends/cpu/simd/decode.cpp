@@ -40,7 +40,7 @@ HWY_INLINE int64_t decode_vectors(int64_t* offsets, const char* index, int64_t c
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) {
     const char* address = index + i * sizeof(Index);
-    prefetch_far(address + kStreamAhead);
+    prefetch_l2(address + kStreamAhead);
     const auto position = load_wide<Index>(d, address);
     signs = hn::Or(signs, hn::Or(position, hn::Sub(last, position)));
     hn::StoreU(hn::Add(short_product(position, stride), shift), d, offsets + i);
@@ -110,7 +110,8 @@ bool flatten_as(char* keys, const Tuples& tuples, int64_t count) {
 }
 
 template <class Index>
-void scale_as(int64_t* HWY_RESTRICT offsets, const Index* rows, int64_t count, int64_t stride) {
+void row_offsets_as(int64_t* HWY_RESTRICT offsets, const Index* rows, int64_t count,
+                    int64_t stride) {
   if (sizeof(Index) == 4 && fits_32_bits(stride)) {
     const auto factor = static_cast<uint32_t>(stride);
     for (int64_t i = 0; i < count; ++i) {
@@ -134,13 +135,13 @@ bool flatten(char* keys, const Tuples& tuples, int64_t count) {
                                        : flatten_as<int32_t>(keys, tuples, count);
 }
 
-void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
+void row_offsets(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
   if (!rows) {
     for (int64_t i = 0; i < count; ++i) offsets[i] = (first + i) * stride;
   } else if (rows.is_int64) {
-    scale_as(offsets, static_cast<const int64_t*>(rows.data) + first, count, stride);
+    row_offsets_as(offsets, static_cast<const int64_t*>(rows.data) + first, count, stride);
   } else {
-    scale_as(offsets, static_cast<const int32_t*>(rows.data) + first, count, stride);
+    row_offsets_as(offsets, static_cast<const int32_t*>(rows.data) + first, count, stride);
   }
 }
 
@@ -152,7 +153,7 @@ namespace oarlock::cpu::simd {
 
 HWY_EXPORT(decode);
 HWY_EXPORT(flatten);
-HWY_EXPORT(scale);
+HWY_EXPORT(row_offsets);
 
 bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
             const Decoding& decoding) {
@@ -161,8 +162,8 @@ bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
 bool flatten(char* keys, const Tuples& tuples, int64_t count) {
   return OARLOCK_DISPATCH(flatten)(keys, tuples, count);
 }
-void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
-  OARLOCK_DISPATCH(scale)(offsets, rows, first, count, stride);
+void row_offsets(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
+  OARLOCK_DISPATCH(row_offsets)(offsets, rows, first, count, stride);
 }
 
 }  // namespace oarlock::cpu::simd

@@ -5,7 +5,7 @@
 
 namespace oarlock::cpu::simd {
 
-/// The chosen target's place in a Highway dispatch table. We keep our own, so that choosing one
+/// The chosen target's index in a Highway dispatch table. We keep our own, so that choosing one
 /// does not affect other users of Highway in the process.
 extern size_t chosen_slot;
 

@@ -24,7 +24,7 @@ HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width, c
     for (int v = 0; v < kSums; ++v) sums[v] = sum;
     for (; i + kSums * kLanes <= width; i += kSums * kLanes) {
       for (int64_t line = 0; kFetches && line < kSums * kLanes * kSize; line += 64)
-        prefetch_far(coming + i * kSize + line);
+        prefetch_l2(coming + i * kSize + line);
       for (int v = 0; v < kSums; ++v) {
         const int64_t at = (i + v * kLanes) * kSize;
         sums[v] = hn::MulAdd(load_wide<T>(d, x + at), load_wide<T>(d, y + at), sums[v]);
@@ -46,7 +46,7 @@ HWY_INLINE hn::TFromD<D> dot(D d, const char* x, const char* y, int64_t width, c
 template <class T, class Acc>
 void dot_rows_as(double* sums, const Rows x, const Rows y, int64_t count, int64_t width) {
   const int64_t bytes = width * sizeof(T);
-  if (x.offsets == nullptr && x.row_stride == bytes) {  // the hardware follows one stream well
+  if (x.offsets == nullptr && x.row_stride == bytes) {  // one stream needs no software prefetch
     for (int64_t i = 0; i < count; ++i)
       sums[i] += dot<T, false>(SpanTag<Acc>(), x.row(i), y.row(i), width, nullptr);
     return;

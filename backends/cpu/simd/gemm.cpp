@@ -32,7 +32,8 @@ HWY_INLINE V multiply_add(V a, V b, V sum) {
   return hn::MulAdd(a, b, sum);
 }
 
-/// Multiplies `kRows` rows of a block, which may stick out of it, one tile after another.
+/// The micro-kernel: multiplies `kRows` rows, a register tile at a time. Rows past the end of the
+/// block repeat the last one, and are not stored.
 template <class T, bool kPaired, int kRows>
 class RowMultiplier {
  public:
@@ -131,7 +132,7 @@ template <class T, bool kPaired, int kRows>
 HWY_NOINLINE void multiply_rows(const GemmBlock& block, int64_t row) {
   using Multiplier = RowMultiplier<T, kPaired, kRows>;
   const Multiplier multiplier(block, row);
-  // Rows of `a` that are read where they lie come from memory; each tile fetches some of the next.
+  // An unpacked `a` comes from memory, so each tile prefetches some of its next rows.
   const int64_t row_bytes = block.a.column_stride == sizeof(T) ? block.k * sizeof(T) : 0;
   const int64_t share = block.n <= 4 * Multiplier::kLanes    ? 0
                         : block.n <= 16 * Multiplier::kLanes ? 2

@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// Calls `join(d, value, extra, next value, next extra)` on each vector, and stores the first two.
+/// Calls `join(d, value, aux, next value, next aux)` on each vector, and stores the first two.
 template <class D, class Join>
 HWY_INLINE void join_columns(D d, const Pairs total, const Pairs next, int64_t column,
                              int64_t width, const Join& join) {
@@ -19,10 +19,10 @@ HWY_INLINE void join_columns(D d, const Pairs total, const Pairs next, int64_t c
   for (; column + static_cast<int64_t>(hn::Lanes(d)) <= width; column += hn::Lanes(d)) {
     const int64_t at = column * sizeof(T);
     auto value = load_as<T>(d, total.values + at);
-    auto extra = load_as<T>(d, total.extras + at);
-    join(d, value, extra, load_as<T>(d, next.values + at), load_as<T>(d, next.extras + at));
+    auto aux = load_as<T>(d, total.aux + at);
+    join(d, value, aux, load_as<T>(d, next.values + at), load_as<T>(d, next.aux + at));
     store_vector(d, value, total.values + at);
-    store_vector(d, extra, total.extras + at);
+    store_vector(d, aux, total.aux + at);
   }
   if constexpr (hn::MaxLanes(D()) > 1) {
     join_columns(hn::CappedTag<T, 1>(), total, next, column, width, join);
@@ -49,9 +49,9 @@ struct JoinWinners {
   int64_t shift;
 
   template <class D, class V>
-  HWY_INLINE void operator()(D d, V& value, V& place, V next, V next_place) const {
+  HWY_INLINE void operator()(D d, V& value, V& index, V next, V next_index) const {
     using T = hn::TFromD<D>;
-    next_place = hn::Add(hn::Mul(next_place, hn::Set(d, static_cast<T>(scale))),
+    next_index = hn::Add(hn::Mul(next_index, hn::Set(d, static_cast<T>(scale))),
                          hn::Set(d, static_cast<T>(shift)));
     auto wins = larger ? hn::Gt(next, value) : hn::Lt(next, value);
     auto ties = hn::Eq(next, value);
@@ -59,9 +59,9 @@ struct JoinWinners {
       wins = hn::Or(wins, hn::AndNot(hn::IsNaN(value), hn::IsNaN(next)));
       ties = hn::Or(ties, hn::And(hn::IsNaN(value), hn::IsNaN(next)));
     }
-    wins = hn::Or(wins, hn::And(ties, hn::Lt(next_place, place)));
+    wins = hn::Or(wins, hn::And(ties, hn::Lt(next_index, index)));
     value = hn::IfThenElse(wins, next, value);
-    place = hn::IfThenElse(wins, next_place, place);
+    index = hn::IfThenElse(wins, next_index, index);
   }
 };
 

@@ -8,13 +8,14 @@ namespace oarlock::cpu::simd {
 
 // move.cpp and stream.cpp
 
-/// Copies `bytes` of each row, in order, prefetching listed rows.
+/// Copies `bytes` of each row, in order, prefetching indexed rows.
 void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
-/// As `move_rows`, but around the cache.
+/// As `move_rows`, with non-temporal stores.
 void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
-/// Copies around the cache, and meanwhile prefetches `reach` bytes on or back from `coming`.
+/// Copies with non-temporal stores, and meanwhile prefetches `reach` bytes from `coming`, backwards
+/// if that is negative.
 void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach);
-/// Repeats the first element of each row of `from` along the dense row of `to`.
+/// Broadcasts the first element of each row of `from` along the dense row of `to`.
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width);
 /// Copies element by element, along each row in turn.
 void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width);
@@ -38,7 +39,7 @@ void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const 
 
 // decode.cpp
 
-/// Marks a position that is out of range.
+/// The offset of a position that is out of range.
 inline constexpr int64_t kAbsent = INT64_MIN;
 
 struct Decoding {
@@ -50,10 +51,11 @@ struct Decoding {
 };
 
 /// Checks a block of positions, and writes position * axis_stride + row * row_stride + column *
-/// column_stride for each, or `kAbsent`. Returns whether all are in range.
+/// column_stride for each, or `kAbsent`. Returns whether all are in range. With an extent of 5,
+/// `wrap` and an axis stride of 16, [2, -1, 7] gives [32, 64, kAbsent].
 bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
             const Decoding& decoding);
-/// Tuples of positions, which lie end to end.
+/// Contiguous tuples of positions.
 struct Tuples {
   const char* data;
   DType dtype;
@@ -66,8 +68,9 @@ struct Tuples {
 /// Writes origin + the sum of position * multiplier for each, as int32. Returns false unless there
 /// are one to three components, all in [0, extent).
 bool flatten(char* keys, const Tuples& tuples, int64_t count);
-/// offsets[i] = rows[first + i] * stride, unchecked. An absent `rows` stands for 0, 1, 2 and so on.
-void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride);
+/// offsets[i] = rows[first + i] * stride, for rows that are not negative. An absent `rows` stands
+/// for 0, 1, 2 and so on.
+void row_offsets(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride);
 
 // accumulate.cpp
 
@@ -76,15 +79,17 @@ void scale(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int
 void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, int64_t key_stride,
                 const char* values, int64_t count, int64_t width, bool prefetch);
 
-// fold_rows.cpp and fold_spans.cpp
+// reduce_rows.cpp and reduce_spans.cpp
 
-/// `weighted_sum` has one weight for each term, `head_sum` several, and `masked_sum` a row of bits.
-enum class Fold { sum, weighted_sum, head_sum, masked_sum, prod, max, min, first_match, sum_exp };
+/// `weighted_sum` has one weight for each term, `head_sum` one for each head, and `masked_sum` a
+/// bit for each column. `first_match` and `sum_exp` are the second passes of argmax and logsumexp.
+enum class Reduce { sum, weighted_sum, head_sum, masked_sum, prod, max, min, first_match, sum_exp };
 
 /// Runs of terms. Each gives one row of `out`; an empty one gives the identity.
 struct Runs {
   const char* data;
-  /// Where each term's row lies, with `lookahead` more to prefetch. For spans: where each run lies.
+  /// The byte offset of each term's row, with `lookahead` more to prefetch. For spans, that of each
+  /// run.
   const int64_t* offsets;
   /// Run r has the terms from bounds[r] up to bounds[r + 1].
   const int64_t* bounds;
@@ -109,36 +114,38 @@ struct Runs {
   int64_t ahead = 0;
 };
 
-using FoldKernel = void (*)(const Runs&);
+using ReduceKernel = void (*)(const Runs&);
 
-/// For runs of adjacent single terms.
+/// For spans: runs of adjacent scalar terms, which are reduced across the SIMD lanes.
 struct SpanKernels {
-  FoldKernel ragged = nullptr;
+  ReduceKernel ragged = nullptr;
   /// For short spans that all have `width` terms, and lie `member_stride` apart. Unless they have
-  /// at least 16, they must lie end to end.
-  FoldKernel even = nullptr;
+  /// at least 16, they must be contiguous.
+  ReduceKernel uniform = nullptr;
 };
 
-/// The most terms in a run of rows, and in a span, that keep a float32 sum within the contract.
+/// The most terms in a run of rows, and in a span, that keep the error of a float32 sum within the
+/// contract. A span can have more because at least 16 partial sums share its terms.
 inline constexpr int64_t kMaxRun = 128;
 inline constexpr int64_t kMaxSpan = 2048;
 
-/// Each column on its own, term by term, so the bits do not depend on the vector length. Null if
-/// `source` must first be converted to `accumulator`.
-FoldKernel find_row_fold(Fold fold, DType source, DType accumulator);
-SpanKernels find_span_folds(Fold fold, DType source, DType accumulator);
+/// Reduces each column on its own, term by term, so the bits do not depend on the vector length.
+/// Null if `source` must first be converted to `accumulator`.
+ReduceKernel find_row_kernel(Reduce kind, DType source, DType accumulator);
+SpanKernels find_span_kernels(Reduce kind, DType source, DType accumulator);
 
 // join.cpp
 
-/// The two parts of a row of float64 or int64 states.
+/// The two parts of a row of float64 or int64 accumulators.
 struct Pairs {
   char* values;
-  char* extras;
+  char* aux;
 };
 
-/// A state is its largest term and the sum of exp(term - largest).
+/// For logsumexp, whose parts are the largest term and the sum of exp(term - largest).
 void join_exponentials(const Pairs& total, const Pairs& next, int64_t width);
-/// A state is its winner and that one's place, which for `next` is place * scale + shift.
+/// For argmax and argmin, whose parts are the winner and its index. The index of `next` is taken as
+/// index * scale + shift.
 void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& next, int64_t width,
                   int64_t scale, int64_t shift);
 
@@ -153,11 +160,12 @@ void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t
 void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
                int64_t depth);
 
-// marks.cpp
+// masks.cpp
 
 /// Sets a bit for each term that is NaN or equals its extreme. Rows are dense floats of one type.
 /// Each row's bits start a byte, and up to 8 bytes more may be written.
-void mark_same(char* bits, const Rows& terms, const Rows& extremes, int64_t count, int64_t width);
+void mask_matches(char* bits, const Rows& terms, const Rows& extremes, int64_t count,
+                  int64_t width);
 
 // gemm.cpp
 
@@ -169,7 +177,7 @@ struct GemmBlock {
   double alpha, beta;
   /// Whether `b` is the output of `pack_panels`; if not, `n` is a multiple of the panel width.
   bool packed;
-  /// Whether each element of `a` and `b` is two bfloat16s that are neighbours in depth.
+  /// Whether each element of `a` and `b` is two bfloat16s that are adjacent along k.
   bool paired = false;
 };
 

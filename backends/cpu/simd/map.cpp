@@ -35,8 +35,8 @@ void arithmetic(D d, char* out, const char* a, const char* b, int64_t bytes) {
   int64_t i = 0;
   for (; i + step <= bytes; i += step) {
     if constexpr (hn::MaxLanes(D()) > 1) {
-      prefetch_far(a + i + kStreamAhead);
-      prefetch_far(b + i + kStreamAhead);
+      prefetch_l2(a + i + kStreamAhead);
+      prefetch_l2(b + i + kStreamAhead);
     }
     store_vector(d, apply<kOp>(d, load_as<T>(d, a + i), load_as<T>(d, b + i)), out + i);
   }
@@ -52,8 +52,8 @@ void scaled_exp_as(D d, char* out, const char* x, const char* shift, const char*
   const int64_t step = hn::Lanes(d) * sizeof(T);
   int64_t i = 0;
   for (; i + step <= bytes; i += step) {
-    prefetch_far(x + i + kStreamAhead);
-    prefetch_far(out + i + kStreamAhead);
+    prefetch_l2(x + i + kStreamAhead);
+    prefetch_l2(out + i + kStreamAhead);
     const auto power = hn::Sub(load_as<T>(d, x + i), load_as<T>(d, shift + i));
     store_vector(d, hn::Mul(apply<OARLOCK_EXP>(d, power, power), load_as<T>(d, scale + i)),
                  out + i);

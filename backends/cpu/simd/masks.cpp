@@ -21,10 +21,10 @@ HWY_INLINE uint64_t same_lanes(D d, const char* a, const char* b, int64_t column
 }
 
 template <class T, class Acc, int kLanes = hn::MaxLanes(hn::CappedTag<Acc, 16>())>
-void mark_rows(char* bits, const Rows a, const Rows b, int64_t count, int64_t width) {
+void mask_rows(char* bits, const Rows a, const Rows b, int64_t count, int64_t width) {
   if constexpr (kLanes > 1) {
     if (width < kLanes)
-      return mark_rows<T, Acc, kLanes / 4 + (kLanes == 2)>(bits, a, b, count, width);
+      return mask_rows<T, Acc, kLanes / 4 + (kLanes == 2)>(bits, a, b, count, width);
   }
   const hn::CappedTag<Acc, kLanes> d;
   const int64_t bytes = width * sizeof(T);
@@ -47,15 +47,16 @@ void mark_rows(char* bits, const Rows a, const Rows b, int64_t count, int64_t wi
     if (c < width) {
       word |= same_lanes<T>(d, x, y, width - kLanes) >> (c + kLanes - width) << (c - first);
     }
-    store(bits + first / 8, word);  // the next row overwrites what is too much
+    store(bits + first / 8, word);  // the next row overwrites the excess
   }
 }
 
 }  // namespace
 
-void mark_same(char* bits, const Rows& terms, const Rows& extremes, int64_t count, int64_t width) {
+void mask_matches(char* bits, const Rows& terms, const Rows& extremes, int64_t count,
+                  int64_t width) {
   with_float_type(terms.dtype, [&]<class T, class Acc>(T, Acc) {
-    mark_rows<T, Acc>(bits, terms, extremes, count, width);
+    mask_rows<T, Acc>(bits, terms, extremes, count, width);
   });
 }
 
@@ -65,10 +66,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
 
-HWY_EXPORT(mark_same);
+HWY_EXPORT(mask_matches);
 
-void mark_same(char* bits, const Rows& terms, const Rows& extremes, int64_t count, int64_t width) {
-  OARLOCK_DISPATCH(mark_same)(bits, terms, extremes, count, width);
+void mask_matches(char* bits, const Rows& terms, const Rows& extremes, int64_t count,
+                  int64_t width) {
+  OARLOCK_DISPATCH(mask_matches)(bits, terms, extremes, count, width);
 }
 
 }  // namespace oarlock::cpu::simd

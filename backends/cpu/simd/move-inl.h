@@ -11,25 +11,26 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 
-/// From a sample. Prefetching short rows pays only if they come from beyond the nearer caches.
-HWY_INLINE bool seem_far_apart(const int64_t* offsets, int64_t count) {
+/// Guesses from a sample whether rows span much more than L2. Only then are short ones worth
+/// prefetching.
+HWY_INLINE bool seem_beyond_l2(const int64_t* offsets, int64_t count) {
   if (count < 64) return false;
   const auto [low, high] =
       std::minmax({offsets[0], offsets[9], offsets[22], offsets[41], offsets[63]});
-  return high - low > 4 * kFarBytes;
+  return high - low > 4 * kL2Bytes;
 }
 
 /// `Rows` come by value: a store of bytes might alias them, and force a reload for every row.
 template <class Move>
 void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Move move) {
-  if (from.offsets != nullptr && (bytes > 16 || seem_far_apart(from.offsets, count))) {
+  if (from.offsets != nullptr && (bytes > 16 || seem_beyond_l2(from.offsets, count))) {
     const int64_t ahead = rows_ahead(bytes);
     const int64_t reach = std::min<int64_t>(bytes, 2048);
     for (int64_t i = 0; i < std::min(ahead, count); ++i) prefetch_bytes(from.row(i), reach);
     for (int64_t i = 0; i < count; ++i) {
       if (i + ahead < count) {
         const char* coming = from.data + from.offsets[i + ahead];
-        bytes <= 8 ? prefetch_far(coming) : prefetch_bytes(coming, reach);
+        bytes <= 8 ? prefetch_l2(coming) : prefetch_bytes(coming, reach);
       }
       move(to.row(i), from.data + from.offsets[i]);
     }
@@ -46,14 +47,14 @@ void move_each(const Rows to, const Rows from, int64_t count, int64_t bytes, Mov
     }
   } else if (bytes >= 32 && bytes <= kStreamAhead &&
              (from.row_stride < 0 || (count >= 8 && from.row_stride > 0))) {
-    // A few rows that are read backwards are most often followed by others further on.
+    // After a few rows that are read backwards, the next tile most often lies at higher addresses.
     const int64_t back = -count * from.row_stride;
     const int64_t ahead = back > 0 && back < 4 * kStreamAhead
                               ? std::max(back, kStreamAhead)
                               : std::max<int64_t>(2, kStreamAhead / bytes) * from.row_stride;
     for (int64_t i = 0; i < count; ++i) {
       const char* row = from.data + i * from.row_stride;
-      for (int64_t line = 0; line < bytes; line += 64) prefetch_far(row + ahead + line);
+      for (int64_t line = 0; line < bytes; line += 64) prefetch_l2(row + ahead + line);
       move(to.data + i * to.row_stride, row);
     }
   } else {

@@ -38,7 +38,7 @@ struct Long {
     for (; i + 4 * lanes < bytes; i += 4 * lanes) {
       if (bytes > kStreamAhead) {
         for (int64_t line = 0; line < 4 * lanes; line += 64)
-          prefetch_far(from + i + kStreamAhead + line);
+          prefetch_l2(from + i + kStreamAhead + line);
       }
       hn::Vec<decltype(d)> v[4];
       for (int j = 0; j < 4; ++j) v[j] = load_as<uint8_t>(d, from + i + j * lanes);
@@ -49,7 +49,7 @@ struct Long {
   }
 };
 
-/// Each of `kStep` interleaved columns, or only the first, into a dense row.
+/// Deinterleaves `kStep` columns into dense rows: all of them, or only the first.
 template <class T, int kStep, bool kAll>
 HWY_INLINE void split_vector(char* to, int64_t to_stride, const char* from) {
   const SpanTag<T> d;
@@ -79,7 +79,7 @@ void move_stepped(char* to, const char* from, int64_t count, int64_t to_stride =
                      to + i * kSize);
     } else {
       for (int64_t line = 0; line < kStep * lanes * kSize; line += 64) {
-        prefetch_far(from + i * kStep * kSize + kStreamAhead + line);
+        prefetch_l2(from + i * kStep * kSize + kStreamAhead + line);
       }
       split_vector<T, kStep, kAll>(to + i * kSize, to_stride, from + i * kStep * kSize);
     }
@@ -169,11 +169,11 @@ void transpose_squares(D d, const Rows to, const Rows from, int64_t count, int64
     char* target = to.data + r * to.row_stride + c * kSize;
     for (int i = 0; i < kSide; ++i) store_vector(d, v[i], target + i * to.row_stride);
   };
-  // Short columns that lie end to end are read in order, and else the rows are written in order.
+  // Short contiguous columns are read in order. Otherwise the rows are written in order.
   if (from.column_stride == count * kSize && count < width) {
     for (int64_t c = 0; c < width; c += kLanes) {
       const char* coming = from.data + c * from.column_stride + kStreamAhead;
-      for (int64_t i = 0; i < kLanes * from.column_stride; i += 64) prefetch_far(coming + i);
+      for (int64_t i = 0; i < kLanes * from.column_stride; i += 64) prefetch_l2(coming + i);
       for (int64_t r = 0; r < count; r += kSide) {
         transpose_at(std::min(r, count - kSide), std::min(c, width - kLanes));
       }
@@ -230,9 +230,9 @@ struct MoveGrid {
     for (int64_t r = 0; r < count; ++r) {
       char* to_row = to.row(r);
       const char* from_row = from.row(r);
-      prefetch_far(from_row + kStreamAhead);
+      prefetch_l2(from_row + kStreamAhead);
       for (int64_t i = 64; kWidth == 0 && i < backwards; i += 64)
-        prefetch_far(from_row + kStreamAhead - i);
+        prefetch_l2(from_row + kStreamAhead - i);
 #pragma GCC unroll 8
       for (int64_t c = 0; c < (kWidth != 0 ? kWidth : width); ++c) {
         store(to_row + c * to.column_stride, load<T>(from_row + c * from.column_stride));
@@ -247,7 +247,7 @@ struct MoveGrid {
     for (int64_t r = 0; r < count; ++r) {
       char* to_row = to.row(r);
       const char* last = from.row(r) - (lanes - 1) * sizeof(T);
-      prefetch_far(last + kStreamAhead);
+      prefetch_l2(last + kStreamAhead);
       for (int64_t next = 0; next < width; next += lanes) {
         const int64_t at = std::min(next, width - lanes) * sizeof(T);
         store_vector(d, hn::Reverse(d, load_as<T>(d, last - at)), to_row + at);
@@ -269,7 +269,7 @@ struct MoveGrid {
       return kByWidth[width < 8 ? width : 0](to, from, count, width);
     }
     for (int64_t r = 0; r < count; ++r) {
-      // The hardware does not follow short rows that are read backwards.
+      // The hardware prefetcher misses short rows that are read backwards.
       const int64_t reach = (width - 1) * from.column_stride;
       if (reach < 0 && reach >= -kStreamAhead && r + 4 < count)
         prefetch_bytes(from.row(r + 4) + reach, -reach);

@@ -1,4 +1,4 @@
-// Folds runs of rows, with a lane for each column.
+// Reduces runs of rows, with a SIMD lane for each column.
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/reduce_rows.cpp"
@@ -15,7 +15,7 @@ namespace oarlock::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 /// Adds the terms of one vector of columns, each under its head's weight or its bit.
-template <Fold kFold, class D>
+template <Reduce kReduce, class D>
 class Selector {
  public:
   using Bits = hn::RebindToSigned<D>;
@@ -24,13 +24,13 @@ class Selector {
   /// GCC compiles an implicit one for the baseline, where it cannot inline that of a NEON vector.
   HWY_INLINE Selector() {}
 
-  HWY_INLINE void aim(const Runs& runs, int64_t column) {
+  HWY_INLINE void select(const Runs& runs, int64_t column) {
     static constexpr auto kPowers = [] {
       std::array<Word, 24> powers{};
       for (int i = 0; i < 24; ++i) powers[i] = Word{1} << i;
       return powers;
     }();
-    if constexpr (kFold == Fold::masked_sum) {
+    if constexpr (kReduce == Reduce::masked_sum) {
       first_ = runs.weights + (runs.first_bit + column) / 8;
       lanes_ = hn::LoadU(Bits(), kPowers.data() + (runs.first_bit + column) % 8);
     } else {
@@ -42,9 +42,9 @@ class Selector {
 
   HWY_INLINE hn::Vec<D> add(hn::Vec<D> sum, hn::Vec<D> value, int64_t offset) const {
     const D d;
-    if constexpr (kFold == Fold::masked_sum) {
-      const auto marked = hn::TestBit(hn::Set(Bits(), load<Word>(first_ + offset)), lanes_);
-      return hn::Add(sum, hn::IfThenElseZero(hn::RebindMask(d, marked), value));
+    if constexpr (kReduce == Reduce::masked_sum) {
+      const auto is_set = hn::TestBit(hn::Set(Bits(), load<Word>(first_ + offset)), lanes_);
+      return hn::Add(sum, hn::IfThenElseZero(hn::RebindMask(d, is_set), value));
     } else {
       auto weights = load_as<hn::TFromD<D>>(d, first_ + offset);
       if constexpr (hn::MaxLanes(D()) > 1) {
@@ -61,14 +61,14 @@ class Selector {
 
 /// Covers each row with tiles of kVectors vectors. The last tile may overlap its neighbour, and the
 /// last vector of a lone tile may too, so there is never a remainder to make another pass for.
-template <Fold kFold, class T, class D, int kVectors>
-HWY_NOINLINE void fold_tiles(const Runs& block) {
-  using R = Rule<kFold>;
+template <Reduce kReduce, class T, class D, int kVectors>
+HWY_NOINLINE void reduce_tiles(const Runs& block) {
+  using R = Rule<kReduce>;
   using Acc = hn::TFromD<D>;
   constexpr int64_t kLanes = hn::MaxLanes(D());
   constexpr int64_t kColumns = kVectors * kLanes;
   constexpr int64_t kTileBytes = kColumns * sizeof(T);
-  constexpr bool kSelects = kFold == Fold::head_sum || kFold == Fold::masked_sum;
+  constexpr bool kSelects = kReduce == Reduce::head_sum || kReduce == Reduce::masked_sum;
   const D d;
   const Runs runs = block;
   const int64_t last_tile = std::max<int64_t>(0, runs.width - kColumns);
@@ -83,18 +83,18 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
     const int64_t end = runs.bounds[r + 1];
     for (int64_t next = 0; next < runs.width; next += kColumns) {
       const int64_t column = std::min(next, last_tile);
-      const int64_t place = (r * runs.width + column) * sizeof(Acc);
+      const int64_t out_offset = (r * runs.width + column) * sizeof(Acc);
       const char* data = runs.data + column * sizeof(T);
       hn::Vec<D> sums[kVectors];
       hn::Vec<D> references[kVectors];
-      std::conditional_t<kSelects, Selector<kFold, D>, char> selectors[kVectors];
+      std::conditional_t<kSelects, Selector<kReduce, D>, char> selectors[kVectors];
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = hn::Set(d, R::Op::template kIdentity<Acc>);
-        if constexpr (kSelects) selectors[v].aim(runs, column + start(v));
+        if constexpr (kSelects) selectors[v].select(runs, column + start(v));
         references[v] =
             R::kHasReference
-                ? R::prepare(load_as<Acc>(d, runs.reference + place + start(v) * sizeof(Acc)))
+                ? R::prepare(load_as<Acc>(d, runs.reference + out_offset + start(v) * sizeof(Acc)))
                 : sums[v];
       }
       auto position = hn::Zero(d);
@@ -102,20 +102,20 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
         const char* row = data + offset(e);
         if (runs.lookahead != 0) {
           const char* coming = data + offset(e + runs.lookahead);
-          for (int64_t i = 0; i < kTileBytes; i += 64) prefetch_far(coming + i);
+          for (int64_t i = 0; i < kTileBytes; i += 64) prefetch_l2(coming + i);
           if (kTileBytes > 16 && runs.straddles) {
-            prefetch_far(coming + (last_vector + kLanes) * sizeof(T) - 1);
+            prefetch_l2(coming + (last_vector + kLanes) * sizeof(T) - 1);
           }
         } else if (runs.ahead != 0) {
-          for (int64_t i = 0; i < kTileBytes; i += 64) prefetch_far(row + runs.ahead + i);
+          for (int64_t i = 0; i < kTileBytes; i += 64) prefetch_l2(row + runs.ahead + i);
         }
-        const auto weight = kFold == Fold::weighted_sum
+        const auto weight = kReduce == Reduce::weighted_sum
                                 ? hn::Set(d, load<Acc>(runs.weights + e * sizeof(Acc)))
                                 : position;
 #pragma GCC unroll 16
         for (int v = 0; v < kVectors; ++v) {
           const auto value = load_wide<T>(d, row + start(v) * sizeof(T));
-          if constexpr (kFold == Fold::weighted_sum) {
+          if constexpr (kReduce == Reduce::weighted_sum) {
             sums[v] = hn::MulAdd(weight, value, sums[v]);
           } else if constexpr (kSelects) {
             sums[v] = selectors[v].add(sums[v], value, e * runs.weight_stride);
@@ -127,15 +127,15 @@ HWY_NOINLINE void fold_tiles(const Runs& block) {
       }
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
-        store_vector(d, sums[v], runs.out + place + start(v) * sizeof(Acc));
+        store_vector(d, sums[v], runs.out + out_offset + start(v) * sizeof(Acc));
       }
     }
   }
 }
 
-template <Fold kFold, class T, class D, int... kLess>
-void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
-  static constexpr void (*kKernels[])(const Runs&) = {fold_tiles<kFold, T, D, kLess + 1>...};
+template <Reduce kReduce, class T, class D, int... kLess>
+void reduce_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
+  static constexpr void (*kKernels[])(const Runs&) = {reduce_tiles<kReduce, T, D, kLess + 1>...};
   const int64_t vectors = ceil_div(runs.width, hn::MaxLanes(D()));
   const int64_t tiles = ceil_div(vectors, sizeof...(kLess));
   kKernels[(tiles == 1 ? vectors : ceil_div(vectors, tiles)) - 1](runs);
@@ -143,33 +143,33 @@ void fold_with_vectors(const Runs& runs, std::integer_sequence<int, kLess...>) {
 
 /// Each tile width is a kernel of its own, so the instruction sets that few processors still need
 /// get few of them.
-constexpr int kMostVectors = HWY_TARGET == HWY_SCALAR ? 2 : HWY_TARGET == HWY_SSE4 ? 4 : 13;
+constexpr int kMaxVectors = HWY_TARGET == HWY_SCALAR ? 2 : HWY_TARGET == HWY_SSE4 ? 4 : 13;
 
-/// Float sums get nearly all of AVX2's 16 registers; the other folds are not worth the code. A row
-/// narrower than a vector takes one or two shorter ones.
-template <Fold kFold, class T, class Acc,
+/// Float sums get nearly all of AVX2's 16 registers; the other reductions are not worth the code. A
+/// row narrower than a vector takes one or two shorter ones.
+template <Reduce kReduce, class T, class Acc,
           int kLanes = std::min<int>(hn::MaxLanes(hn::ScalableTag<Acc>()), 32),
-          int kVectors = std::min(kMostVectors,
-                                  kFold <= Fold::weighted_sum && !std::is_integral_v<T> ? 13 : 4)>
-void fold_rows(const Runs& runs) {
+          int kVectors = std::min(
+              kMaxVectors, kReduce <= Reduce::weighted_sum && !std::is_integral_v<T> ? 13 : 4)>
+void reduce_rows(const Runs& runs) {
   if constexpr (kLanes > 1) {
     if (runs.width < kLanes) {
-      return fold_rows<kFold, T, Acc, kLanes / 2, std::min(2, kLanes / 2)>(runs);
+      return reduce_rows<kReduce, T, Acc, kLanes / 2, std::min(2, kLanes / 2)>(runs);
     }
   }
-  fold_with_vectors<kFold, T, hn::CappedTag<Acc, kLanes>>(
+  reduce_with_vectors<kReduce, T, hn::CappedTag<Acc, kLanes>>(
       runs, std::make_integer_sequence<int, kVectors>());
 }
 
-template <Fold kFold, class T, class Acc>
-struct RowFolds {
-  static FoldKernel get() { return fold_rows<kFold, T, Acc>; }
+template <Reduce kReduce, class T, class Acc>
+struct RowKernels {
+  static ReduceKernel get() { return reduce_rows<kReduce, T, Acc>; }
 };
 
 }  // namespace
 
-FoldKernel find_row_fold(Fold fold, DType source, DType accumulator) {
-  return find_in<RowFolds>(fold, source, accumulator);
+ReduceKernel find_row_kernel(Reduce kind, DType source, DType accumulator) {
+  return find_in<RowKernels>(kind, source, accumulator);
 }
 
 }  // namespace oarlock::cpu::simd::HWY_NAMESPACE
@@ -178,10 +178,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
 
-HWY_EXPORT(find_row_fold);
+HWY_EXPORT(find_row_kernel);
 
-FoldKernel find_row_fold(Fold fold, DType source, DType accumulator) {
-  return OARLOCK_DISPATCH(find_row_fold)(fold, source, accumulator);
+ReduceKernel find_row_kernel(Reduce kind, DType source, DType accumulator) {
+  return OARLOCK_DISPATCH(find_row_kernel)(kind, source, accumulator);
 }
 
 }  // namespace oarlock::cpu::simd

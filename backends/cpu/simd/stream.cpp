@@ -1,4 +1,4 @@
-// Copies that store around the cache.
+// Copies with non-temporal stores.
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/stream.cpp"
@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// Adjacent rows of whole 16-byte pieces, which the processor joins into lines.
+/// For contiguous rows that are multiples of 16 bytes, which write-combining joins into lines.
 struct Streamed {
   int64_t bytes;
   template <class D>
@@ -33,7 +33,7 @@ struct Streamed {
   }
 };
 
-/// Whole cache lines.
+/// For rows of whole cache lines.
 struct StreamedLines {
   int64_t bytes;
   HWY_INLINE void operator()(char* to, const char* from) const {
@@ -46,7 +46,7 @@ struct StreamedLines {
   }
 };
 
-/// Streams the whole lines of a row. Mixing the two kinds of store in one line would be slow.
+/// For any row: only its whole lines are streamed. Mixing the two kinds of store in a line is slow.
 struct StreamedInside {
   int64_t bytes;
   HWY_INLINE void operator()(char* to, const char* from) const {
@@ -69,7 +69,7 @@ void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming,
   int64_t i = head;
   for (int64_t left = std::abs(reach); i + 64 <= bytes; i += 64) {
     for (int64_t k = 0; k < share && left > 0; ++k, left -= 64, coming += step) {
-      prefetch_far(coming);
+      prefetch_l2(coming);
     }
     StreamedLines{64}(to + i, from + i);
   }

@@ -200,7 +200,7 @@ HWY_INLINE hn::Vec<D> exp_of(D d, hn::Vec<D> x) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
-/// For terms of a sum whose largest is 1. It is always a positive number, so tiny ones are not 0.
+/// A cheaper exp, for terms of a sum whose largest is 1. A tiny result is clamped rather than 0.
 template <class D>
 HWY_INLINE hn::Vec<D> exp_of_negative(D d, hn::Vec<D> x) {
   using Exp = SplitExp<D>;
@@ -229,7 +229,7 @@ HWY_INLINE hn::TFromD<D> across_lanes(D d, hn::Vec<D> v) {
   return hn::GetLane(v);
 }
 
-/// A NaN among the terms makes their extreme NaN, so that need not be tested.
+/// Whether `value` is the extreme. A NaN term makes the extreme NaN, so it always matches.
 template <class V>
 HWY_INLINE auto matches(V value, V extreme) {
   if constexpr (std::is_floating_point_v<hn::TFromV<V>>) {
@@ -239,10 +239,10 @@ HWY_INLINE auto matches(V value, V extreme) {
   }
 }
 
-/// Also where they straddle one line more.
+/// Prefetches a row, even if its alignment makes it touch one more cache line.
 HWY_INLINE void prefetch_bytes(const char* address, int64_t bytes) {
   prefetch_lines(address, bytes);
-  prefetch_far(address + bytes - 1);
+  prefetch_l2(address + bytes - 1);
 }
 
 /// Rows to prefetch ahead of the one in use: enough cache lines to cover the memory's latency.

@@ -70,13 +70,13 @@ def _long_groups():
             f"pieces of a {reduce}", "result/segment_reduce", "count", 4096, **grouped
         )
     yield from _around("most pieces", "result/mean", "shape", 64 * 65536, _one, axis=None)
-    yield from _around("lanes", "result/sum", "shape", 64, lambda n: (n, 4100, 17), axis=1)
+    yield from _around("slices", "result/sum", "shape", 64, lambda n: (n, 4100, 17), axis=1)
     pooled = {"pattern": "one", "inner": (4, 4), "extent": 2, "sources": 9, "weight": "broadcast"}
     yield from _around("pieces", "gradient/aggregate", "count", 4096, **pooled)
 
 
-def _even_spans():
-    """Many short rows are folded a batch at a time."""
+def _uniform_spans():
+    """Many short rows are reduced a batch at a time."""
     for name, dtype, values in (
         ("sum", "float32", "normal"),
         ("sum", "bfloat16", "normal"),
@@ -98,7 +98,7 @@ def _even_spans():
             )
         for length in (64, 256, 1536):
             yield from _around(
-                f"sides of {dtype}", f"result/{name}", "shape", length, lambda n: (70, n, 3), **kind
+                f"merged {dtype}", f"result/{name}", "shape", length, lambda n: (70, n, 3), **kind
             )
 
 
@@ -127,8 +127,8 @@ def _buckets():
     ):
         kind = {"reduce": reduce, "dtype": dtype, "inner": (width,), **many, **more}
         yield from _around(f"buckets {kind}", "result/scatter", "extent", MIB // width, **kind)
-    far = {"extent": MIB + 9, "outer": (2,)}
-    yield from _around("fewest in buckets", "result/scatter", "positions", 65536, _one, **far)
+    big = {"extent": MIB + 9, "outer": (2,)}
+    yield from _around("fewest in buckets", "result/scatter", "positions", 65536, _one, **big)
     for reduce, skips in (("sum", "raise"), ("min", "skip"), ("mean", "raise")):
         columns = {"inner": (70,), "count": 1000, "reduce": reduce, "out_of_range": skips}
         yield from _around(f"{reduce} buckets", "result/put_along_axis", "extent", 8192, **columns)
@@ -157,10 +157,10 @@ def _scatters():
         return _around(what, "result/scatter", key, limit, make, **fixed)
 
     yield from around("several tables", "positions", 65536, _one, extent=100)
-    yield from around("near table", "extent", 4096, positions=(20_000,), inner=(8,))
+    yield from around("cached table", "extent", 4096, positions=(20_000,), inner=(8,))
     yield from around("table pays", "positions", 20_000, _one, extent=10_000, reduce="mean")
-    yield from around("far table", "extent", MIB // 8, positions=(300_000,))
-    yield from around("far elements", "extent", MIB // 4, positions=(100_000,), reduce="max")
+    yield from around("big table", "extent", MIB // 8, positions=(300_000,))
+    yield from around("big elements", "extent", MIB // 4, positions=(100_000,), reduce="max")
     yield from around("costly panels", "extent", MIB // 2, positions=(9000,), inner=(2,))
     yield from around("largest table", "extent", MIB // 8, positions=(270_000,), inner=(8,))
     yield from around("sparse", "extent", 8002, positions=(2000,), inner=(12,))
@@ -180,8 +180,8 @@ def _scatters():
             yield from around(
                 f"{reduce} in {extent} ordered", "positions", 16384, _one, reduce=reduce, **in_order
             )
-    turned = {"positions": (5000,), "inner": (40,), "layout": "permuted", "reduce": "mean"}
-    yield from around("packed updates", "extent", MIB // 160 + 1, **turned)
+    transposed = {"positions": (5000,), "inner": (40,), "layout": "permuted", "reduce": "mean"}
+    yield from around("packed updates", "extent", MIB // 160 + 1, **transposed)
     columns = {"outer": (3,), "inner": (2100,), "count": 30}
     yield from _around("wide panels", "result/put_along_axis", "extent", 256, **columns)
     yield from _around(
@@ -191,10 +191,10 @@ def _scatters():
 
 def _gathers():
     yield from _around(
-        "near columns", "result/gather", "extent", 48 << 10, positions=(50_000,), outer=(5,)
+        "cached columns", "result/gather", "extent", 48 << 10, positions=(50_000,), outer=(5,)
     )
     yield from _around("prefetched", "result/gather", "extent", 6 * MIB // 4, positions=(500,))
-    yield from _around("far elements", "result/gather", "extent", MIB // 4, positions=(9000,))
+    yield from _around("big elements", "result/gather", "extent", MIB // 4, positions=(9000,))
     yield from _around("panels", "result/gather", "inner", 32768, _one, extent=3, positions=(4,))
     strips = {"extent": 1024, "count": 130}
     for wraps in (False, True):
@@ -228,23 +228,27 @@ def _gradients_in_blocks():
                 values=values,
             )
     for reduce in ("assign", "mean", "max"):
-        lanes = {"extent": 8, "count": 64, "reduce": reduce, **once}
+        slices = {"extent": 8, "count": 64, "reduce": reduce, **once}
         yield from _around(
-            f"{reduce} blocks", "gradient/put_along_axis", "outer", 8192, _one, **lanes
+            f"{reduce} blocks", "gradient/put_along_axis", "outer", 8192, _one, **slices
         )
     for values in ("factors", "ties"):
         product = {"extent": 900, "reduce": "prod", "twice": False, "values": values}
         yield from _around(
             f"shortcut of {values}", "gradient/scatter", "positions", 4096, _one, **product
         )
-    lanes = {"extent": 50, "reduce": "min", **once}
-    yield from _around("blocks", "gradient/scatter", "outer", 512, _one, positions=(1024,), **lanes)
-    yield from _around("blocks", "gradient/segment_reduce", "outer", 512, _one, count=1024, **lanes)
+    slices = {"extent": 50, "reduce": "min", **once}
+    yield from _around(
+        "blocks", "gradient/scatter", "outer", 512, _one, positions=(1024,), **slices
+    )
+    yield from _around(
+        "blocks", "gradient/segment_reduce", "outer", 512, _one, count=1024, **slices
+    )
 
 
 def _edges():
-    near = {"inner": (32,), "count": 5000, "extent": 300}
-    yield from _around("near rows", "result/aggregate", "sources", 4096, **near)
+    cached = {"inner": (32,), "count": 5000, "extent": 300}
+    yield from _around("cached rows", "result/aggregate", "sources", 4096, **cached)
     few = {"count": 40, "extent": 5, "sources": 6}
     yield from _around("spans", "result/edge_dot", "inner", 2048, lambda n: (2, n), **few)
     few |= {"reduce": "max", "values": "ties"}
@@ -271,13 +275,13 @@ def _products():
     yield from _around("BLAS tiles", "result/addmm", "m", 512, k=390, n=520)
     yield from _around("BLAS transposed", "gradient/addmm", "m", 512, k=515, n=520)
     for dtype in ("float32", "bfloat16"):
-        yield from _around(f"{dtype} slices", "result/addmm", "k", 2048, m=20, n=33, dtype=dtype)
+        yield from _around(f"{dtype} splits", "result/addmm", "k", 2048, m=20, n=33, dtype=dtype)
         yield from _around(f"{dtype} blocks", "result/addmm", "n", 256, m=200, k=260, dtype=dtype)
-    yield from _around("most slices", "result/addmm", "k", 32768, m=9, n=9)
+    yield from _around("most splits", "result/addmm", "k", 32768, m=9, n=9)
     for dtype, m in (("float32", 1), ("bfloat16", 3), ("float64", 2)):
         yield from _around(f"{dtype} strips", "gradient/addmm", "k", 60, m=m, n=1100, dtype=dtype)
-    turned = {"k": 260, "n": 150, "layout": "permuted"}
-    yield from _around("few rows", "result/addmm", "m", 16, **turned)
+    transposed = {"k": 260, "n": 150, "layout": "permuted"}
+    yield from _around("few rows", "result/addmm", "m", 16, **transposed)
     runs = {"m": 1200, "n": 520, "extent": 2, "end": 1200}
     yield from _around("BLAS", "result/segment_addmm", "k", 384, **runs)
 
@@ -293,7 +297,7 @@ THRESHOLDS = [
     for rows in (
         _streamed_stores,
         _long_groups,
-        _even_spans,
+        _uniform_spans,
         _small_types_and_repeats,
         _buckets,
         _sorting,
