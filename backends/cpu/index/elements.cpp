@@ -260,16 +260,6 @@ Scatter find_scatter(DType table, DType values) {
   return table == OARLOCK_INT64 ? scatter_as<kReduce, int64_t> : nullptr;
 }
 
-/// What `choose` gives for the unsigned type of that size.
-template <class Choose>
-auto by_size(DType dtype, const Choose& choose) {
-  const int64_t size = size_of(dtype);
-  return size == 4   ? choose(uint32_t{})
-         : size == 8 ? choose(uint64_t{})
-         : size == 2 ? choose(uint16_t{})
-                     : choose(uint8_t{});
-}
-
 }  // namespace
 
 bool gather_elements(const ElementGrid& grid) {

@@ -31,6 +31,14 @@ void store(char* address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+/// Returns `use(T())`, for the unsigned type T of the size of `dtype`. Data moves by size alone.
+template <class Use>
+auto by_size(DType dtype, const Use& use) {
+  const int64_t size = size_of(dtype);
+  if (size < 4) return size == 2 ? use(uint16_t{}) : use(uint8_t{});
+  return size == 4 ? use(uint32_t{}) : use(uint64_t{});
+}
+
 /// The size of L2 that the kernels assume. It is fixed, so that no result depends on the machine.
 inline constexpr int64_t kL2Bytes = int64_t{1} << 20;
 

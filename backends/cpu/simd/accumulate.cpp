@@ -1,11 +1,8 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/accumulate.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
 #include "cpu/index/read_ahead.h"
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -95,13 +92,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(accumulate);
-
-void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, int64_t key_stride,
-                const char* values, int64_t count, int64_t width, bool prefetch) {
-  OARLOCK_DISPATCH(accumulate)(op, dtype, table, keys, key_stride, values, count, width, prefetch);
-}
-
+OARLOCK_EXPORT(accumulate);
 }  // namespace oarlock::cpu::simd
 #endif

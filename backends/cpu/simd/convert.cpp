@@ -1,12 +1,9 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/convert.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
 #include <utility>
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -152,12 +149,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(convert);
-
-void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count) {
-  OARLOCK_DISPATCH(convert)(to, to_type, from, from_type, count);
-}
-
+OARLOCK_EXPORT(convert);
 }  // namespace oarlock::cpu::simd
 #endif

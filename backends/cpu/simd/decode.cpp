@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/decode.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -150,21 +147,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(decode);
-HWY_EXPORT(flatten);
-HWY_EXPORT(row_offsets);
-
-bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
-            const Decoding& decoding) {
-  return OARLOCK_DISPATCH(decode)(offsets, index, count, width, decoding);
-}
-bool flatten(char* keys, const Tuples& tuples, int64_t count) {
-  return OARLOCK_DISPATCH(flatten)(keys, tuples, count);
-}
-void row_offsets(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride) {
-  OARLOCK_DISPATCH(row_offsets)(offsets, rows, first, count, stride);
-}
-
+OARLOCK_EXPORT(decode);
+OARLOCK_EXPORT(flatten);
+OARLOCK_EXPORT(row_offsets);
 }  // namespace oarlock::cpu::simd
 #endif

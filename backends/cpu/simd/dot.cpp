@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/dot.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -175,17 +172,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(dot_rows);
-HWY_EXPORT(dot_heads);
-
-void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width) {
-  OARLOCK_DISPATCH(dot_rows)(sums, x, y, count, width);
-}
-void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
-               int64_t depth) {
-  OARLOCK_DISPATCH(dot_heads)(out, x, y, count, heads, depth);
-}
-
+OARLOCK_EXPORT(dot_rows);
+OARLOCK_EXPORT(dot_heads);
 }  // namespace oarlock::cpu::simd
 #endif

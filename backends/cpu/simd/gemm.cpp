@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -185,7 +182,7 @@ bool multiplies_pairs() {
 void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n) {
   if (b.row_stride == 2 && k % 2 == 0) {  // the pairs are there already
     const Rows pairs{b.data, OARLOCK_FLOAT32, 4, b.column_stride};
-    return HWY_NAMESPACE::pack_panels(panels, OARLOCK_FLOAT32, pairs, k / 2, n);
+    return pack_panels(panels, OARLOCK_FLOAT32, pairs, k / 2, n);
   }
   const hn::CappedTag<uint32_t, 16> d;
   constexpr int64_t kWidth = 2 * hn::MaxLanes(decltype(d)());
@@ -219,20 +216,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(pack_panels);
-HWY_EXPORT(multiplies_pairs);
-HWY_EXPORT(pack_pairs);
-HWY_EXPORT(gemm_block);
-
-void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n) {
-  OARLOCK_DISPATCH(pack_panels)(panels, dtype, b, k, n);
-}
-bool multiplies_pairs() { return OARLOCK_DISPATCH(multiplies_pairs)(); }
-void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n) {
-  OARLOCK_DISPATCH(pack_pairs)(panels, b, k, n);
-}
-void gemm_block(const GemmBlock& block) { OARLOCK_DISPATCH(gemm_block)(block); }
-
+OARLOCK_EXPORT(pack_panels);
+OARLOCK_EXPORT(multiplies_pairs);
+OARLOCK_EXPORT(pack_pairs);
+OARLOCK_EXPORT(gemm_block);
 }  // namespace oarlock::cpu::simd
 #endif

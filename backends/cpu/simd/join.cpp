@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/join.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -83,17 +80,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(join_exponentials);
-HWY_EXPORT(join_winners);
-
-void join_exponentials(const Pairs& total, const Pairs& next, int64_t width) {
-  OARLOCK_DISPATCH(join_exponentials)(total, next, width);
-}
-void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& next, int64_t width,
-                  int64_t scale, int64_t shift) {
-  OARLOCK_DISPATCH(join_winners)(larger, dtype, total, next, width, scale, shift);
-}
-
+OARLOCK_EXPORT(join_exponentials);
+OARLOCK_EXPORT(join_winners);
 }  // namespace oarlock::cpu::simd
 #endif

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/layout/rows.h"
+#include "cpu/simd/dispatch.h"
 
 // The inner loops, each compiled once for every instruction set and chosen at run time. All work
 // on one thread, on a block that the caller has sized for the cache.
@@ -9,33 +10,35 @@ namespace oarlock::cpu::simd {
 // move.cpp and stream.cpp
 
 /// Copies `bytes` of each row, in order, prefetching indexed rows.
-void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
+OARLOCK_KERNEL(move_rows, void(const Rows& to, const Rows& from, int64_t count, int64_t bytes));
 /// As `move_rows`, with non-temporal stores.
-void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes);
+OARLOCK_KERNEL(stream_rows, void(const Rows& to, const Rows& from, int64_t count, int64_t bytes));
 /// Copies with non-temporal stores, and meanwhile prefetches `reach` bytes from `coming`, backwards
 /// if that is negative.
-void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach);
+OARLOCK_KERNEL(stream_bytes,
+               void(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach));
 /// Broadcasts the first element of each row of `from` along the dense row of `to`.
-void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width);
+OARLOCK_KERNEL(spread_rows, void(const Rows& to, const Rows& from, int64_t count, int64_t width));
 /// Copies element by element, along each row in turn.
-void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width);
+OARLOCK_KERNEL(move_grid, void(const Rows& to, const Rows& from, int64_t count, int64_t width));
 /// Copies a block with dense columns into one with dense rows.
-void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width);
+OARLOCK_KERNEL(transpose, void(const Rows& to, const Rows& from, int64_t count, int64_t width));
 
 // convert.cpp
 
-void convert(char* to, DType to_type, const char* from, DType from_type, int64_t count);
+OARLOCK_KERNEL(convert,
+               void(char* to, DType to_type, const char* from, DType from_type, int64_t count));
 
 // map.cpp
 
 /// On dense blocks of `dtype`; conditions and the results of comparisons are bool. `out` may be an
 /// operand.
-void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, const char* c,
-         int64_t count);
+OARLOCK_KERNEL(map, void(OarlockMap op, DType dtype, char* out, const char* a, const char* b,
+                         const char* c, int64_t count));
 
 /// out = exp(x - shift) * scale, on dense blocks of float32 or float64.
-void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const char* scale,
-                int64_t count);
+OARLOCK_KERNEL(scaled_exp, void(DType dtype, char* out, const char* x, const char* shift,
+                                const char* scale, int64_t count));
 
 // decode.cpp
 
@@ -53,8 +56,8 @@ struct Decoding {
 /// Checks a block of positions, and writes position * axis_stride + row * row_stride + column *
 /// column_stride for each, or `kAbsent`. Returns whether all are in range. With an extent of 5,
 /// `wrap` and an axis stride of 16, [2, -1, 7] gives [32, 64, kAbsent].
-bool decode(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
-            const Decoding& decoding);
+OARLOCK_KERNEL(decode, bool(int64_t* offsets, const Rows& index, int64_t count, int64_t width,
+                            const Decoding& decoding));
 /// Contiguous tuples of positions.
 struct Tuples {
   const char* data;
@@ -67,17 +70,19 @@ struct Tuples {
 
 /// Writes origin + the sum of position * multiplier for each, as int32. Returns false unless there
 /// are one to three components, all in [0, extent).
-bool flatten(char* keys, const Tuples& tuples, int64_t count);
+OARLOCK_KERNEL(flatten, bool(char* keys, const Tuples& tuples, int64_t count));
 /// offsets[i] = rows[first + i] * stride, for rows that are not negative. An absent `rows` stands
 /// for 0, 1, 2 and so on.
-void row_offsets(int64_t* offsets, IndexVector rows, int64_t first, int64_t count, int64_t stride);
+OARLOCK_KERNEL(row_offsets, void(int64_t* offsets, IndexVector rows, int64_t first, int64_t count,
+                                 int64_t stride));
 
 // accumulate.cpp
 
 /// Combines each row of dense `values`, in order, into the dense row of `table` at
 /// keys[i] * key_stride. `op` is ADD, MUL, MAXIMUM or MINIMUM.
-void accumulate(OarlockMap op, DType dtype, char* table, const int64_t* keys, int64_t key_stride,
-                const char* values, int64_t count, int64_t width, bool prefetch);
+OARLOCK_KERNEL(accumulate, void(OarlockMap op, DType dtype, char* table, const int64_t* keys,
+                                int64_t key_stride, const char* values, int64_t count,
+                                int64_t width, bool prefetch));
 
 // reduce_rows.cpp and reduce_spans.cpp
 
@@ -131,8 +136,8 @@ inline constexpr int64_t kMaxSpan = 2048;
 
 /// Reduces each column on its own, term by term, so the bits do not depend on the vector length.
 /// Null if `source` must first be converted to `accumulator`.
-ReduceKernel find_row_kernel(Reduce kind, DType source, DType accumulator);
-SpanKernels find_span_kernels(Reduce kind, DType source, DType accumulator);
+OARLOCK_KERNEL(find_row_kernel, ReduceKernel(Reduce kind, DType source, DType accumulator));
+OARLOCK_KERNEL(find_span_kernels, SpanKernels(Reduce kind, DType source, DType accumulator));
 
 // join.cpp
 
@@ -143,29 +148,30 @@ struct Pairs {
 };
 
 /// For logsumexp, whose parts are the largest term and the sum of exp(term - largest).
-void join_exponentials(const Pairs& total, const Pairs& next, int64_t width);
+OARLOCK_KERNEL(join_exponentials, void(const Pairs& total, const Pairs& next, int64_t width));
 /// For argmax and argmin, whose parts are the winner and its index. The index of `next` is taken as
 /// index * scale + shift.
-void join_winners(bool larger, DType dtype, const Pairs& total, const Pairs& next, int64_t width,
-                  int64_t scale, int64_t shift);
+OARLOCK_KERNEL(join_winners, void(bool larger, DType dtype, const Pairs& total, const Pairs& next,
+                                  int64_t width, int64_t scale, int64_t shift));
 
 // dot.cpp
 
 /// Adds the dot product of row i of `x` and of `y` to sums[i]. Rows are dense, floats of
 /// one type, and at most `kMaxSpan` long.
-void dot_rows(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width);
+OARLOCK_KERNEL(dot_rows,
+               void(double* sums, const Rows& x, const Rows& y, int64_t count, int64_t width));
 
 /// Cuts the rows into `heads` of `depth` columns, at most `kMaxRun`, and writes the dot product of
 /// each, in the computing type. Unless `depth` is 1, it may write up to 32 bytes more.
-void dot_heads(char* out, const Rows& x, const Rows& y, int64_t count, int64_t heads,
-               int64_t depth);
+OARLOCK_KERNEL(dot_heads, void(char* out, const Rows& x, const Rows& y, int64_t count,
+                               int64_t heads, int64_t depth));
 
 // masks.cpp
 
 /// Sets a bit for each term that is NaN or equals its extreme. Rows are dense floats of one type.
 /// Each row's bits start a byte, and up to 8 bytes more may be written.
-void mask_matches(char* bits, const Rows& terms, const Rows& extremes, int64_t count,
-                  int64_t width);
+OARLOCK_KERNEL(mask_matches, void(char* bits, const Rows& terms, const Rows& extremes,
+                                  int64_t count, int64_t width));
 
 // gemm.cpp
 
@@ -183,11 +189,11 @@ struct GemmBlock {
 
 /// Panels of `b` are at most this many bytes wide.
 inline constexpr int64_t kMaxPanelBytes = 128;
-void pack_panels(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n);
+OARLOCK_KERNEL(pack_panels, void(char* panels, DType dtype, const Rows& b, int64_t k, int64_t n));
 /// Whether this target and processor multiply pairs of bfloat16s in one instruction.
-bool multiplies_pairs();
+OARLOCK_KERNEL(multiplies_pairs, bool());
 /// As `pack_panels`, from `k` rows of bfloat16 into half as many of pairs.
-void pack_pairs(char* panels, const Rows& b, int64_t k, int64_t n);
-void gemm_block(const GemmBlock& block);
+OARLOCK_KERNEL(pack_pairs, void(char* panels, const Rows& b, int64_t k, int64_t n));
+OARLOCK_KERNEL(gemm_block, void(const GemmBlock& block));
 
 }  // namespace oarlock::cpu::simd

@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/map.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -145,19 +142,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(map);
-HWY_EXPORT(scaled_exp);
-
-void map(OarlockMap op, DType dtype, char* out, const char* a, const char* b, const char* c,
-         int64_t count) {
-  OARLOCK_DISPATCH(map)(op, dtype, out, a, b, c, count);
-}
-
-void scaled_exp(DType dtype, char* out, const char* x, const char* shift, const char* scale,
-                int64_t count) {
-  OARLOCK_DISPATCH(scaled_exp)(dtype, out, x, shift, scale, count);
-}
-
+OARLOCK_EXPORT(map);
+OARLOCK_EXPORT(scaled_exp);
 }  // namespace oarlock::cpu::simd
 #endif

@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/masks.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -65,13 +62,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(mask_matches);
-
-void mask_matches(char* bits, const Rows& terms, const Rows& extremes, int64_t count,
-                  int64_t width) {
-  OARLOCK_DISPATCH(mask_matches)(bits, terms, extremes, count, width);
-}
-
+OARLOCK_EXPORT(mask_matches);
 }  // namespace oarlock::cpu::simd
 #endif

@@ -1,10 +1,7 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/move.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/move-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -189,37 +186,28 @@ void transpose_squares(D d, const Rows to, const Rows from, int64_t count, int64
 #endif
 
 template <class T>
-struct Transpose {
-  static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-    if (from.column_stride == count * static_cast<int64_t>(sizeof(T))) {
-      if (count == 2) return move_stepped<T, 2, true>(to.data, from.data, width, to.row_stride);
-      if (count == 3) return move_stepped<T, 3, true>(to.data, from.data, width, to.row_stride);
-      if (count == 4) return move_stepped<T, 4, true>(to.data, from.data, width, to.row_stride);
-    }
+void transpose_as(const Rows& to, const Rows& from, int64_t count, int64_t width) {
+  if (from.column_stride == count * static_cast<int64_t>(sizeof(T))) {
+    if (count == 2) return move_stepped<T, 2, true>(to.data, from.data, width, to.row_stride);
+    if (count == 3) return move_stepped<T, 3, true>(to.data, from.data, width, to.row_stride);
+    if (count == 4) return move_stepped<T, 4, true>(to.data, from.data, width, to.row_stride);
+  }
 #if HWY_TARGET != HWY_SCALAR
-    if (count * sizeof(T) >= 16 && width * sizeof(T) >= 32) {
-      return transpose_squares<T>(SpanTag<T>(), to, from, count, width);
-    }
-    if (std::min(count, width) * sizeof(T) >= 16) {
-      return transpose_squares<T>(hn::FixedTag<T, 16 / sizeof(T)>(), to, from, count, width);
-    }
+  if (count * sizeof(T) >= 16 && width * sizeof(T) >= 32) {
+    return transpose_squares<T>(SpanTag<T>(), to, from, count, width);
+  }
+  if (std::min(count, width) * sizeof(T) >= 16) {
+    return transpose_squares<T>(hn::FixedTag<T, 16 / sizeof(T)>(), to, from, count, width);
+  }
 #endif
-    if (width < count) {
-      for (int64_t c = 0; c < width; ++c) move_elements<T>(to.from(0, c), from.from(0, c), count);
-    } else {
-      for (int64_t r = 0; r < count; ++r) {
-        move_elements<T>(to.from(r, 0).transposed(), from.from(r, 0).transposed(), width);
-      }
+  if (width < count) {
+    for (int64_t c = 0; c < width; ++c) move_elements<T>(to.from(0, c), from.from(0, c), count);
+  } else {
+    for (int64_t r = 0; r < count; ++r) {
+      move_elements<T>(to.from(r, 0).transposed(), from.from(r, 0).transposed(), width);
     }
   }
-};
-
-template <class T>
-struct Spread {
-  static void run(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-    spread_with<T>(SpanTag<T>(), to, from, count, width);
-  }
-};
+}
 
 template <class T>
 struct MoveGrid {
@@ -279,20 +267,6 @@ struct MoveGrid {
   }
 };
 
-template <template <class> class Kernel>
-void with_element_size(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  switch (size_of(to.dtype)) {
-    case 1:
-      return Kernel<uint8_t>::run(to, from, count, width);
-    case 2:
-      return Kernel<uint16_t>::run(to, from, count, width);
-    case 4:
-      return Kernel<uint32_t>::run(to, from, count, width);
-    default:
-      return Kernel<uint64_t>::run(to, from, count, width);
-  }
-}
-
 }  // namespace
 
 void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
@@ -307,7 +281,7 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
   if (may_overshoot && bytes < 16 && count > 16) {
     const int64_t most = count - 16 / bytes - 1;
     move_each(to, from, most, bytes, Exactly<16>());
-    return HWY_NAMESPACE::move_rows(to.from(most, 0), from.from(most, 0), count - most, bytes);
+    return move_rows(to.from(most, 0), from.from(most, 0), count - most, bytes);
   }
   if (bytes < 4) return move_each(to, from, count, bytes, Twice<2>{bytes});
   if (bytes < 8) return move_each(to, from, count, bytes, Twice<4>{bytes});
@@ -317,15 +291,15 @@ void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
 }
 
 void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  with_element_size<Spread>(to, from, count, width);
+  by_size(to.dtype, [&]<class T>(T) { spread_with<T>(SpanTag<T>(), to, from, count, width); });
 }
 
 void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  with_element_size<MoveGrid>(to, from, count, width);
+  by_size(to.dtype, [&]<class T>(T) { MoveGrid<T>::run(to, from, count, width); });
 }
 
 void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  with_element_size<Transpose>(to, from, count, width);
+  by_size(to.dtype, [&]<class T>(T) { transpose_as<T>(to, from, count, width); });
 }
 
 }  // namespace oarlock::cpu::simd::HWY_NAMESPACE
@@ -333,24 +307,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(move_rows);
-HWY_EXPORT(spread_rows);
-HWY_EXPORT(move_grid);
-HWY_EXPORT(transpose);
-
-void move_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
-  OARLOCK_DISPATCH(move_rows)(to, from, count, bytes);
-}
-void spread_rows(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  OARLOCK_DISPATCH(spread_rows)(to, from, count, width);
-}
-void move_grid(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  OARLOCK_DISPATCH(move_grid)(to, from, count, width);
-}
-void transpose(const Rows& to, const Rows& from, int64_t count, int64_t width) {
-  OARLOCK_DISPATCH(transpose)(to, from, count, width);
-}
-
+OARLOCK_EXPORT(move_rows);
+OARLOCK_EXPORT(spread_rows);
+OARLOCK_EXPORT(move_grid);
+OARLOCK_EXPORT(transpose);
 }  // namespace oarlock::cpu::simd
 #endif

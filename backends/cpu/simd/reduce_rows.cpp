@@ -1,13 +1,10 @@
 // Reduces runs of rows, with a SIMD lane for each column.
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/reduce_rows.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
 #include <utility>
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/reduce-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -177,12 +174,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(find_row_kernel);
-
-ReduceKernel find_row_kernel(Reduce kind, DType source, DType accumulator) {
-  return OARLOCK_DISPATCH(find_row_kernel)(kind, source, accumulator);
-}
-
+OARLOCK_EXPORT(find_row_kernel);
 }  // namespace oarlock::cpu::simd
 #endif

@@ -1,13 +1,10 @@
 // Reduces runs of adjacent terms, across the lanes. The order of a sum depends on its length alone.
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/reduce_spans.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
 #include <utility>
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/reduce-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -276,12 +273,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(find_span_kernels);
-
-SpanKernels find_span_kernels(Reduce kind, DType source, DType accumulator) {
-  return OARLOCK_DISPATCH(find_span_kernels)(kind, source, accumulator);
-}
-
+OARLOCK_EXPORT(find_span_kernels);
 }  // namespace oarlock::cpu::simd
 #endif

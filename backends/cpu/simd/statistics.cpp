@@ -1,12 +1,9 @@
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/statistics.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/statistics.h"
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/operations-inl.h"
+#include "cpu/simd/statistics.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::simd::HWY_NAMESPACE {
@@ -186,19 +183,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(join_moments);
-HWY_EXPORT(find_moments);
-HWY_EXPORT(scan_rows);
-
-void join_moments(const Moments& total, int64_t count, const Moments& next, int64_t next_count,
-                  int64_t width) {
-  OARLOCK_DISPATCH(join_moments)(total, count, next, next_count, width);
-}
-void find_moments(const Moments& out, DType dtype, const Runs& runs) {
-  OARLOCK_DISPATCH(find_moments)(out, dtype, runs);
-}
-void scan_rows(const ScanBlock& block) { OARLOCK_DISPATCH(scan_rows)(block); }
-
+OARLOCK_EXPORT(join_moments);
+OARLOCK_EXPORT(find_moments);
+OARLOCK_EXPORT(scan_rows);
 }  // namespace oarlock::cpu::simd
 #endif

@@ -27,12 +27,12 @@ struct Moments {
   *total.squares += *next.squares + gap * gap * (count * share);
 }
 /// `join_moment` on each column.
-void join_moments(const Moments& total, int64_t count, const Moments& next, int64_t next_count,
-                  int64_t width);
+OARLOCK_KERNEL(join_moments, void(const Moments& total, int64_t count, const Moments& next,
+                                  int64_t next_count, int64_t width));
 
 /// Writes a row of moments for each run of float32 or float64 values; an empty run gives zeros.
 /// With a width of 1 the runs are spans.
-void find_moments(const Moments& out, DType dtype, const Runs& runs);
+OARLOCK_KERNEL(find_moments, void(const Moments& out, DType dtype, const Runs& runs));
 
 /// Dense float64 or int64 rows, to be replaced by their running sums.
 struct ScanBlock {
@@ -48,6 +48,6 @@ struct ScanBlock {
   const int64_t* keys;
 };
 
-void scan_rows(const ScanBlock& block);
+OARLOCK_KERNEL(scan_rows, void(const ScanBlock& block));
 
 }  // namespace oarlock::cpu::simd

@@ -1,11 +1,8 @@
 // Copies with non-temporal stores.
-// clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/stream.cpp"
 #include <hwy/foreach_target.h>
-// clang-format on
 
-#include "cpu/simd/dispatch.h"
 #include "cpu/simd/move-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -91,16 +88,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oarlock::cpu::simd {
-
-HWY_EXPORT(stream_rows);
-HWY_EXPORT(stream_bytes);
-
-void stream_rows(const Rows& to, const Rows& from, int64_t count, int64_t bytes) {
-  OARLOCK_DISPATCH(stream_rows)(to, from, count, bytes);
-}
-void stream_bytes(char* to, const char* from, int64_t bytes, const char* coming, int64_t reach) {
-  OARLOCK_DISPATCH(stream_bytes)(to, from, bytes, coming, reach);
-}
-
+OARLOCK_EXPORT(stream_rows);
+OARLOCK_EXPORT(stream_bytes);
 }  // namespace oarlock::cpu::simd
 #endif
