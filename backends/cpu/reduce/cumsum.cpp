@@ -114,6 +114,7 @@ class SegmentScan {
     const int64_t width = std::min(panel_, width_ - column);
     const bool is_indexed = order_ && !uses_table_;
     alignas(64) double buffer[kTileElements];
+    alignas(64) char gathered[8 * kTileElements];
     int64_t keys[kTileElements];
     int64_t list[kTileElements];
     const Rows tile = Rows::dense(buffer, dtype_, width);
@@ -125,17 +126,23 @@ class SegmentScan {
         const Rows rows = Rows::of(view, unit / panels_).from(0, column);
         if (!is_indexed) return rows.from(first, 0);
         simd::row_offsets(list, order_, first, count, rows.row_stride);
-        for (int64_t i = 0; width >= 64 && i < count; ++i) {
-          prefetch_lines(rows.data + list[i], width * size_of(view.dtype));
-        }
         return rows.indexed(list);
       };
-      copy_rows(tile, rows_of(args_.values), count, width);
+      Rows values = rows_of(args_.values);
+      if (is_indexed && values.dtype != dtype_) {
+        // A conversion would prefetch what follows each row, and a plain gather the rows to come.
+        values = Rows::dense(as_dense(values, values.dtype, count, width, gathered), values.dtype,
+                             width);
+      }
+      copy_rows(tile, values, count, width);
+      const Rows out = rows_of(args_.out);
+      for (int64_t i = 0; writes && is_indexed && width >= 16 && i < count; ++i) {
+        prefetch_lines(out.row(i), width * size_of(out.dtype));
+      }
       rescale(buffer, count * width, scale);
       find_keys(keys, tile, first, count);
       simd::scan_rows({dtype_, tile.data, count, width, reverse_, sums, uses_table_, keys});
       if (!writes) continue;
-      const Rows out = rows_of(args_.out);
       merge_rescaled(buffer, out, count, width, scale);
       copy_rows(out, tile, count, width, stores);
     }
