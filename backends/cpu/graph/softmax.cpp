@@ -1,5 +1,4 @@
-// Softmax within groups, and its gradient: grouped reductions, with elementwise passes between
-// them.
+// Softmax within groups, and its gradient: grouped reductions, with elementwise passes between.
 #include <limits>
 
 #include "cpu/primitives.h"

@@ -22,7 +22,7 @@ class Reducer {
   /// Writes the groups in [begin, end), except those with more than `longest` terms.
   void reduce_groups(int64_t begin, int64_t end, int64_t longest);
 
-  /// For each column of a piece's state.
+  /// The size of a piece's state, for each column.
   static constexpr int64_t kStateBytes = 16;
   /// Reduces a piece of a long group into `state`.
   void reduce_piece(const Piece& piece, char* state);
@@ -41,8 +41,7 @@ class Reducer {
   /// Writes the `states.count` groups from `group` on, whose sizes are given by `bounds`.
   void write(int64_t group, const Accumulators& states, const int64_t* bounds);
   simd::ReduceKernel find_kernel(simd::Reduce kind, DType source) const;
-  /// Reduces the runs that `bounds_` gives. The results go straight to `values` if that is not
-  /// null.
+  /// Reduces the runs that `bounds_` gives, straight into `values` if that is not null.
   Accumulators reduce_runs(int64_t first_slot, int64_t runs, char* values = nullptr,
                            bool interleaved = false);
   /// Each returns how many groups from `begin` on it has dealt with.

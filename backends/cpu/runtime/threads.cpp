@@ -68,8 +68,7 @@ class Loop {
     const bool is_caller = std::this_thread::get_id() == loop.caller_;
     const int first = is_caller ? 0 : 1 + worker_number() % (loop.shares_ - 1);
     if (!is_caller && fetestexcept(kForwardedFlags) != 0) feclearexcept(kForwardedFlags);
-    // Workers take the caller's rounding and flush-to-zero modes, or the bits would depend on the
-    // thread.
+    // Workers take the caller's rounding and flush-to-zero modes, so as to give the same bits.
     femode_t own_mode;
     fegetmode(&own_mode);
     fesetmode(&loop.float_mode_);
@@ -121,8 +120,7 @@ class Loop {
   Cursor cursors_[kMaxShares];
 };
 
-/// The caller works too. It waits only for workers that have joined the loop, never for one to
-/// wake.
+/// The caller works too. It waits only for workers that have joined, never for one to wake.
 class Pool {
  public:
   void run(Loop& loop) {
@@ -141,8 +139,7 @@ class Pool {
   }
 
  private:
-  // The low half of `state_` counts the workers that may still join, and the high half the busy
-  // ones.
+  // The low half of `state_` counts the workers that may still join; the high half, the busy ones.
   static constexpr uint32_t kVacancyMask = 0xFFFF;
   static constexpr uint32_t kOneBusy = 0x10000;
 

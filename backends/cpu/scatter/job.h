@@ -122,8 +122,7 @@ class UpdateReader {
 void choose_and_scatter(const OarlockCall& call, ScatterJob& job);
 /// Returns false, having done nothing, unless the job is many small scatters.
 bool scatter_in_batches(const OarlockCall& call, const ScatterJob& job);
-/// Returns false, having done nothing, unless many narrow updates go to an output much larger than
-/// L2.
+/// Returns false, having done nothing, unless many narrow updates go to an output well beyond L2.
 bool scatter_in_buckets(const OarlockCall& call, const ScatterJob& job);
 /// Applies the updates to the output one by one, in order.
 void scatter_directly(const OarlockCall& call, const ScatterJob& job);

@@ -129,8 +129,7 @@ bool has_whole_rows(const ScatterJob& job) {
 
 bool is_tiny(const ScatterJob& job) { return job.count * job.row.extent <= 1024; }
 
-/// Makes transposed updates dense first: gathering their rows would cost a cache line for each
-/// element.
+/// Makes transposed updates dense first, or each element would cost a cache line to gather.
 void scatter_from_packed(const OarlockCall& call, const ScatterJob& job) {
   const DType dtype = job.updates.dtype;
   const int64_t width = job.row.extent;
@@ -169,8 +168,7 @@ bool has_small_table(const ScatterJob& job) {
   return job.extent * std::min(job.row.extent, kNarrowWidth) * 8 <= kMaxTableBytes;
 }
 
-/// Private tables pay when each destination gets several updates, and need more if columns must be
-/// packed.
+/// Private tables pay when each destination gets several updates; more, if columns must be packed.
 bool fills_table(const ScatterJob& job) {
   const bool has_columns =
       !has_whole_rows(job) && job.has_one_index() && job.row.extent * job.slices.count() >= 4;

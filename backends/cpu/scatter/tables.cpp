@@ -65,8 +65,7 @@ class Tables {
     return values_.get() + (copy * cells_ + i) * cell_bytes_;
   }
 
-  /// Initialises a table: the first from the base, if that is a term, and the others with the
-  /// identity.
+  /// The first table starts from the base, if that is a term, and the others from the identity.
   void start(int64_t copy) const {
     const int64_t columns = part_.row.extent;
     if (copy == 0 && reduction_.base_is_joined) {

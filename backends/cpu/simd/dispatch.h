@@ -29,6 +29,7 @@ class Dispatched<Result(Args...)> {
 
 }  // namespace oarlock::cpu::simd
 
+// NOLINTBEGIN(bugprone-macro-parentheses): these are declarations
 /// Declares a kernel, which is called like a function with that signature.
 #define OARLOCK_KERNEL(name, signature) extern const Dispatched<signature> name
 
@@ -36,3 +37,4 @@ class Dispatched<Result(Args...)> {
 #define OARLOCK_EXPORT(name) \
   HWY_EXPORT(name);          \
   constinit decltype(name) name { HWY_DISPATCH_TABLE(name) }
+// NOLINTEND(bugprone-macro-parentheses)

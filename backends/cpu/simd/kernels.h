@@ -93,8 +93,7 @@ enum class Reduce { sum, weighted_sum, head_sum, masked_sum, prod, max, min, fir
 /// Runs of terms. Each gives one row of `out`; an empty one gives the identity.
 struct Runs {
   const char* data;
-  /// The byte offset of each term's row, with `lookahead` more to prefetch. For spans, that of each
-  /// run.
+  /// Each term's byte offset, with `lookahead` more to prefetch. For spans, each run's.
   const int64_t* offsets;
   /// Run r has the terms from bounds[r] up to bounds[r + 1].
   const int64_t* bounds;
