@@ -22,7 +22,7 @@ inline int64_t byte_stride(const OarlockView& view, int axis) {
   return view.buffer != nullptr ? view.strides[axis] * size_of(view.dtype) : 0;
 }
 
-/// Gives `view` dense strides, with its axes in the order in which those of `model` lie.
+/// Gives `view` dense strides, with its axes in the same memory order as those of `model`.
 inline void lay_out_like(OarlockView& view, const OarlockView& model) {
   const auto depth = [&](int axis) { return std::pair(std::abs(model.strides[axis]), -axis); };
   for (int a = 0; a < view.rank; ++a) {
@@ -102,14 +102,14 @@ class LoopNest {
     }
   }
 
-  /// Joins neighbouring loops that step through every operand as one loop would.
+  /// Merges neighbouring loops that step through every operand as one loop would.
   void merge() {
     for (int i = rank_ - 1; i > 0; --i) {
-      bool joins = true;
+      bool merges = true;
       for (int k = 0; k < N; ++k) {
-        joins &= axes_[i - 1].stride[k] == axes_[i].stride[k] * axes_[i].extent;
+        merges &= axes_[i - 1].stride[k] == axes_[i].stride[k] * axes_[i].extent;
       }
-      if (joins) {
+      if (merges) {
         axes_[i].extent *= axes_[i - 1].extent;
         take(i - 1);
       }
@@ -130,7 +130,7 @@ class LoopNest {
     return offsets;
   }
 
-  /// The length of a step in memory, where a broadcast counts as the longest.
+  /// The sort key of an axis: its absolute stride, where a broadcast (0) wraps to the largest.
   static uint64_t reach(const Axis<N>& axis, int operand) {
     return static_cast<uint64_t>(std::abs(axis.stride[operand])) - 1;
   }

@@ -10,8 +10,8 @@
 namespace oarlock::cuda {
 namespace {
 
-/// What NVIDIA advises for Hopper. It is the same on every device and call, as it bears on the
-/// bits.
+/// NVIDIA's advice for Hopper. It is fixed, because it affects the choice of algorithm, and so the
+/// rounding.
 constexpr uint64_t kMostWorkspace = uint64_t{32} << 20;
 constexpr size_t kMostRecipes = 1024;
 
@@ -112,7 +112,7 @@ class Recipe {
     set(CUBLASLT_MATMUL_DESC_TRANSB, int32_t{shape.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
     if (shape.has_bias) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
-      // The search looks at the alignment of this address, so it gets the least that we promise.
+      // The heuristic reads the alignment of this address, so give it the least that we guarantee.
       const uintptr_t least = (reinterpret_cast<uintptr_t>(bias) & ~uintptr_t{31}) | 16;
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, least);
     }
@@ -125,7 +125,7 @@ class Recipe {
             "cublasLtMatmulPreferenceSetAttribute");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
-    // The other schemes would round the partial sums of a split depth to the type of the output.
+    // The other split-K schemes would round partial sums to the output type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, shape.a.alignment);
@@ -179,7 +179,7 @@ class Recipe {
 
 bool blas_multiply(const Queue& queue, const BlasShape& shape, const BlasOperands& operands) {
   if (!library().is_loaded) return false;
-  // For each thread, because a call writes the address of its bias into the descriptor.
+  // Thread-local, because a call writes its bias pointer into the descriptor.
   thread_local std::map<std::pair<int, BlasShape>, Recipe> recipes;
   if (recipes.size() >= kMostRecipes) recipes.clear();
   Recipe& recipe =

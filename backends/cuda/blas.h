@@ -19,8 +19,8 @@ struct BlasLayout {
   auto operator<=>(const BlasLayout&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// d = alpha * op(a) @ op(b) + beta * c + bias, where `c` lies as `d` does. This much chooses the
-/// algorithm, and it holds no address.
+/// d = alpha * op(a) @ op(b) + beta * c + bias, where `c` has the layout of `d`. This is the key of
+/// the algorithm cache, so it holds no address.
 struct BlasShape {
   OarlockDType dtype;
   BlasLayout a;

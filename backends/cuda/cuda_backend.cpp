@@ -3,13 +3,13 @@
 #include <string_view>
 
 #include "cuda/faults.h"
+#include "cuda/longest_group.h"
 #include "cuda/primitives.h"
-#include "cuda/surveys.h"
 
 namespace oarlock::cuda {
 namespace {
 
-/// For clean-up, which may run after the driver has shut down, and has no one to tell.
+/// For clean-up, which cannot report an error and may run after the driver has shut down.
 template <auto kFunction, class... Args>
 void quiet_slot(OarlockCall* call, Args... args) {
   try {
@@ -18,7 +18,7 @@ void quiet_slot(OarlockCall* call, Args... args) {
   }
 }
 
-/// For what is asked of every device, and must not start those that are idle.
+/// For slots that the core calls on every device: they must not create a context on an unused one.
 template <auto kFunction, class... Args>
 OarlockStatus slot_if_in_use(OarlockCall* call, Args... args) {
   const bool is_idle = !is_in_use(call->device) && call->stream == nullptr;
@@ -51,7 +51,7 @@ void empty_cache(const Queue& queue) { queue.empty_cache(); }
 void synchronize(const Queue& queue) { queue.synchronize(); }
 void capture_of(const Queue& queue, uint64_t* capture) { *capture = queue.capture(); }
 
-/// It waits, since the host memory may be pinned, and then the copy has not begun on return.
+/// Synchronous, because with pinned host memory the copy may not have begun when the call returns.
 void transfer(const Queue& queue, void* to, const void* from, const OarlockView& view,
               cudaMemcpyKind kind) {
   if (queue.capture() == 0) {
@@ -72,40 +72,41 @@ void create_stream(const Queue&, void** stream) {
 }
 
 void destroy_stream(const Queue& queue) {
-  overlook(cudaStreamSynchronize(queue.stream));
+  ignore_error(cudaStreamSynchronize(queue.stream));
   forget_faults(queue);
-  overlook(cudaStreamDestroy(queue.stream));
+  ignore_error(cudaStreamDestroy(queue.stream));
 }
 
-struct Mark {
-  ~Mark() {
-    if (event != nullptr) overlook(cudaEventDestroy(event));
+struct Event {
+  ~Event() {
+    if (event != nullptr) ignore_error(cudaEventDestroy(event));
   }
   cudaEvent_t event = nullptr;
-  std::atomic<bool> is_followed = false;
+  std::atomic<bool> has_waiters = false;
 };
 
-void mark(const Queue& queue, void** result) {
-  auto made = std::make_unique<Mark>();
+void record_event(const Queue& queue, void** result) {
+  auto made = std::make_unique<Event>();
   check(cudaEventCreateWithFlags(&made->event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
   check(cudaEventRecord(made->event, queue.stream), "cudaEventRecord");
   *result = made.release();
 }
 
-void follow_mark(const Queue& queue, void* opaque) {
-  Mark& followed = *static_cast<Mark*>(opaque);
-  followed.is_followed = true;
+void wait_for_event(const Queue& queue, void* opaque) {
+  Event& awaited = *static_cast<Event*>(opaque);
+  awaited.has_waiters = true;
   if (queue.capture() == 0) {
-    return check(cudaStreamWaitEvent(queue.stream, followed.event), "cudaStreamWaitEvent");
+    return check(cudaStreamWaitEvent(queue.stream, awaited.event), "cudaStreamWaitEvent");
   }
   // A graph cannot depend on work outside it, so that work must be complete.
-  check(cudaEventSynchronize(followed.event), "cudaEventSynchronize");
+  check(cudaEventSynchronize(awaited.event), "cudaEventSynchronize");
 }
 
-void release_mark(const Queue&, void* opaque) {
-  const std::unique_ptr<Mark> released(static_cast<Mark*>(opaque));
-  // The streams that followed it are their owners', and may be gone by now.
-  if (released->is_followed) overlook(cudaDeviceSynchronize());
+void destroy_event(const Queue&, void* opaque) {
+  const std::unique_ptr<Event> released(static_cast<Event*>(opaque));
+  // The streams that waited for the event may still be reading. They belong to the caller and may
+  // have been destroyed, so only the whole device can be waited for.
+  if (released->has_waiters) ignore_error(cudaDeviceSynchronize());
 }
 
 constexpr OarlockBackend kTable = {
@@ -141,9 +142,9 @@ constexpr OarlockBackend kTable = {
     .await_checks = slot<await_checks>,
     .take_fault = slot_if_in_use<take_fault>,
     .capture_of = slot<capture_of>,
-    .mark = slot<mark>,
-    .follow_mark = slot<follow_mark>,
-    .release_mark = quiet_slot<release_mark>,
+    .mark = slot<record_event>,
+    .follow_mark = slot<wait_for_event>,
+    .release_mark = quiet_slot<destroy_event>,
     .survey_offsets = slot<survey_offsets>,
     .forget_offsets = [](OarlockCall*, const OarlockView* offsets) { forget_offsets(*offsets); },
     .blas_fallbacks = blas_fallbacks,

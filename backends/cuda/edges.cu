@@ -1,5 +1,5 @@
-// The kernels on a graph's edges. Those that write a row for each edge share the work by edges, so
-// the lengths of the groups do not matter to them.
+// Graph kernels. Those that write a row per edge are parallel over edges, so skewed degrees do not
+// unbalance them.
 #include "cuda/grouping.h"
 #include "cuda/messages.h"
 #include "cuda/primitives.h"
@@ -27,32 +27,33 @@ struct Matrix : Operand {
 EdgeEffects effects_of(const OarlockMessages& messages, const OarlockView& mask,
                        const OarlockEdges& edges) {
   const OarlockView& weight = messages.weight;
-  return {.weights = weight,
-          .mask = mask,
-          .weight_stride = byte_stride(weight, 0),
-          .mask_stride = byte_stride(mask, 0),
-          .depth = Divisor(weight.buffer != nullptr ? messages.x.shape[1] / weight.shape[1] : 1),
-          .adds = messages.combine == OARLOCK_ADD,
-          .order = edges.groups.order};
+  return {
+      .weights = weight,
+      .mask = mask,
+      .weight_stride = byte_stride(weight, 0),
+      .mask_stride = byte_stride(mask, 0),
+      .depth = FastDivisor(weight.buffer != nullptr ? messages.x.shape[1] / weight.shape[1] : 1),
+      .adds = messages.combine == OARLOCK_ADD,
+      .order = edges.groups.order};
 }
 
-/// The destination in each slot, or -1 for an edge that is absent.
-Vector destinations_of(const Queue& queue, const OarlockEdges& edges) {
+/// The destination node of each slot (CSR to COO), or -1 for a skipped edge.
+IndexBuffer destinations_of(const Queue& queue, const OarlockEdges& edges) {
   const int64_t slots = edges.sources.shape[0];
-  Vector destinations(queue, slots, edges.groups.offsets.dtype);
+  IndexBuffer destinations(queue, slots, edges.groups.offsets.dtype);
   const OarlockView view = vector_view(destinations.operand, slots);
   expand_offsets(queue, &view, &edges.groups.offsets);
   return destinations;
 }
 
-/// A thread makes one byte of the mask.
+/// Sets a bit where a message equals the max or min of its destination. One thread per byte.
 template <class T, int V>
-struct MarkWinners {
+struct WriteWinnerMask {
   static constexpr int kSteps = 1;
   static constexpr int U = 8 / V;
   static constexpr int kResidentBlocks = V == 1 ? 2 : 4;
   int64_t count;
-  Divisor bytes;
+  FastDivisor bytes;
   int64_t width;
   Matrix x;
   Matrix best;
@@ -62,23 +63,23 @@ struct MarkWinners {
   Operand destinations;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
+    const int64_t thread = thread_index();
     if (thread >= count) return;
-    const Quotient byte = bytes.split(thread);
-    const int64_t destination = entry(destinations, byte.whole);
-    const int64_t source = entry(sources, byte.whole);
-    const int64_t edge = entry(edges.order, byte.whole);
+    const DivMod byte = bytes.divmod(thread);
+    const int64_t destination = entry(destinations, byte.quotient);
+    const int64_t source = entry(sources, byte.quotient);
+    const int64_t edge = entry(edges.order, byte.quotient);
     if (destination < 0) return;
     int64_t x_at[U];
     int64_t best_at[U];
     int64_t weights_at[U];
 #pragma unroll
     for (int u = 0; u < U; ++u) {
-      const int64_t column = lesser(byte.rest * 8 + u * V, width - V);
+      const int64_t column = min64(byte.remainder * 8 + u * V, width - V);
       x_at[u] = x.at(source < 0 ? 0 : source, column);
       best_at[u] = best.at(destination, column);
       weights_at[u] =
-          edge * edges.weight_stride + edges.depth.split(column).whole * weight_column_stride;
+          edge * edges.weight_stride + edges.depth.divmod(column).quotient * weight_column_stride;
     }
     T values[U][V];
     T bests[U][V];
@@ -87,7 +88,7 @@ struct MarkWinners {
     if (edges.weights.data != nullptr) {
       T weights[U][V];
       load_or_repeat(weights, edges.weights, weights_at, edges.depth.value() > 1);
-      combine(values, weights, edges);
+      apply_weights(values, weights, edges);
     }
     unsigned bits = 0;
 #pragma unroll
@@ -95,22 +96,23 @@ struct MarkWinners {
       const T value = values[i / V][i % V];
       const T winner = bests[i / V][i % V];
       const bool wins = value == winner || (is_nan(value) && is_nan(winner));
-      if (wins && source >= 0 && byte.rest * 8 + i < width) bits |= 1U << i;
+      if (wins && source >= 0 && byte.remainder * 8 + i < width) bits |= 1U << i;
     }
-    as<uint8_t>(edges.mask.data + edge * edges.mask_stride + byte.rest) = bits;
+    as<uint8_t>(edges.mask.data + edge * edges.mask_stride + byte.remainder) = bits;
   }
 };
 
-/// A team of threads makes one product.
+/// One subwarp per edge and head.
 template <class T, int V>
 struct EdgeDot {
   static constexpr int kSteps = 1;
-  /// Each batch is summed in T and then added in double. Its length is the same for every V.
+  /// Terms are summed in T in batches, and the batches in double. The batch length does not depend
+  /// on V, so neither does the rounding.
   static constexpr int kBatch = std::is_same_v<T, float> ? 16 : 8;
   static constexpr int U = V == 1 ? 4 : kBatch / V;
   int64_t count;
   Interleaving interleaving;
-  Divisor heads;
+  FastDivisor heads;
   int64_t depth;
   Matrix out;
   Matrix x;
@@ -121,29 +123,29 @@ struct EdgeDot {
   Operand destinations;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
+    const int64_t thread = thread_index();
     if (thread >= count) return;
-    const int rank = static_cast<int>(thread) & ((1 << interleaving.team_shift) - 1);
-    const Quotient head = heads.split(thread >> interleaving.team_shift);
-    const int64_t destination = entry(destinations, head.whole);
-    const int64_t source = entry(sources, head.whole);
-    const int64_t edge = entry(order, head.whole);
+    const int rank = static_cast<int>(thread) & ((1 << interleaving.subwarp_shift) - 1);
+    const DivMod head = heads.divmod(thread >> interleaving.subwarp_shift);
+    const int64_t destination = entry(destinations, head.quotient);
+    const int64_t source = entry(sources, head.quotient);
+    const int64_t edge = entry(order, head.quotient);
     if (destination < 0) return;
     double total = source < 0 ? NAN : 0;
     T batch = 0;
 #pragma unroll 1
-    for (int64_t k = 0; source >= 0 && interleaving.place(rank, k) < depth; k += U * V) {
+    for (int64_t k = 0; source >= 0 && interleaving.position(rank, k) < depth; k += U * V) {
       if (k % kBatch == 0) total += batch, batch = 0;
       int64_t x_at[U];
       int64_t y_at[U];
       unsigned counted[U];
 #pragma unroll
       for (int u = 0; u < U; ++u) {
-        const int64_t place = interleaving.place(rank, k + u * V);
-        const int64_t column = head.rest * depth + lesser(place, depth - V);
+        const int64_t position = interleaving.position(rank, k + u * V);
+        const int64_t column = head.remainder * depth + min64(position, depth - V);
         x_at[u] = x.at(source, column);
         y_at[u] = y.at(destination, column);
-        counted[u] = place < depth ? ~0U : 0;
+        counted[u] = position < depth ? ~0U : 0;
         if (mask.data == nullptr) continue;
         counted[u] &= as<uint8_t>(mask.data + mask.at(edge, column >> 3)) >> (column & 7);
       }
@@ -159,10 +161,10 @@ struct EdgeDot {
         }
       }
     }
-    total =
-        join_team(total + batch, interleaving.team_shift, [](double a, double b) { return a + b; });
+    total = subwarp_reduce(total + batch, interleaving.subwarp_shift,
+                           [](double a, double b) { return a + b; });
     const T results[] = {static_cast<T>(total)};
-    if (rank == 0) store(out, out.at(edge, head.rest), results);
+    if (rank == 0) store(out, out.at(edge, head.remainder), results);
   }
 };
 
@@ -170,21 +172,21 @@ struct EdgeDot {
 
 void aggregate(const Queue& queue, const OarlockAggregate* args) {
   const OarlockView& x = args->messages.x;
-  FoldJob job{{.kind = args->reduce,
-               .out = args->out,
-               .fill = args->fill,
-               .source = x,
-               .groups = args->out.shape[0],
-               .slots = args->edges.sources.shape[0],
-               .offsets = args->edges.groups.offsets,
-               .members = args->edges.sources,
-               .edges = effects_of(args->messages, args->mask, args->edges)}};
+  ReduceJob job{{.kind = args->reduce,
+                 .out = args->out,
+                 .fill = args->fill,
+                 .source = x,
+                 .groups = args->out.shape[0],
+                 .slots = args->edges.sources.shape[0],
+                 .offsets = args->edges.groups.offsets,
+                 .members = args->edges.sources,
+                 .edges = effects_of(args->messages, args->mask, args->edges)}};
   job.columns = {
       x.shape[1],
       {byte_stride(args->out, 1), 0, byte_stride(x, 1), byte_stride(args->messages.weight, 1)}};
   job.member_axes.push({x.shape[0], {byte_stride(x, 0)}});
-  job.place_axes.push({job.groups, {byte_stride(args->out, 0), 0}});
-  fold_columns(queue, job);
+  job.out_row_axes.push({job.groups, {byte_stride(args->out, 0), 0}});
+  reduce_columns(queue, job);
 }
 
 void edge_winners(const Queue& queue, const OarlockEdgeWinners* args) {
@@ -192,10 +194,10 @@ void edge_winners(const Queue& queue, const OarlockEdgeWinners* args) {
   const Matrix x = args->messages.x;
   const Matrix best = args->best;
   const EdgeEffects edges = effects_of(args->messages, args->mask, args->edges);
-  const Vector destinations = destinations_of(queue, args->edges);
+  const IndexBuffer destinations = destinations_of(queue, args->edges);
   const int64_t width = args->messages.x.shape[1];
   const int64_t bytes = ceil_div(width, 8);
-  with_number(std::max(x.dtype, best.dtype), [&](auto number) {
+  with_compute_type(std::max(x.dtype, best.dtype), [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int pack) {
       const uint64_t bits = reinterpret_cast<uint64_t>(edges.weights.data) | edges.weight_stride;
@@ -203,9 +205,9 @@ void edge_winners(const Queue& queue, const OarlockEdgeWinners* args) {
              weights_fit<T>(edges, byte_stride(weight, 1), bits, pack);
     };
     with_width<std::is_same_v<T, float> ? 4 : 0>(fits, [&](auto pack) {
-      launch(queue, MarkWinners<T, decltype(pack)::value>{
-                        args->edges.sources.shape[0] * bytes, Divisor(bytes), width, x, best, edges,
-                        byte_stride(weight, 1), args->edges.sources, destinations.operand});
+      launch(queue, WriteWinnerMask<T, decltype(pack)::value>{
+                        args->edges.sources.shape[0] * bytes, FastDivisor(bytes), width, x, best,
+                        edges, byte_stride(weight, 1), args->edges.sources, destinations.operand});
     });
   });
 }
@@ -213,22 +215,23 @@ void edge_winners(const Queue& queue, const OarlockEdgeWinners* args) {
 void edge_dot(const Queue& queue, const OarlockEdgeDot* args) {
   const Matrix x = args->x;
   const Matrix y = args->y;
-  const Vector destinations = destinations_of(queue, args->edges);
+  const IndexBuffer destinations = destinations_of(queue, args->edges);
   const int64_t heads = args->out.shape[1];
   const int64_t depth = args->x.shape[1] / heads;
   const int widest = kPackBytes / x.size;
   const Interleaving interleaving(depth, depth % widest == 0 ? widest : std::min(widest, 4));
-  const int64_t threads = args->edges.sources.shape[0] * heads << interleaving.team_shift;
-  with_real(std::max(x.dtype, args->out.dtype), [&](auto number) {
+  const int64_t threads = args->edges.sources.shape[0] * heads << interleaving.subwarp_shift;
+  with_float_type(std::max(x.dtype, args->out.dtype), [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int pack) {
-      return pack <= 1 << interleaving.chunk_shift && x.has_packs_of<T>(pack) &&
+      return pack <= 1 << interleaving.vector_shift && x.has_packs_of<T>(pack) &&
              y.has_packs_of<T>(pack);
     };
     with_width<std::is_same_v<T, float> ? 8 | 4 : 2>(fits, [&](auto pack) {
-      launch(queue, EdgeDot<T, decltype(pack)::value>{
-                        threads, interleaving, Divisor(heads), depth, args->out, x, y, args->mask,
-                        args->edges.groups.order, args->edges.sources, destinations.operand});
+      launch(queue, EdgeDot<T, decltype(pack)::value>{threads, interleaving, FastDivisor(heads),
+                                                      depth, args->out, x, y, args->mask,
+                                                      args->edges.groups.order, args->edges.sources,
+                                                      destinations.operand});
     });
   });
 }

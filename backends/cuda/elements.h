@@ -8,38 +8,39 @@
 
 #include "cuda/kernel.h"
 
-// Kernels compute in float, double or int64_t, and take the types in memory at run time. One
-// uniform branch serves a batch of loads, so those types do not multiply the kernels.
+// Typed loads and stores. Kernels are compiled for float, double or int64_t, and get the storage
+// types at run time. One warp-uniform branch serves several loads, so it is cheap, and storage
+// types do not multiply the number of kernels.
 namespace oarlock::cuda {
 
 struct Half {
   uint16_t bits;
 };
-struct BFloat {
+struct BFloat16 {
   uint16_t bits;
 };
-struct Truth {
+struct Bool {
   uint8_t bits;
 };
 
 template <class S, int V>
 struct alignas(sizeof(S) * V < kPackBytes ? sizeof(S) * V : kPackBytes) Pack {
-  S lanes[V];
+  S items[V];
 };
 
-/// `kBytes` that are moved as one.
+/// Untyped data that is moved by one load or store.
 template <int kBytes>
-using Unit =
+using Bytes =
     std::conditional_t<(kBytes >= 4), Pack<uint32_t, (kBytes + 3) / 4>,
                        std::conditional_t<kBytes == 2, Pack<uint16_t, 1>, Pack<uint8_t, 1>>>;
 
 template <class Use>
-void with_unit(int bytes, const Use& use) {
+void with_bytes(int bytes, const Use& use) {
   with_width<31>([&](int width) { return width == bytes; },
-                 [&](auto width) { use(Unit<decltype(width)::value>()); });
+                 [&](auto width) { use(Bytes<decltype(width)::value>()); });
 }
 
-/// An element of `size` bytes, repeated to fill a unit.
+/// An element of `size` bytes, repeated to fill a U.
 template <class U>
 U repeated(const OarlockElement& element, int size) {
   unsigned char bytes[sizeof(U)];
@@ -53,37 +54,37 @@ OARLOCK_DEVICE T& as(const char* address) {
 }
 
 template <class T>
-constexpr bool kIsReal = std::is_floating_point_v<T>;
+constexpr bool kIsFloat = std::is_floating_point_v<T>;
 
 template <class T>
 OARLOCK_DEVICE bool is_nan(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
-// Integers wrap, which signed arithmetic need not.
+// Integers must wrap, and signed overflow is undefined.
 
 template <class T>
 OARLOCK_DEVICE T plus(T a, T b) {
-  using Wrapping = std::conditional_t<kIsReal<T>, T, uint64_t>;
+  using Wrapping = std::conditional_t<kIsFloat<T>, T, uint64_t>;
   return static_cast<T>(static_cast<Wrapping>(a) + static_cast<Wrapping>(b));
 }
 
 template <class T>
 OARLOCK_DEVICE T times(T a, T b) {
-  using Wrapping = std::conditional_t<kIsReal<T>, T, uint64_t>;
+  using Wrapping = std::conditional_t<kIsFloat<T>, T, uint64_t>;
   return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
 }
 
-/// As the `copy` slot converts.
+/// Converts by the rules of `copy` in backend.h.
 template <class To, class From>
 OARLOCK_DEVICE To convert(From value) {
   if constexpr (std::is_same_v<From, Half>) {
     return convert<To>(__half2float(__ushort_as_half(value.bits)));
-  } else if constexpr (std::is_same_v<From, BFloat>) {
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
     return convert<To>(__uint_as_float(static_cast<uint32_t>(value.bits) << 16));
-  } else if constexpr (std::is_same_v<From, Truth>) {
+  } else if constexpr (std::is_same_v<From, Bool>) {
     return static_cast<To>(value.bits != 0);
-  } else if constexpr (std::is_same_v<To, Truth>) {
+  } else if constexpr (std::is_same_v<To, Bool>) {
     return {static_cast<uint8_t>(value != 0)};
   } else if constexpr (std::is_same_v<To, Half>) {
     if constexpr (std::is_same_v<From, float>) {
@@ -91,7 +92,7 @@ OARLOCK_DEVICE To convert(From value) {
     } else {  // an integer that a double cannot hold overflows either way
       return {__half_as_ushort(__double2half(static_cast<double>(value)))};
     }
-  } else if constexpr (std::is_same_v<To, BFloat>) {
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
     if constexpr (std::is_same_v<From, float>) {
       return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
     } else if constexpr (std::is_same_v<From, double>) {
@@ -99,7 +100,7 @@ OARLOCK_DEVICE To convert(From value) {
     } else {
       return {__bfloat16_as_ushort(__ll2bfloat16_rn(value))};
     }
-  } else if constexpr (kIsReal<From> && !kIsReal<To>) {
+  } else if constexpr (kIsFloat<From> && !kIsFloat<To>) {
     return static_cast<To>(is_nan(value)            ? 0
                            : value >= From{0x1p63}  ? INT64_MAX
                            : value <= From{-0x1p63} ? INT64_MIN
@@ -114,7 +115,7 @@ template <class Use>
 OARLOCK_DEVICE void with_stored_type(OarlockDType dtype, const Use& use) {
   switch (dtype) {
     case OARLOCK_BOOL:
-      return use(Truth{});
+      return use(Bool{});
     case OARLOCK_INT8:
       return use(int8_t{});
     case OARLOCK_UINT8:
@@ -128,7 +129,7 @@ OARLOCK_DEVICE void with_stored_type(OarlockDType dtype, const Use& use) {
     case OARLOCK_FLOAT16:
       return use(Half{});
     case OARLOCK_BFLOAT16:
-      return use(BFloat{});
+      return use(BFloat16{});
     case OARLOCK_FLOAT32:
       return use(float{});
     default:
@@ -136,27 +137,27 @@ OARLOCK_DEVICE void with_stored_type(OarlockDType dtype, const Use& use) {
   }
 }
 
-/// The same for the types that are commonly computed as T, which alone have inline code and packs.
-/// Returns false for the others.
+/// The same, but only for the storage types that usually go with T. These alone get inline,
+/// vectorized accesses. Returns false for the others.
 template <class T, class Use>
-OARLOCK_ANYWHERE bool with_native_type(OarlockDType dtype, const Use& use) {
+OARLOCK_HOST_DEVICE bool with_native_type(OarlockDType dtype, const Use& use) {
   if constexpr (std::is_same_v<T, float>) {
     if (dtype == OARLOCK_FLOAT32) return use(float{}), true;
-    if (dtype == OARLOCK_BFLOAT16) return use(BFloat{}), true;
+    if (dtype == OARLOCK_BFLOAT16) return use(BFloat16{}), true;
     if (dtype == OARLOCK_FLOAT16) return use(Half{}), true;
   } else if constexpr (std::is_same_v<T, double>) {
     if (dtype == OARLOCK_FLOAT64) return use(double{}), true;
   } else {
     if (dtype == OARLOCK_INT64) return use(int64_t{}), true;
     if (dtype == OARLOCK_INT32) return use(int32_t{}), true;
-    if (dtype == OARLOCK_BOOL) return use(Truth{}), true;
+    if (dtype == OARLOCK_BOOL) return use(Bool{}), true;
   }
   return false;
 }
 
 struct IgnoreType {
   template <class S>
-  OARLOCK_ANYWHERE void operator()(S) const {}
+  OARLOCK_HOST_DEVICE void operator()(S) const {}
 };
 
 template <class T>
@@ -170,7 +171,7 @@ bool has_packs(const Operand& x, int64_t stride, uint64_t address_bits, int widt
   return is_native<T>(x.dtype) && is_packed(x, stride, address_bits, width);
 }
 
-/// The same for an input that may be absent, or have one element stand for the whole pack.
+/// The same for an input that may be absent or broadcast.
 template <class T>
 bool has_packs_or_repeats(const Operand& x, int64_t stride, uint64_t address_bits, int width) {
   return x.data == nullptr || stride == 0 || has_packs<T>(x, stride, address_bits, width);
@@ -178,7 +179,7 @@ bool has_packs_or_repeats(const Operand& x, int64_t stride, uint64_t address_bit
 
 /// The element whose bytes are the low ones of `bits`.
 template <class T>
-OARLOCK_OUT_OF_LINE T decode(uint64_t bits, OarlockDType dtype) {
+OARLOCK_NOINLINE T decode(uint64_t bits, OarlockDType dtype) {
   T value{};
   with_stored_type(dtype, [&](auto stored) {
     memcpy(&stored, &bits, sizeof stored);
@@ -188,24 +189,25 @@ OARLOCK_OUT_OF_LINE T decode(uint64_t bits, OarlockDType dtype) {
 }
 
 template <class T>
-OARLOCK_OUT_OF_LINE T load_any(const char* from, OarlockDType dtype) {
+OARLOCK_NOINLINE T load_any(const char* from, OarlockDType dtype) {
   T value{};
   with_stored_type(dtype, [&](auto stored) { value = convert<T>(as<decltype(stored)>(from)); });
   return value;
 }
 
 template <class T>
-OARLOCK_OUT_OF_LINE void store_any(char* to, OarlockDType dtype, T value) {
+OARLOCK_NOINLINE void store_any(char* to, OarlockDType dtype, T value) {
   with_stored_type(
       dtype, [&](auto stored) { as<decltype(stored)>(to) = convert<decltype(stored)>(value); });
 }
 
-/// Loads U packs, all in flight together. Returns false, with none loaded, unless `is_native`.
+/// Loads U packs, issuing every load before any use. Returns false, with none loaded, unless
+/// `is_native`.
 template <class T, int U, int V, class Address>
 OARLOCK_DEVICE bool load_native(T (&values)[U][V], OarlockDType dtype, const Address& address_of) {
   return with_native_type<T>(dtype, [&](auto stored) {
     // As whole words, or nvcc would load eight 16-bit elements in two halves.
-    using Words = Unit<V * sizeof stored>;
+    using Words = Bytes<V * sizeof stored>;
     Words words[U];
 #pragma unroll
     for (int u = 0; u < U; ++u) words[u] = as<Words>(address_of(u));
@@ -214,7 +216,7 @@ OARLOCK_DEVICE bool load_native(T (&values)[U][V], OarlockDType dtype, const Add
       Pack<decltype(stored), V> pack;
       memcpy(&pack, &words[u], sizeof pack);
 #pragma unroll
-      for (int v = 0; v < V; ++v) values[u][v] = convert<T>(pack.lanes[v]);
+      for (int v = 0; v < V; ++v) values[u][v] = convert<T>(pack.items[v]);
     }
   });
 }
@@ -230,7 +232,7 @@ OARLOCK_DEVICE void load(T (&values)[U][V], const Operand& x, const int64_t (&at
   }
 }
 
-/// As `load`, but if `repeats`, one element of any type stands for each pack.
+/// As `load`, but if `repeats`, one element of any type is broadcast to each pack.
 template <class T, int U, int V>
 OARLOCK_DEVICE void load_or_repeat(T (&values)[U][V], const Operand& x, const int64_t (&at)[U],
                                    bool repeats) {
@@ -248,10 +250,10 @@ template <class S, class T, int V>
 OARLOCK_DEVICE void store_as(char* to, const T (&values)[V]) {
   Pack<S, V> pack;
 #pragma unroll
-  for (int v = 0; v < V; ++v) pack.lanes[v] = convert<S>(values[v]);
-  Unit<sizeof pack> words;
+  for (int v = 0; v < V; ++v) pack.items[v] = convert<S>(values[v]);
+  Bytes<sizeof pack> words;
   memcpy(&words, &pack, sizeof pack);
-  as<Unit<sizeof pack>>(to) = words;
+  as<Bytes<sizeof pack>>(to) = words;
 }
 
 template <class T, int V>
@@ -285,7 +287,7 @@ OARLOCK_DEVICE void store_index(const Operand& out, int64_t at, int64_t value) {
   }
 }
 
-/// Entry `i` of a dense vector of indices. One that is absent counts 0, 1, 2 and so on.
+/// Entry `i` of a dense index vector. A null vector is the identity: it gives `i`.
 OARLOCK_DEVICE int64_t entry(const Operand& vector, int64_t i) {
   return vector.data != nullptr ? index_at(vector, i * vector.size) : i;
 }
@@ -305,7 +307,7 @@ OARLOCK_DEVICE void pick(int64_t (&picked)[U], const Offsets<N> (&at)[U], int op
   for (int u = 0; u < U; ++u) picked[u] = at[u].of[operand];
 }
 
-/// The first of [0, count) for which `reached` holds, or `count`. It must hold for all later ones.
+/// Binary search: the first of [0, count) for which the monotonic `reached` holds, or `count`.
 template <class Predicate>
 OARLOCK_DEVICE int64_t first_where(int64_t count, const Predicate& reached) {
   int64_t low = 0;
@@ -327,8 +329,9 @@ OARLOCK_DEVICE int64_t group_of_slot(const Operand& offsets, int64_t groups, int
   return group < groups ? group : -1;
 }
 
-/// A position as counted from the front, or -1 if it is out of range.
-OARLOCK_DEVICE int64_t place_of(int64_t position, int64_t extent, bool wrap) {
+/// The index in [0, extent), or -1 if it is out of range. With `wrap`, negative ones count from the
+/// end.
+OARLOCK_DEVICE int64_t checked_index(int64_t position, int64_t extent, bool wrap) {
   if (wrap && position < 0) position += extent;
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(extent) ? position : -1;
 }

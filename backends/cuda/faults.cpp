@@ -8,23 +8,23 @@
 namespace oarlock::cuda {
 namespace {
 
-/// Pinning memory is slow, so it is done in bulk and never undone.
-constexpr int kPlacesAtOnce = 64;
+/// cudaHostAlloc is slow, so buffers are allocated in bulk and never freed.
+constexpr int kBuffersAtOnce = 64;
 
-struct Places {
+struct FaultBuffers {
   std::mutex mutex;
   std::vector<Faults*> spare;
   std::map<std::pair<int, cudaStream_t>, Faults*> of_stream;
-  /// A graph is replayed on any stream, so all those of a device share a place.
+  /// A CUDA graph may be replayed on any stream, so the graphs of a device share one buffer.
   std::map<int, Faults*> of_graphs;
 
   Faults* take_spare() {
     if (spare.empty()) {
       void* memory = nullptr;
-      check(cudaHostAlloc(&memory, kPlacesAtOnce * sizeof(Faults),
+      check(cudaHostAlloc(&memory, kBuffersAtOnce * sizeof(Faults),
                           cudaHostAllocPortable | cudaHostAllocMapped),
             "cudaHostAlloc");
-      for (int i = 0; i < kPlacesAtOnce; ++i) spare.push_back(static_cast<Faults*>(memory) + i);
+      for (int i = 0; i < kBuffersAtOnce; ++i) spare.push_back(static_cast<Faults*>(memory) + i);
     }
     Faults* faults = spare.back();
     spare.pop_back();
@@ -33,34 +33,34 @@ struct Places {
   }
 };
 
-/// Never destroyed, since threads may end after the process has begun to.
-Places& places() {
-  static auto* const kPlaces = new Places;
-  return *kPlaces;
+/// Leaked, because threads may end after static destructors have run.
+FaultBuffers& buffers() {
+  static auto* const kBuffers = new FaultBuffers;
+  return *kBuffers;
 }
 
 /// The checks that one thread has queued on one device, and will wait for.
-class Awaited {
+class AwaitedChecks {
  public:
-  Awaited() {
-    const std::lock_guard lock(places().mutex);
-    faults = places().take_spare();
+  AwaitedChecks() {
+    const std::lock_guard lock(buffers().mutex);
+    faults = buffers().take_spare();
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
   }
-  ~Awaited() {
-    overlook(cudaEventDestroy(event));
-    const std::lock_guard lock(places().mutex);
-    places().spare.push_back(faults);
+  ~AwaitedChecks() {
+    ignore_error(cudaEventDestroy(event));
+    const std::lock_guard lock(buffers().mutex);
+    buffers().spare.push_back(faults);
   }
-  Awaited(const Awaited&) = delete;
-  Awaited& operator=(const Awaited&) = delete;
+  AwaitedChecks(const AwaitedChecks&) = delete;
+  AwaitedChecks& operator=(const AwaitedChecks&) = delete;
 
   Faults* faults = nullptr;
   cudaEvent_t event = nullptr;
 };
 
-Awaited& awaited_on(const Queue& queue) {
-  thread_local std::map<int, Awaited> by_device;
+AwaitedChecks& awaited_on(const Queue& queue) {
+  thread_local std::map<int, AwaitedChecks> by_device;
   return by_device[queue.device()];
 }
 
@@ -78,10 +78,10 @@ OarlockFault take_from(Faults& faults) {
 
 }  // namespace
 
-Faults* faults_for(const Queue& queue, const OarlockNote* note) {
-  if (note == nullptr) return awaited_on(queue).faults;
+Faults* faults_for(const Queue& queue, const OarlockNote* tag) {
+  if (tag == nullptr) return awaited_on(queue).faults;
   const bool is_captured = queue.capture() != 0;
-  Places& all = places();
+  FaultBuffers& all = buffers();
   const std::lock_guard lock(all.mutex);
   Faults*& faults =
       is_captured ? all.of_graphs[queue.device()] : all.of_stream[{queue.device(), queue.stream}];
@@ -94,13 +94,13 @@ void end_awaited_check(const Queue& queue) {
 }
 
 void await_checks(const Queue& queue) {
-  Awaited& awaited = awaited_on(queue);
+  AwaitedChecks& awaited = awaited_on(queue);
   check(cudaEventSynchronize(awaited.event), "cudaEventSynchronize");
   if (take_from(*awaited.faults).found != 0) throw Failure{OARLOCK_BAD_INDEX};
 }
 
 void take_fault(const Queue& queue, OarlockFault* fault) {
-  Places& all = places();
+  FaultBuffers& all = buffers();
   const std::lock_guard lock(all.mutex);
   *fault = {};
   for (Faults* faults :
@@ -110,7 +110,7 @@ void take_fault(const Queue& queue, OarlockFault* fault) {
 }
 
 void forget_faults(const Queue& queue) {
-  Places& all = places();
+  FaultBuffers& all = buffers();
   const std::lock_guard lock(all.mutex);
   const auto entry = all.of_stream.extract({queue.device(), queue.stream});
   if (!entry.empty() && entry.mapped() != nullptr) all.spare.push_back(entry.mapped());

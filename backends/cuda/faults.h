@@ -2,18 +2,20 @@
 
 #include "cuda/queue.h"
 
-// How the host hears of a bad index with no device assert and no copy: a kernel writes to host
-// memory that the device has mapped.
+// Reporting a bad index. A device assert would kill the context and a copy would need a wait, so
+// kernels write their faults to mapped host memory.
 namespace oarlock::cuda {
 
-/// A place for each component of a tuple, so that threads which race write consistent faults.
+/// One record per component of an index tuple. Threads that race on a record agree on its extent,
+/// so any mix of their writes is still a true report.
 struct Faults {
   OarlockFault of_component[OARLOCK_MAX_RANK];
 };
 
-/// Where a check reports: with a note, the stream's place, and else this thread's.
-Faults* faults_for(const Queue& queue, const OarlockNote* note);
-/// Follows the kernel of a check that has no note.
+/// Where a check reports. A deferred check has a `tag`, which names the call in the later error,
+/// and uses the stream's buffer. A check that will be waited for uses this thread's.
+Faults* faults_for(const Queue& queue, const OarlockNote* tag);
+/// Records the event that `await_checks` waits for, after the kernel of a check with no tag.
 void end_awaited_check(const Queue& queue);
 
 void await_checks(const Queue& queue);

@@ -16,7 +16,7 @@ OarlockView transposed(OarlockView view) {
   return view;
 }
 
-/// The step between rows, or 0 unless they are dense and apart.
+/// The leading dimension, or 0 unless the rows are dense and do not overlap.
 int64_t leading_of(const OarlockView& view) {
   if (view.shape[1] > 1 && view.strides[1] != 1) return 0;
   if (view.shape[0] == 1) return view.shape[1];
@@ -27,9 +27,9 @@ bool is_aligned(const OarlockView& view, int64_t bytes) {
   return reinterpret_cast<uintptr_t>(Operand(view).data) % bytes == 0;
 }
 
-/// A matrix where cuBLASLt can use it: as it lies, or else in scratch memory. Its layout depends on
-/// shape and strides alone, so an operand at an odd address is moved rather than given a slower
-/// algorithm with other bits.
+/// A matrix that cuBLASLt can use: the original, or else a copy in scratch memory. The layout
+/// depends on shape and strides alone. A misaligned operand is copied, because it would otherwise
+/// get a slower algorithm that rounds differently.
 struct Staged {
   Staged(const Queue& queue, const OarlockView& matrix, bool may_transpose) : view(matrix) {
     const bool flips =
@@ -39,7 +39,7 @@ struct Staged {
     const int64_t given = leading_of(rows);
     const int64_t leading = given != 0 ? given : rows.shape[1];
     layout = {rows.shape[1], rows.shape[0], leading, flips,
-              static_cast<uint32_t>(unit_for(leading * size))};
+              static_cast<uint32_t>(widest_access(leading * size))};
     if (given != 0 && is_aligned(matrix, layout.alignment)) return;
     memory = Scratch(queue, rows.shape[0] * leading, size);
     rows = dense_like(rows, memory.get(), rows.dtype);

@@ -12,25 +12,25 @@ struct KeyReader {
         index(keys.index.view),
         batch_length(keys.batch_length),
         extent(keys.index.extent),
-        places(keys.places),
+        destinations(keys.destinations),
         wrap(keys.index.wrap != 0) {}
 
   OARLOCK_DEVICE int64_t operator()(int64_t i) const {
-    const int64_t place = place_of(index_at(index, loops.at(i).of[0]), extent, wrap);
-    return place < 0 ? places : batch_length.split(i).whole * extent + place;
+    const int64_t row = checked_index(index_at(index, loops.at(i).of[0]), extent, wrap);
+    return row < 0 ? destinations : batch_length.divmod(i).quotient * extent + row;
   }
 
   Loops<1> loops;
   Operand index;
-  Divisor batch_length;
+  FastDivisor batch_length;
   int64_t extent;
-  int64_t places;
+  int64_t destinations;
   bool wrap;
 };
 
 /// Writes each entry's key and number, for the sort.
 template <class Key>
-struct Pair {
+struct WriteKeys {
   static constexpr int kSteps = 1;
   int64_t count;
   Key key_of;
@@ -38,7 +38,7 @@ struct Pair {
   Operand numbers;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t i = thread_number();
+    const int64_t i = thread_index();
     if (i >= count) return;
     store_index(keys, i * keys.size, key_of(i));
     store_index(numbers, i * numbers.size, i);
@@ -58,13 +58,13 @@ Sorted sort_by_key(const Queue& queue, int64_t count, const Key& key_of, int64_t
   if (order.data == nullptr) order = part(3);
   const Operand offsets = part(4);
   sort = {count, sort.bits, part(0), part(1), part(2), order};
-  launch(queue, Pair<Key>{count, key_of, sort.keys, sort.values});
+  launch(queue, WriteKeys<Key>{count, key_of, sort.keys, sort.values});
   sort.run(queue, memory.get(5), workspace_bytes);
   return {std::move(memory), sort.sorted_keys, order, offsets};
 }
 
 Sorted sort(const Queue& queue, const Keys& keys, const Operand& order, int64_t offset_count = 0) {
-  return sort_by_key(queue, keys.count, KeyReader(keys), keys.places, order, offset_count);
+  return sort_by_key(queue, keys.count, KeyReader(keys), keys.destinations, order, offset_count);
 }
 
 /// Finds where each group starts among the sorted keys, and where the last one ends.
@@ -78,7 +78,7 @@ struct FindOffsets {
   Operand key_of_group{};
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t g = thread_number();
+    const int64_t g = thread_index();
     if (g >= count) return;
     const int64_t key = g == count - 1 ? last_key : entry(key_of_group, g);
     store_index(offsets, g * offsets.size,
@@ -93,18 +93,18 @@ struct FindLast {
   long long* last;
 
   OARLOCK_DEVICE void operator()() const {
-    // From the end, so that most entries of a crowded place see that they have lost already.
-    const int64_t i = count - 1 - thread_number();
+    // From the end, so that most entries of a popular destination can skip the atomic.
+    const int64_t i = count - 1 - thread_index();
     if (i < 0) return;
     const int64_t key = key_of(i);
-    if (key < key_of.places && *static_cast<volatile long long*>(last + key) < i) {
+    if (key < key_of.destinations && *static_cast<volatile long long*>(last + key) < i) {
       atomicMax(last + key, static_cast<long long>(i));
     }
   }
 };
 
-/// 0 for a slot that starts a run of sorted keys, and else 1. Those that are absent are the last
-/// run, which one more slot makes sure of.
+/// 0 for a slot that starts a run of equal keys, and else 1. One extra slot has the key `absent`,
+/// so the last run is always that of the skipped entries.
 struct ContinuesRun {
   Operand keys;
   int64_t count;
@@ -124,13 +124,14 @@ void require_types(const Keys& keys, const OarlockGroups& out) {
 Grouped::Grouped(const Queue& queue, const Keys& entries)
     : Sorted(sort(queue, entries, {nullptr, entries.dtype()}, entries.groups() + 1)),
       groups(entries.groups()),
-      places(entries.are_sparse() ? keys : Operand()) {
-  launch(queue, FindOffsets{groups + 1, offsets, keys, entries.count, entries.places, places});
+      group_keys(entries.are_sparse() ? keys : Operand()) {
+  launch(queue,
+         FindOffsets{groups + 1, offsets, keys, entries.count, entries.destinations, group_keys});
 }
 
-Vector last_entries(const Queue& queue, const Keys& keys) {
-  Vector last(queue, keys.places, OARLOCK_INT64);
-  set_bytes(queue, last.memory.get(), 0xff, keys.places * last.operand.size);
+IndexBuffer last_entries(const Queue& queue, const Keys& keys) {
+  IndexBuffer last(queue, keys.destinations, OARLOCK_INT64);
+  set_bytes(queue, last.memory.get(), 0xff, keys.destinations * last.operand.size);
   launch(queue, FindLast{keys.count, KeyReader(keys), last.memory.get<long long>()});
   return last;
 }
@@ -139,7 +140,8 @@ void group_by(const Queue& queue, const OarlockGroups* out, int32_t*, const Oarl
   const Keys keys(*ids);
   require_types(keys, *out);
   const Sorted sorted = sort(queue, keys, out->order);
-  launch(queue, FindOffsets{keys.places + 1, out->offsets, sorted.keys, keys.count, keys.places});
+  launch(queue, FindOffsets{keys.destinations + 1, out->offsets, sorted.keys, keys.count,
+                            keys.destinations});
 }
 
 void group_distinct(const Queue& queue, const OarlockDistinct* args) {
@@ -148,9 +150,9 @@ void group_distinct(const Queue& queue, const OarlockDistinct* args) {
   const Sorted sorted = sort(queue, keys, args->out.order);
   // One more sort, on one bit, brings the slots that start runs to the front. They are the offsets.
   const Sorted continues =
-      sort_by_key(queue, keys.count + 1, ContinuesRun{sorted.keys, keys.count, keys.places}, 1,
-                  args->out.offsets);
-  const Vector starts(queue, 1, OARLOCK_INT64);
+      sort_by_key(queue, keys.count + 1, ContinuesRun{sorted.keys, keys.count, keys.destinations},
+                  1, args->out.offsets);
+  const IndexBuffer starts(queue, 1, OARLOCK_INT64);
   launch(queue, FindOffsets{1, starts.operand, continues.keys, keys.count + 1, 1});
   const OarlockView count = vector_view(starts.operand, 1);
   download(queue, args->group_count, &count);

@@ -2,46 +2,47 @@
 
 #include "cuda/loops.h"
 
-// Grouping positions by where an index sends them.
+// Sorting the entries of an index by destination, into CSR form.
 namespace oarlock::cuda {
 
 /// A dense int32 or int64 vector in scratch memory.
-struct Vector {
-  Vector() = default;
-  Vector(const Queue& queue, int64_t count, OarlockDType dtype)
+struct IndexBuffer {
+  IndexBuffer() = default;
+  IndexBuffer(const Queue& queue, int64_t count, OarlockDType dtype)
       : memory(queue, count, size_of(dtype)), operand(memory.get(), dtype) {}
 
   Scratch memory;
   Operand operand;
 };
 
-/// The entries of an index in the order of `nest`, as batches that each have their own places.
-/// An entry's key is its place among those of all batches, or `places` if it is out of range.
+/// The sort keys of an index. Its entries, in the order of `nest`, form batches that each have
+/// their own destinations. The key of an entry is batch * extent + index, or `destinations` if the
+/// index is out of range, which sorts it last.
 struct Keys {
   Keys(const OarlockIndex& index, const LoopNest<1>& nest, int64_t batch_length)
       : index(index),
         nest(nest),
         count(nest.count()),
         batch_length(batch_length),
-        places(count / batch_length * index.extent) {}
+        destinations(count / batch_length * index.extent) {}
   /// Of an index with one axis.
   explicit Keys(const OarlockIndex& ids) : Keys(ids, LoopNest<1>({&ids.view}), ids.view.shape[0]) {}
 
-  /// Whether a table with a row for each place would cost far more than the entries do.
-  bool are_sparse() const { return places / 4 > count; }
-  int64_t groups() const { return are_sparse() ? count : places; }
+  /// Whether an offset for every destination would cost far more than the entries do.
+  bool are_sparse() const { return destinations / 4 > count; }
+  int64_t groups() const { return are_sparse() ? count : destinations; }
   OarlockDType dtype() const {
-    return std::max(places, count) < INT32_MAX ? OARLOCK_INT32 : OARLOCK_INT64;
+    return std::max(destinations, count) < INT32_MAX ? OARLOCK_INT32 : OARLOCK_INT64;
   }
 
   OarlockIndex index;
   LoopNest<1> nest;
   int64_t count;
   int64_t batch_length;
-  int64_t places;
+  int64_t destinations;
 };
 
-/// Numbered entries, sorted stably by their keys. All lie in one allocation.
+/// Entries sorted stably by key. The three vectors share one allocation.
 struct Sorted {
   Scratch memory;
   Operand keys;
@@ -51,20 +52,21 @@ struct Sorted {
   Operand offsets;
 };
 
-/// Entries grouped by key, stably. Usually there is a group for each place. If the keys are
-/// sparse, there is one for each slot: the last slot of a run has the run, and the rest are empty.
+/// Entries in CSR form, usually with a group for each destination. Sparse keys get a group for each
+/// slot instead, because the host does not know how many are distinct: the last slot of each run of
+/// equal keys has the whole run, and the other groups are empty.
 struct Grouped : Sorted {
   Grouped(const Queue& queue, const Keys& entries);
 
   int64_t groups;
-  /// Each group's place; absent if that is its number.
-  Operand places;
+  /// Each group's destination. Null means the identity.
+  Operand group_keys;
 };
 
-/// For each place, the number of the last entry that has it, or -1.
-Vector last_entries(const Queue& queue, const Keys& keys);
+/// For each destination, the last entry that goes there, or -1.
+IndexBuffer last_entries(const Queue& queue, const Keys& keys);
 
-/// A stable sort by the low `bits` of the keys. All four vectors have one type.
+/// CUB's stable radix sort, on the low `bits` of the keys. All four vectors have one type.
 struct PairSort {
   int64_t workspace_bytes(const Queue& queue) const;
   void run(const Queue& queue, void* workspace, int64_t bytes) const;

@@ -35,7 +35,7 @@ __device__ __forceinline__ void start_copy(void* shared, const void* global, int
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;"); }
 
-__device__ __forceinline__ void await_copies_but_the_latest() {
+__device__ __forceinline__ void wait_for_all_copies_but_latest() {
   asm volatile("cp.async.wait_group 1;" ::: "memory");
 }
 
@@ -67,9 +67,9 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], const uint32_t (&
   }
 }
 #else
-/// Hides how an address was made, or nvcc would make it anew for each load of a loop.
+/// Pins an address in a register, or nvcc would recompute it for each load of a loop.
 inline const char* in_register(const char* address) { return address; }
-/// In one instruction, where nvcc would widen the stride first and take five.
+/// `mad.wide`: one instruction, where nvcc would widen the stride first and take five.
 inline const char* row_at(const char* global, int32_t row, int32_t stride) {
   return global + int64_t{row} * stride;
 }
@@ -77,9 +77,9 @@ inline const char* row_at(const char* global, int32_t row, int32_t stride) {
 char* dynamic_shared_memory();
 /// `cp.async`: fills 16 aligned bytes, with `bytes` from global memory and then zeros.
 void start_copy(void* shared, const void* global, int bytes);
-/// Makes a batch of this thread's copies since the last one.
+/// `cp.async.commit_group` and `cp.async.wait_group 1`.
 void commit_copies();
-void await_copies_but_the_latest();
+void wait_for_all_copies_but_latest();
 /// `ldmatrix`: four 8 by 8 matrices of 16-bit elements. Lane `l` names row `l % 8` of matrix
 /// `l / 8`. Of each matrix, or its transpose, it gets two elements of row `l / 4`.
 void load_matrices(uint32_t (&to)[4], const void* row, bool transposes);

@@ -5,14 +5,14 @@
 
 #include "cuda/loops.h"
 
-// A kernel is a structure of arguments with a call operator.
+// Launching kernels. A kernel is a struct of its parameters with a call operator.
 namespace oarlock::cuda {
 
 #define OARLOCK_DEVICE __device__ __forceinline__
-#define OARLOCK_OUT_OF_LINE __device__ __attribute__((noinline))
+#define OARLOCK_NOINLINE __device__ __attribute__((noinline))
 
-/// How many blocks must fit on a multiprocessor, which caps a thread's registers: 4 leaves it 64.
-/// Kernels that would spill many at that say so, by what `ptxas -v` reports for sm_90.
+/// The second launch bound, which caps registers: 4 blocks per SM leave a thread 64. A kernel that
+/// would spill much at that, by `ptxas -v` for sm_90, sets its own.
 template <class Kernel>
 constexpr int kResidentBlocks = 4;
 template <class Kernel>
@@ -49,7 +49,7 @@ void launch(const Queue& queue, const Kernel& kernel) {
   launch_blocks(queue, ceil_div(kernel.count, kBlockThreads * Kernel::kSteps), kernel);
 }
 
-OARLOCK_DEVICE int64_t thread_number() {
+OARLOCK_DEVICE int64_t thread_index() {
   return static_cast<int64_t>(blockIdx.x) * kBlockThreads + threadIdx.x;
 }
 
@@ -60,7 +60,7 @@ struct Steps {
   OARLOCK_DEVICE explicit Steps(int64_t count)
       : first(static_cast<int64_t>(blockIdx.x) * (U * kBlockThreads) + threadIdx.x), count(count) {
 #pragma unroll
-    for (int u = 0; u < U; ++u) number[u] = lesser(first + u * kBlockThreads, count - 1);
+    for (int u = 0; u < U; ++u) number[u] = min64(first + u * kBlockThreads, count - 1);
   }
   OARLOCK_DEVICE bool has(int u) const { return first + u * kBlockThreads < count; }
 
@@ -69,26 +69,27 @@ struct Steps {
   int64_t number[U];
 };
 
-/// Joins the states of a team of adjacent threads, as a fixed tree. The first gets the result.
-template <class State, class Join>
-OARLOCK_DEVICE State join_team(State state, int team_shift, const Join& join) {
+/// A butterfly reduction over a subwarp: `1 << subwarp_shift` adjacent threads, at most 32.
+template <class State, class Combine>
+OARLOCK_DEVICE State subwarp_reduce(State state, int subwarp_shift, const Combine& combine) {
   constexpr int kWords = sizeof(State) / sizeof(uint32_t);
-  const int team = 1 << team_shift;
-  const unsigned members = ~0U >> (32 - team) << (threadIdx.x & (32 - team));
+  const int threads = 1 << subwarp_shift;
+  const unsigned members = ~0U >> (32 - threads) << (threadIdx.x & (32 - threads));
 #pragma unroll 1
-  for (int distance = 1; distance < team; distance *= 2) {
+  for (int distance = 1; distance < threads; distance *= 2) {
     uint32_t words[kWords];
     memcpy(words, &state, sizeof state);
 #pragma unroll
     for (uint32_t& word : words) word = __shfl_xor_sync(members, word, distance);
     State other;
     memcpy(&other, words, sizeof other);
-    state = join(state, other);
+    state = combine(state, other);
   }
   return state;
 }
 
-/// Calls `use` with the largest power of two in the mask `kWidths` that `fits`, or else with 1.
+/// Picks a vector width: calls `use` with the largest power of two in the mask `kWidths` that
+/// `fits`, or else with 1.
 template <unsigned kWidths, int kWidth = kPackBytes, class Fits, class Use>
 void with_width(const Fits& fits, const Use& use) {
   if constexpr (kWidth == 1) {
@@ -103,12 +104,12 @@ void with_width(const Fits& fits, const Use& use) {
 
 /// Calls `use` with a value of the type in which a `dtype` is computed.
 template <class Use>
-void with_number(OarlockDType dtype, const Use& use) {
+void with_compute_type(OarlockDType dtype, const Use& use) {
   dtype == OARLOCK_FLOAT64 ? use(double{}) : is_float(dtype) ? use(float{}) : use(int64_t{});
 }
 
 template <class Use>
-void with_real(OarlockDType dtype, const Use& use) {
+void with_float_type(OarlockDType dtype, const Use& use) {
   dtype == OARLOCK_FLOAT64 ? use(double{}) : use(float{});
 }
 

@@ -33,7 +33,7 @@ struct Map {
     for (int u = 0; u < kSteps; ++u) {
       if (!steps.has(u)) return;
       if (operands[0].dtype == OARLOCK_BOOL) {
-        store_as<Truth>(operands[0].data + at[u].of[0], a[u]);
+        store_as<Bool>(operands[0].data + at[u].of[0], a[u]);
       } else {
         store(operands[0], at[u].of[0], a[u]);
       }
@@ -52,13 +52,13 @@ struct Map {
       const char* from = operands[3].data + at[u].of[3];
       Pack<uint8_t, V> holds{};
       if (repeats[3]) {
-        holds.lanes[0] = as<uint8_t>(from);
+        holds.items[0] = as<uint8_t>(from);
       } else {
         holds = as<Pack<uint8_t, V>>(from);
       }
 #pragma unroll
       for (int v = 0; v < V; ++v) {
-        if ((repeats[3] ? holds.lanes[0] : holds.lanes[v]) == 0) a[u][v] = b[u][v];
+        if ((repeats[3] ? holds.items[0] : holds.items[v]) == 0) a[u][v] = b[u][v];
       }
     }
   }
@@ -81,7 +81,7 @@ struct Map {
     if (op == OARLOCK_SAME) {
       return each([](T x, T y) { return x == y || (is_nan(x) && is_nan(y)); });
     }
-    if constexpr (kIsReal<T>) {
+    if constexpr (kIsFloat<T>) {
       if (op == OARLOCK_DIV) return each([](T x, T y) { return x / y; });
       if (op == OARLOCK_EXP) return each([](T x, T) { return std::exp(x); });
       if (op == OARLOCK_LOG) return each([](T x, T) { return std::log(x); });
@@ -95,7 +95,7 @@ void run(const Queue& queue, int op, OarlockDType compute,
   LoopNest<4> nest(views);
   const Axis<4> inner = nest.take_inner();
   const Operand operands[] = {*views[0], *views[1], *views[2], *views[3]};
-  with_number(compute, [&](auto number) {
+  with_compute_type(compute, [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int width) {
       bool all_fit = inner.extent % width == 0;

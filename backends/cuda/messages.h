@@ -1,9 +1,10 @@
 #pragma once
 
 #include "cuda/elements.h"
-#include "cuda/fold.h"
+#include "cuda/reduce_job.h"
 
-// What an edge carries. `aggregate` and `edge_winners` must agree on it to the bit.
+// The message of an edge: its source row, combined with its weight. `aggregate` and `edge_winners`
+// must agree on it to the bit.
 namespace oarlock::cuda {
 
 /// Whether one weight serves each pack of `width` columns, or their weights are a pack too.
@@ -15,14 +16,15 @@ bool weights_fit(const EdgeEffects& edges, int64_t column_stride, uint64_t row_b
 }
 
 template <class T, int U, int V>
-OARLOCK_DEVICE void combine(T (&values)[U][V], const T (&weights)[U][V], const EdgeEffects& edges) {
+OARLOCK_DEVICE void apply_weights(T (&values)[U][V], const T (&weights)[U][V],
+                                  const EdgeEffects& edges) {
 #pragma unroll
   for (int u = 0; u < U; ++u) {
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       T& value = values[u][v];
       value = edges.adds ? plus(value, weights[u][v]) : times(value, weights[u][v]);
-      if constexpr (!kIsReal<T>) {
+      if constexpr (!kIsFloat<T>) {
         if (edges.weights.size == 4) value = static_cast<int32_t>(value);
       }
     }

@@ -8,11 +8,11 @@ namespace {
 constexpr int kInFlight = 4;
 constexpr int kTile = 32;
 
-/// Joins adjacent elements of the innermost loop into units, and returns the bytes in one. The
-/// operands with `data` are those that are moved; the others must not vary along that loop.
+/// Turns the innermost loop into wider accesses if it can, and returns their size in bytes.
+/// Operands with `data` are moved; the others must be constant along that loop.
 template <int N>
-int widen(LoopNest<N>& nest, int size, const std::array<const char*, size_t{N}>& data,
-          uint64_t other_bits = 0) {
+int vectorize(LoopNest<N>& nest, int size, const std::array<const char*, size_t{N}>& data,
+              uint64_t other_bits = 0) {
   LoopNest<N> outer = nest;
   const Axis<N> inner = outer.take_inner();
   uint64_t bits = other_bits | inner.extent * size;
@@ -20,7 +20,7 @@ int widen(LoopNest<N>& nest, int size, const std::array<const char*, size_t{N}>&
     if (inner.stride[k] != (data[k] != nullptr ? size : 0)) return size;
     if (data[k] != nullptr) bits |= address_bits(data[k], outer, k);
   }
-  const int unit = unit_for(bits);
+  const int unit = widest_access(bits);
   outer.push(in_steps_of(unit / size, inner));
   nest = outer;
   return unit;
@@ -59,15 +59,15 @@ struct Transpose {
   /// The axes along which `out` and `in` are nearest to dense.
   int64_t extents[2];
   Offsets<2> strides[2];
-  Divisor tiles[2];
+  FastDivisor tiles[2];
   char* out;
   const char* in;
 
   OARLOCK_DEVICE void operator()() const {
     __shared__ U tile[kTile][kTile + 1];
-    const Quotient first = tiles[0].split(int64_t{blockIdx.x});
-    const Quotient second = tiles[1].split(first.whole);
-    const Offsets<2> at = others.at(second.whole);
+    const DivMod first = tiles[0].divmod(int64_t{blockIdx.x});
+    const DivMod second = tiles[1].divmod(first.quotient);
+    const Offsets<2> at = others.at(second.quotient);
     const auto visit = [&](int operand, const auto& access) {
       const int near = threadIdx.x % kTile;
 #pragma unroll
@@ -75,8 +75,8 @@ struct Transpose {
         const int far = threadIdx.x / kTile + pass * (kBlockThreads / kTile);
         const int a = operand == 0 ? near : far;
         const int b = operand == 0 ? far : near;
-        const int64_t i = first.rest * kTile + a;
-        const int64_t j = second.rest * kTile + b;
+        const int64_t i = first.remainder * kTile + a;
+        const int64_t j = second.remainder * kTile + b;
         if (i >= extents[0] || j >= extents[1]) continue;
         access(tile[a][b],
                at.of[operand] + i * strides[0].of[operand] + j * strides[1].of[operand]);
@@ -107,7 +107,7 @@ void transpose(const Queue& queue, LoopNest<2> nest, int crossing, char* out, co
       Loops(nest),
       {a.extent, b.extent},
       {{a.stride[0], a.stride[1]}, {b.stride[0], b.stride[1]}},
-      {Divisor(ceil_div(a.extent, kTile)), Divisor(ceil_div(b.extent, kTile))},
+      {FastDivisor(ceil_div(a.extent, kTile)), FastDivisor(ceil_div(b.extent, kTile))},
       out,
       in};
   launch_blocks(queue, nest.count() * kernel.tiles[0].value() * kernel.tiles[1].value(), kernel);
@@ -115,9 +115,9 @@ void transpose(const Queue& queue, LoopNest<2> nest, int crossing, char* out, co
 
 /// An axis of an overlay. The value lies at `length` places, `step` apart from `start`.
 struct Region {
-  Divisor extent;
+  FastDivisor extent;
   int64_t start;
-  Divisor step;
+  FastDivisor step;
   int64_t length;
   /// Of out, base and value.
   int64_t strides[3];
@@ -138,9 +138,9 @@ struct Overlay {
   const char* base;
   const char* value;
   U fill;
-  bool is_short;
+  bool fits_int32;
 
-  OARLOCK_DEVICE void operator()() const { is_short ? run<int32_t>() : run<int64_t>(); }
+  OARLOCK_DEVICE void operator()() const { fits_int32 ? run<int32_t>() : run<int64_t>(); }
 
   template <class Int>
   OARLOCK_DEVICE void run() const {
@@ -155,16 +155,16 @@ struct Overlay {
       const Region& axis = regions.axes[d];
 #pragma unroll
       for (int u = 0; u < kSteps; ++u) {
-        const QuotientOf<Int> place = axis.extent.split(left[u]);
-        const Int past = place.rest - static_cast<Int>(axis.start);
-        QuotientOf<Int> within{past, 0};
-        if (axis.step.value() > 1 && past > 0) within = axis.step.split(past);
-        left[u] = place.whole;
+        const DivModOf<Int> place = axis.extent.divmod(left[u]);
+        const Int past = place.remainder - static_cast<Int>(axis.start);
+        DivModOf<Int> within{past, 0};
+        if (axis.step.value() > 1 && past > 0) within = axis.step.divmod(past);
+        left[u] = place.quotient;
         is_outside[u] |=
-            past < 0 || within.rest != 0 || within.whole >= static_cast<Int>(axis.length);
-        at[u][0] += place.rest * static_cast<Int>(axis.strides[0]);
-        at[u][1] += place.rest * static_cast<Int>(axis.strides[1]);
-        if (!is_outside[u]) at[u][2] += within.whole * static_cast<Int>(axis.strides[2]);
+            past < 0 || within.remainder != 0 || within.quotient >= static_cast<Int>(axis.length);
+        at[u][0] += place.remainder * static_cast<Int>(axis.strides[0]);
+        at[u][1] += place.remainder * static_cast<Int>(axis.strides[1]);
+        if (!is_outside[u]) at[u][2] += within.quotient * static_cast<Int>(axis.strides[2]);
       }
     }
     U units[kSteps];
@@ -182,13 +182,13 @@ struct Overlay {
   }
 };
 
-/// Takes `axis` into the one inside it, if the value covers that and the operands step as one loop.
+/// Merges `axis` into `inner`, if the value covers all of `inner` and the strides allow it.
 bool absorb(Region& inner, const Region& axis) {
   const int64_t extent = inner.extent.value();
-  bool joins = inner.length == extent && axis.step.value() == 1;
-  for (int k = 0; k < 3; ++k) joins &= axis.strides[k] == inner.strides[k] * extent;
-  if (!joins) return false;
-  inner.extent = Divisor(extent * axis.extent.value());
+  bool merges = inner.length == extent && axis.step.value() == 1;
+  for (int k = 0; k < 3; ++k) merges &= axis.strides[k] == inner.strides[k] * extent;
+  if (!merges) return false;
+  inner.extent = FastDivisor(extent * axis.extent.value());
   inner.start = axis.start * extent;
   inner.length = axis.length * extent;
   return true;
@@ -201,9 +201,9 @@ Regions regions_of(const OarlockOverlay& args, Operand& value) {
     const int64_t length = args.value.shape[i];
     const int64_t step = length > 1 ? args.steps[i] : 1;
     Region axis{
-        Divisor(args.out.shape[i]),
+        FastDivisor(args.out.shape[i]),
         args.starts[i],
-        Divisor(std::abs(step)),
+        FastDivisor(std::abs(step)),
         length,
         {byte_stride(args.out, i), byte_stride(args.base.view, i), byte_stride(args.value, i)}};
     if (step < 0) {
@@ -219,7 +219,7 @@ Regions regions_of(const OarlockOverlay& args, Operand& value) {
   return regions;
 }
 
-int widen(Regions& regions, int size, const std::array<const char*, 3>& data) {
+int vectorize(Regions& regions, int size, const std::array<const char*, 3>& data) {
   Region& inner = regions.axes[0];
   if (regions.rank == 0 || inner.step.value() != 1) return size;
   uint64_t bits = (inner.extent.value() | inner.start | inner.length) * size;
@@ -228,8 +228,8 @@ int widen(Regions& regions, int size, const std::array<const char*, 3>& data) {
     bits |= reinterpret_cast<uint64_t>(data[k]);
     for (int d = 1; d < regions.rank; ++d) bits |= regions.axes[d].strides[k];
   }
-  const int width = unit_for(bits) / size;
-  inner.extent = Divisor(inner.extent.value() / width);
+  const int width = widest_access(bits) / size;
+  inner.extent = FastDivisor(inner.extent.value() / width);
   inner.start /= width;
   inner.length /= width;
   for (int64_t& stride : inner.strides) stride *= width;
@@ -260,7 +260,7 @@ struct Gather {
     U units[kSteps];
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      const int64_t place = place_of(positions[u], extent, wrap);
+      const int64_t place = checked_index(positions[u], extent, wrap);
       units[u] = absent;
       if (place >= 0) units[u] = as<U>(table + at[u].of[1] + place * axis_stride);
     }
@@ -277,7 +277,7 @@ void move(const Queue& queue, LoopNest<2> nest, const Operand& out, const Operan
           OarlockElement value) {
   nest.sort_by(0);
   nest.merge();
-  with_unit(widen(nest, out.size, {out.data, in.data}), [&](auto unit) {
+  with_bytes(vectorize(nest, out.size, {out.data, in.data}), [&](auto unit) {
     using U = decltype(unit);
     const int crossing = in.data != nullptr && sizeof unit < kPackBytes ? crossing_loop(nest) : -1;
     if (crossing >= 0) return transpose<U>(queue, nest, crossing, out.data, in.data);
@@ -301,14 +301,14 @@ void overlay(const Queue& queue, const OarlockOverlay* args) {
   const Operand base = args->base.view;
   Operand value = args->value;
   if (value.dtype != out.dtype) throw Failure{OARLOCK_UNSUPPORTED};
-  const bool all_short = is_short(LoopNest<2>({&args->out, &args->base.view})) &&
-                         is_short(LoopNest<1>({&args->value}));
+  const bool all_fit_int32 = fits_int32(LoopNest<2>({&args->out, &args->base.view})) &&
+                             fits_int32(LoopNest<1>({&args->value}));
   Regions regions = regions_of(*args, value);
-  const int bytes = widen(regions, out.size, {out.data, base.data, value.data});
-  with_unit(bytes, [&](auto unit) {
+  const int bytes = vectorize(regions, out.size, {out.data, base.data, value.data});
+  with_bytes(bytes, [&](auto unit) {
     using U = decltype(unit);
     launch(queue, Overlay<U>{count_of(args->out) * out.size / bytes, regions, out.data, base.data,
-                             value.data, repeated<U>(args->base.fill, out.size), all_short});
+                             value.data, repeated<U>(args->base.fill, out.size), all_fit_int32});
   });
 }
 
@@ -323,12 +323,13 @@ void gather(const Queue& queue, const OarlockGather* args) {
     std::memset(absent.bytes, 0xff, sizeof absent.bytes);  // NaN in every float type
   }
   LoopNest<3> nest({&args->out, &args->table, &index.view});
-  with_unit(widen(nest, out.size, {out.data, table.data, nullptr}, axis_stride), [&](auto unit) {
-    using U = decltype(unit);
-    launch(queue,
-           Gather<U>{nest.count(), Loops(nest), out.data, table.data, index.view, index.extent,
-                     axis_stride, index.wrap != 0, repeated<U>(absent, out.size)});
-  });
+  with_bytes(
+      vectorize(nest, out.size, {out.data, table.data, nullptr}, axis_stride), [&](auto unit) {
+        using U = decltype(unit);
+        launch(queue,
+               Gather<U>{nest.count(), Loops(nest), out.data, table.data, index.view, index.extent,
+                         axis_stride, index.wrap != 0, repeated<U>(absent, out.size)});
+      });
 }
 
 }  // namespace oarlock::cuda

@@ -1,4 +1,4 @@
-// Checking and numbering positions.
+// Checking indices and offsets, and expanding offsets into ids.
 #include "cuda/elements.h"
 #include "cuda/faults.h"
 #include "cuda/primitives.h"
@@ -9,23 +9,23 @@ namespace {
 struct Report {
   /// Null if bad positions are skipped.
   Faults* faults;
-  OarlockNote note;
+  OarlockNote tag;
 
-  OARLOCK_OUT_OF_LINE void operator()(int component, int64_t value, int64_t extent) const {
+  OARLOCK_NOINLINE void operator()(int component, int64_t value, int64_t extent) const {
     if (faults == nullptr) return;
     volatile OarlockFault& fault = faults->of_component[component];
     if (fault.found != 0) return;
     fault.component = component;
     fault.value = value;
     fault.extent = extent;
-    for (int i = 0; i < 4; ++i) fault.note.words[i] = note.words[i];
+    for (int i = 0; i < 4; ++i) fault.note.words[i] = tag.words[i];
     __threadfence_system();  // the host may look at any time
     fault.found = 1;
   }
 };
 
-Report report_for(const Queue& queue, const OarlockNote* note) {
-  return {faults_for(queue, note), note != nullptr ? *note : OarlockNote{}};
+Report report_for(const Queue& queue, const OarlockNote* tag) {
+  return {faults_for(queue, tag), tag != nullptr ? *tag : OarlockNote{}};
 }
 
 struct Resolve {
@@ -51,10 +51,10 @@ struct Resolve {
       load_indices(positions, index, from);
 #pragma unroll
       for (int u = 0; u < kSteps; ++u) {
-        const int64_t place = place_of(positions[u], args.extents[c], args.index.wrap != 0);
-        if (place < 0 && steps.has(u)) report(c, positions[u], args.extents[c]);
-        is_bad[u] |= place < 0;
-        keys[u] += place * args.multipliers[c];
+        const int64_t row = checked_index(positions[u], args.extents[c], args.index.wrap != 0);
+        if (row < 0 && steps.has(u)) report(c, positions[u], args.extents[c]);
+        is_bad[u] |= row < 0;
+        keys[u] += row * args.multipliers[c];
         from[u] += args.component_stride * index.size;
       }
     }
@@ -66,7 +66,7 @@ struct Resolve {
   }
 };
 
-/// It runs twice: to look for a fault, and then to copy the offsets or their harmless stand-in.
+/// Runs twice: to look for a fault, and then to copy the offsets or, if bad, harmless ones.
 struct CheckOffsets {
   static constexpr int kSteps = 1;
   int64_t count;
@@ -80,7 +80,7 @@ struct CheckOffsets {
   int64_t out_stride = 0;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t i = thread_number();
+    const int64_t i = thread_index();
     if (i >= count) return;
     const int64_t value = index_at(offsets, i * stride);
     const bool is_last = i == count - 1;
@@ -94,9 +94,10 @@ struct CheckOffsets {
   }
 };
 
-/// Gives each slot its group or, with no offsets, its own number. A thread takes adjacent slots,
-/// which are mostly in the same group or the next, so it seldom searches more than once.
-struct Number {
+/// Writes the group of each slot (CSR to COO) or, with no offsets, 0, 1, 2 and so on. A thread
+/// takes adjacent slots, which are mostly in the same group or the next, so it seldom searches
+/// twice.
+struct ExpandOffsets {
   static constexpr int kSteps = 8;
   int64_t count;
   Operand out;
@@ -104,11 +105,11 @@ struct Number {
   int64_t groups = 0;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t first = thread_number() * kSteps;
+    const int64_t first = thread_index() * kSteps;
     int64_t group = -1;
     int64_t end = 0;
 #pragma unroll 1
-    for (int64_t slot = first; slot < lesser(first + kSteps, count); ++slot) {
+    for (int64_t slot = first; slot < min64(first + kSteps, count); ++slot) {
       if (offsets.data != nullptr && slot >= end) {
         const bool is_next = slot > first && group + 1 < groups && entry(offsets, group + 2) > slot;
         group = is_next ? group + 1 : group_of_slot(offsets, groups, slot);
@@ -122,14 +123,14 @@ struct Number {
 }  // namespace
 
 void iota(const Queue& queue, const OarlockView* out) {
-  launch(queue, Number{count_of(*out), *out});
+  launch(queue, ExpandOffsets{count_of(*out), *out});
 }
 
 void expand_offsets(const Queue& queue, const OarlockView* ids, const OarlockView* offsets) {
-  launch(queue, Number{count_of(*ids), *ids, *offsets, count_of(*offsets) - 1});
+  launch(queue, ExpandOffsets{count_of(*ids), *ids, *offsets, count_of(*offsets) - 1});
 }
 
-void queue_resolve(const Queue& queue, const OarlockResolve* args, const OarlockNote* note) {
+void queue_resolve(const Queue& queue, const OarlockResolve* args, const OarlockNote* tag) {
   const OarlockView& index = args->index.view;
   LoopNest<2> nest;
   for (const Axis<2>& axis : LoopNest<2>({&index, &args->out})) {
@@ -138,8 +139,8 @@ void queue_resolve(const Queue& queue, const OarlockResolve* args, const Oarlock
   }
   const bool reports = args->index.skip == 0;
   launch(queue, Resolve{nest.count(), Loops(nest), index, args->out, *args,
-                        reports ? report_for(queue, note) : Report{}});
-  if (reports && note == nullptr) end_awaited_check(queue);
+                        reports ? report_for(queue, tag) : Report{}});
+  if (reports && tag == nullptr) end_awaited_check(queue);
 }
 
 void resolve(const Queue& queue, const OarlockResolve* args) {
@@ -153,17 +154,17 @@ void require_in_range(const Queue& queue, const OarlockIndex& index) {
   resolve(queue, &args);
 }
 
-void queue_offsets(const Queue& queue, const OarlockOffsets* args, const OarlockNote* note) {
+void queue_offsets(const Queue& queue, const OarlockOffsets* args, const OarlockNote* tag) {
   const Scratch is_bad(queue, 1, sizeof(int32_t));
   set_bytes(queue, is_bad.get(), 0, sizeof(int32_t));
   CheckOffsets kernel{
       args->offsets.shape[0],   args->offsets,         byte_stride(args->offsets, 0), args->end,
-      args->may_end_early != 0, is_bad.get<int32_t>(), report_for(queue, note)};
+      args->may_end_early != 0, is_bad.get<int32_t>(), report_for(queue, tag)};
   launch(queue, kernel);
   kernel.out = args->out;
   kernel.out_stride = byte_stride(args->out, 0);
   launch(queue, kernel);
-  if (note == nullptr) end_awaited_check(queue);
+  if (tag == nullptr) end_awaited_check(queue);
 }
 
 }  // namespace oarlock::cuda

@@ -3,7 +3,7 @@
 #include "cuda/loops.h"
 #include "oarlock/backend_fused.h"
 
-// The slots of the table and the fused kernels, and the parts that they share.
+// The entries of the back-end table, the fused kernels, and the helpers that they share.
 namespace oarlock::cuda {
 
 // cuda_backend.cpp
@@ -29,10 +29,10 @@ void cast(const Queue& queue, const OarlockView& out, const OarlockView& in);
 
 void iota(const Queue& queue, const OarlockView* out);
 void resolve(const Queue& queue, const OarlockResolve* args);
-void queue_resolve(const Queue& queue, const OarlockResolve* args, const OarlockNote* note);
-void queue_offsets(const Queue& queue, const OarlockOffsets* args, const OarlockNote* note);
+void queue_resolve(const Queue& queue, const OarlockResolve* args, const OarlockNote* tag);
+void queue_offsets(const Queue& queue, const OarlockOffsets* args, const OarlockNote* tag);
 void expand_offsets(const Queue& queue, const OarlockView* ids, const OarlockView* offsets);
-/// Waits to hear that `index` is in range, unless it skips.
+/// Checks `index` and waits for the result, unless it skips bad entries.
 void require_in_range(const Queue& queue, const OarlockIndex& index);
 
 // grouping.cu
@@ -51,7 +51,7 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args);
 void edge_winners(const Queue& queue, const OarlockEdgeWinners* args);
 void edge_dot(const Queue& queue, const OarlockEdgeDot* args);
 
-// gemm.cpp and tiles.cu
+// gemm.cpp and grouped_gemm.cu
 
 void gemm(const Queue& queue, const OarlockGemm* args);
 int64_t blas_fallbacks();

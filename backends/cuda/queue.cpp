@@ -9,10 +9,10 @@
 namespace oarlock::cuda {
 namespace {
 
-constexpr int kMostDevices = 64;
+constexpr int kMaxDevices = 64;
 constexpr size_t kScratchAlignment = 256;
 /// Past any device's memory. The driver may call a larger request invalid rather than too large.
-constexpr size_t kMostBytes = size_t{1} << 42;
+constexpr size_t kMaxBytes = size_t{1} << 42;
 
 /// A pool of our own, because keeping freed memory is a setting that others may not want.
 struct Pool {
@@ -37,11 +37,11 @@ struct Pool {
 struct DeviceState {
   std::atomic<bool> is_in_use;
   std::once_flag has_pool;
-  /// Never destroyed, since tensors may be released after the process has begun to end.
+  /// Leaked, because tensors may be released after static destructors have run.
   Pool* pool;
 };
 
-DeviceState states[kMostDevices];
+DeviceState states[kMaxDevices];
 /// Null under a core older than version 1.1 of the interface.
 std::atomic<const OarlockServices*> core_services;
 
@@ -53,7 +53,8 @@ auto find_in_driver(const char* name) {
   return reinterpret_cast<int (*)(Argument)>(function);
 }
 
-/// The run-time cannot leave a thread with no context: going back to device 0 would start it.
+/// For restoring the caller's context. The run-time API cannot restore having none:
+/// cudaSetDevice(0) would create one.
 struct Driver {
   int (*get_context)(void**) = find_in_driver<void**>("cuCtxGetCurrent");
   int (*set_context)(void*) = find_in_driver<void*>("cuCtxSetCurrent");
@@ -72,13 +73,13 @@ Pool& pool_of(int device) {
 
 }  // namespace
 
-void overlook(cudaError_t error) {
+void ignore_error(cudaError_t error) {
   if (error != cudaSuccess) cudaGetLastError();
 }
 
 void check(cudaError_t error, const char* function) {
   if (error == cudaSuccess) return;
-  overlook(error);
+  ignore_error(error);
   if (error == cudaErrorMemoryAllocation) throw Failure{OARLOCK_OUT_OF_MEMORY};
   throw Failure{OARLOCK_VENDOR_ERROR, error,
                 std::string(function) + ": " + cudaGetErrorString(error)};
@@ -88,8 +89,8 @@ int32_t device_count() {
   static const int kCount = [] {
     int count = 0;
     const cudaError_t error = cudaGetDeviceCount(&count);
-    overlook(error);
-    return error == cudaSuccess ? std::min(count, kMostDevices) : 0;
+    ignore_error(error);
+    return error == cudaSuccess ? std::min(count, kMaxDevices) : 0;
   }();
   return kCount;
 }
@@ -106,15 +107,15 @@ Queue::Queue(OarlockCall& call) : call(call), stream(static_cast<cudaStream_t>(c
   // A thread has no context until it sets a device, and cuBLASLt needs one.
   if (context == nullptr || device != call.device) {
     check(cudaSetDevice(call.device), "cudaSetDevice");
-    // Having none stands for device 0, so that one may stay.
+    // No context implies device 0, so for that device there is nothing to restore.
     if (context != nullptr || call.device != 0) outer_context_ = context;
   }
   if (!is_in_use(call.device)) states[call.device].is_in_use = true;
-  overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
+  ignore_error(cudaThreadExchangeStreamCaptureMode(&other_mode_));
 }
 
 Queue::~Queue() {
-  overlook(cudaThreadExchangeStreamCaptureMode(&other_mode_));
+  ignore_error(cudaThreadExchangeStreamCaptureMode(&other_mode_));
   if (outer_context_) driver().set_context(*outer_context_);
 }
 
@@ -127,8 +128,8 @@ uint64_t Queue::capture() const {
   if (stream == nullptr) return 0;  // the default stream cannot be captured
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   unsigned long long id = 0;
-  // A release asks too, and may not throw. A bad stream fails at its next use anyway.
-  overlook(cudaStreamGetCaptureInfo(stream, &status, &id));
+  // `release` calls this and must not throw. A bad stream fails at its next use anyway.
+  ignore_error(cudaStreamGetCaptureInfo(stream, &status, &id));
   return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
 }
 
@@ -142,7 +143,7 @@ void Queue::synchronize() const {
 }
 
 void* Queue::allocate(size_t bytes) const {
-  if (bytes > kMostBytes) throw Failure{OARLOCK_OUT_OF_MEMORY};
+  if (bytes > kMaxBytes) throw Failure{OARLOCK_OUT_OF_MEMORY};
   void* buffer = nullptr;
   Pool& pool = pool_of(device());
   check(cudaMallocFromPoolAsync(&buffer, bytes, pool.handle, stream), "cudaMallocFromPoolAsync");
@@ -160,13 +161,13 @@ void Queue::release(void* buffer) const {
   const auto owner = pool.capture_of_block.extract(buffer);
   if (graph == 0) {
     while (const auto block = pool.postponed.extract(stream)) {
-      overlook(cudaFreeAsync(block.mapped(), stream));
+      ignore_error(cudaFreeAsync(block.mapped(), stream));
     }
   } else if (owner.empty() || owner.mapped() != graph) {
     pool.postponed.emplace(stream, buffer);
     return;
   }
-  overlook(cudaFreeAsync(buffer, stream));
+  ignore_error(cudaFreeAsync(buffer, stream));
 }
 
 void Queue::empty_cache() const {
@@ -176,14 +177,14 @@ void Queue::empty_cache() const {
   lock.unlock();
   // The pool keeps whatever queued work has yet to free.
   check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
-  for (const auto& block : postponed) overlook(cudaFreeAsync(block.second, stream));
+  for (const auto& block : postponed) ignore_error(cudaFreeAsync(block.second, stream));
   synchronize();
   check(cudaMemPoolTrimTo(pool.handle, 0), "cudaMemPoolTrimTo");
 }
 
 Scratch::Scratch(const Queue& queue, int64_t count, int64_t element_bytes) : queue_(&queue) {
   if (count == 0) return;
-  if (count > static_cast<int64_t>(kMostBytes) / element_bytes) {
+  if (count > static_cast<int64_t>(kMaxBytes) / element_bytes) {
     throw Failure{OARLOCK_OUT_OF_MEMORY};
   }
   const OarlockServices* services = core_services;

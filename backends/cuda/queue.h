@@ -14,16 +14,17 @@ namespace oarlock::cuda {
 using namespace backends;
 
 void check(cudaError_t error, const char* function);
-/// For clean-up, which has no one to tell. The error must not be left for the caller's next check.
-void overlook(cudaError_t error);
+/// For clean-up code. It clears the error, so that the caller's next cudaGetLastError does not see
+/// it.
+void ignore_error(cudaError_t error);
 
 int32_t device_count();
 /// Whether any call has run on the device. Until then it has no context of ours to wait for.
 bool is_in_use(int device);
 void attach(const OarlockServices* services);
 
-/// One call's stream. While it lives, its device is the thread's current one, and the thread may
-/// make the calls that CUDA otherwise forbids while any thread is capturing a graph.
+/// One call's stream, and a guard that makes its device current. It also relaxes this thread's
+/// capture mode, so that a stream capture elsewhere does not forbid our CUDA calls.
 class Queue {
  public:
   explicit Queue(OarlockCall& call);
@@ -33,7 +34,7 @@ class Queue {
 
   int device() const { return call.device; }
   bool allows_tf32() const;
-  /// 0 unless the stream is being captured.
+  /// An id of the stream capture in progress, or 0.
   uint64_t capture() const;
   void synchronize() const;
 
@@ -51,8 +52,8 @@ class Queue {
   cudaStreamCaptureMode other_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-/// Memory that a call works in, aligned to 256 bytes. It is given back in stream order, so queued
-/// work may outlive it.
+/// A call's workspace, aligned to 256 bytes. It is freed in stream order, so it may be destroyed
+/// while kernels that use it are still queued.
 class Scratch {
  public:
   Scratch() = default;
@@ -77,7 +78,7 @@ class Scratch {
   size_t bytes_ = 0;
 };
 
-/// Queues the setting of every byte.
+/// cudaMemsetAsync, checked.
 void set_bytes(const Queue& queue, void* data, int byte, int64_t count);
 
 }  // namespace oarlock::cuda

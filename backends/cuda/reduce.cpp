@@ -1,5 +1,5 @@
-#include "cuda/fold.h"
 #include "cuda/primitives.h"
+#include "cuda/reduce_job.h"
 
 namespace oarlock::cuda {
 
@@ -10,19 +10,19 @@ void reduce(const Queue& queue, OarlockReduce kind, const OarlockView* out, cons
     cast(queue, truths, *in);
     return reduce(queue, kind, out, &truths);
   }
-  FoldJob job{{.kind = kind, .out = *out, .source = *in}};
+  ReduceJob job{{.kind = kind, .out = *out, .source = *in}};
   for (int i = 0; i < in->rank; ++i) {
     if (out->shape[i] == 1) {
       job.member_axes.push({in->shape[i], {byte_stride(*in, i)}});
     } else {
-      job.lanes.push({in->shape[i], {byte_stride(*out, i), 0, byte_stride(*in, i)}});
+      job.batch_axes.push({in->shape[i], {byte_stride(*out, i), 0, byte_stride(*in, i)}});
     }
   }
   if (kind < OARLOCK_ARGMAX) job.member_axes.sort_by(0);
   job.member_axes.merge();
   job.slots = job.member_axes.count();
   job.choose_columns();
-  job.columns.extent > 1 ? fold_columns(queue, job) : fold_rows(queue, job);
+  job.columns.extent > 1 ? reduce_columns(queue, job) : reduce_rows(queue, job);
 }
 
 }  // namespace oarlock::cuda

@@ -1,53 +1,53 @@
-// The linear recurrence behind the gradient of a product. A run of its steps is again one step,
-// y -> factor * y + term, so a few long sequences are cut into runs and scanned at two levels.
+// The linear recurrence y -> factor * y + term, for the gradient of a product. Several steps
+// compose into one of the same form, so when sequences are few and long, they are split into chunks
+// and scanned at two levels.
 #include "cuda/elements.h"
 #include "cuda/primitives.h"
 
 namespace oarlock::cuda {
 namespace {
 
-constexpr int64_t kRun = 256;
+constexpr int64_t kChunk = 256;
 constexpr int64_t kEnoughSequences = 1 << 14;
 
-/// A thread takes one run of one sequence. Dense [outer, runs, inner] arrays hold what runs pass
-/// on.
+/// One thread per chunk of a sequence. The `chunk_` arrays are dense [outer, chunks, inner].
 struct Scan {
   static constexpr int kSteps = 1;
   int64_t count;
-  Divisor inner;
-  Divisor runs;
-  int64_t run_length;
+  FastDivisor inner;
+  FastDivisor chunks;
+  int64_t chunk_length;
   int64_t length;
   bool reverse;
   Operand factors;
   Operand terms;
   double first;
-  /// If absent, the thread only sums up its run in `run_factors` and `run_terms`.
+  /// If null, the thread only writes the composed step, to `chunk_factors` and `chunk_terms`.
   Operand out{};
-  double* run_factors = nullptr;
-  double* run_terms = nullptr;
-  const double* run_firsts = nullptr;
+  double* chunk_factors = nullptr;
+  double* chunk_terms = nullptr;
+  const double* chunk_firsts = nullptr;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
+    const int64_t thread = thread_index();
     if (thread >= count) return;
-    const Quotient column = inner.split(thread);
-    const Quotient run = runs.split(column.whole);
+    const DivMod column = inner.divmod(thread);
+    const DivMod chunk = chunks.divmod(column.quotient);
     const bool writes = out.data != nullptr;
-    double state = !writes ? 0 : run_firsts != nullptr ? run_firsts[thread] : first;
+    double state = !writes ? 0 : chunk_firsts != nullptr ? chunk_firsts[thread] : first;
     double product = 1;
-    const int64_t end = lesser((run.rest + 1) * run_length, length);
-    for (int64_t i = run.rest * run_length; i < end; ++i) {
-      const int64_t step = run.whole * length + (reverse ? length - 1 - i : i);
-      const int64_t at = (step * inner.value() + column.rest) * factors.size;
+    const int64_t end = min64((chunk.remainder + 1) * chunk_length, length);
+    for (int64_t i = chunk.remainder * chunk_length; i < end; ++i) {
+      const int64_t step = chunk.quotient * length + (reverse ? length - 1 - i : i);
+      const int64_t at = (step * inner.value() + column.remainder) * factors.size;
       const double factor = load_any<double>(factors.data + at, factors.dtype);
       if (writes) store_any(out.data + at, out.dtype, state);
       product *= factor;
-      // A summary's zero means that there is no term yet, which an infinite factor must not spoil.
+      // While composing, 0 means no term yet, and an infinite factor must not turn that into NaN.
       if (writes || state != 0) state *= factor;
       if (terms.data != nullptr) state += load_any<double>(terms.data + at, terms.dtype);
     }
-    if (!writes) run_factors[thread] = product, run_terms[thread] = state;
+    if (!writes) chunk_factors[thread] = product, chunk_terms[thread] = state;
   }
 };
 
@@ -56,23 +56,25 @@ struct Scan {
 void scan(const Queue& queue, const OarlockScan* args) {
   const int64_t* shape = args->out.shape;
   const int64_t sequences = shape[0] * shape[2];
-  const int64_t run_length = sequences < kEnoughSequences && shape[1] > 4 * kRun ? kRun : shape[1];
-  const int64_t runs = ceil_div(shape[1], run_length);
-  Scan kernel{sequences * runs,   Divisor(shape[2]), Divisor(runs), run_length, shape[1],
-              args->reverse != 0, args->factors,     args->terms,   args->first};
-  const Scratch memory(queue, runs > 1 ? 3 * kernel.count : 0, sizeof(double));
-  if (runs > 1) {
-    kernel.run_factors = memory.get<double>();
-    kernel.run_terms = kernel.run_factors + kernel.count;
+  const int64_t chunk_length =
+      sequences < kEnoughSequences && shape[1] > 4 * kChunk ? kChunk : shape[1];
+  const int64_t chunks = ceil_div(shape[1], chunk_length);
+  Scan kernel{sequences * chunks, FastDivisor(shape[2]), FastDivisor(chunks), chunk_length,
+              shape[1],           args->reverse != 0,    args->factors,       args->terms,
+              args->first};
+  const Scratch memory(queue, chunks > 1 ? 3 * kernel.count : 0, sizeof(double));
+  if (chunks > 1) {
+    kernel.chunk_factors = memory.get<double>();
+    kernel.chunk_terms = kernel.chunk_factors + kernel.count;
     launch(queue, kernel);
-    double* firsts = kernel.run_terms + kernel.count;
+    double* firsts = kernel.chunk_terms + kernel.count;
     OarlockView model = args->out;
-    model.shape[1] = runs;
+    model.shape[1] = chunks;
     const auto view = [&](double* data) { return dense_like(model, data, OARLOCK_FLOAT64); };
-    const OarlockScan of_runs{view(firsts), view(kernel.run_factors), view(kernel.run_terms),
-                              args->first, 0};
-    scan(queue, &of_runs);
-    kernel.run_firsts = firsts;
+    const OarlockScan of_chunks{view(firsts), view(kernel.chunk_factors), view(kernel.chunk_terms),
+                                args->first, 0};
+    scan(queue, &of_chunks);
+    kernel.chunk_firsts = firsts;
   }
   kernel.out = args->out;
   launch(queue, kernel);

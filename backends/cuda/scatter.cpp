@@ -1,14 +1,15 @@
-// A scatter groups its updates by destination and folds them, so it adds with no atomics.
-#include "cuda/fold.h"
+// A scatter sorts its updates by destination and reduces each group, so it needs no float atomics.
 #include "cuda/grouping.h"
 #include "cuda/primitives.h"
+#include "cuda/reduce_job.h"
 
 namespace oarlock::cuda {
 namespace {
 
-/// Sorts the axes into those of the job, and returns the index's keys. An axis that has both its
-/// own rows and its own index makes batches, which come first among both members and places.
-Keys lay_out(FoldJob& job, const OarlockScatter& args) {
+/// Distributes the axes of the call over the job, and returns the index's keys. An axis along which
+/// both the table and the index vary is a batch axis of the keys: it comes first among both members
+/// and output rows.
+Keys lay_out(ReduceJob& job, const OarlockScatter& args) {
   const OarlockView& base = args.base.view;
   LoopNest<1> entries;
   int64_t batch_length = 1;
@@ -19,7 +20,7 @@ Keys lay_out(FoldJob& job, const OarlockScatter& args) {
       const Axis<4> axis{
           extent, {byte_stride(args.out, i), byte_stride(base, i), byte_stride(args.updates, i)}};
       if (!wants_positions && byte_stride(args.index.view, i) == 0) {
-        job.lanes.push(axis);
+        job.batch_axes.push(axis);
         continue;
       }
       entries.push({extent, {byte_stride(args.index.view, i)}});
@@ -27,23 +28,23 @@ Keys lay_out(FoldJob& job, const OarlockScatter& args) {
       if (wants_positions) {
         batch_length *= extent;
       } else {
-        job.place_axes.push({extent, {axis.stride[kOut], axis.stride[kBase]}});
+        job.out_row_axes.push({extent, {axis.stride[kOut], axis.stride[kBase]}});
       }
     }
   }
   const int64_t base_stride = base.buffer != nullptr ? args.base_axis_stride : 0;
-  job.place_axes.push(
+  job.out_row_axes.push(
       {args.index.extent, {args.out_axis_stride * job.out.size, base_stride * job.out.size}});
   entries.merge();
   job.member_axes.merge();
-  job.place_axes.merge();
+  job.out_row_axes.merge();
   return {args.index, entries, batch_length};
 }
 
-/// Writes the base everywhere, so that the job need visit only the places that are reached.
-void make_in_place(const Queue& queue, FoldJob& job) {
-  LoopNest<2> table = job.place_axes;
-  for (const Axis<4>& axis : job.lanes) {
+/// Copies the base to the whole output, so that the job need visit only the rows that are updated.
+void make_in_place(const Queue& queue, ReduceJob& job) {
+  LoopNest<2> table = job.out_row_axes;
+  for (const Axis<4>& axis : job.batch_axes) {
     table.push({axis.extent, {axis.stride[kOut], axis.stride[kBase]}});
   }
   move(queue, table, job.out, job.base, job.fill);
@@ -56,13 +57,13 @@ void scatter(const Queue& queue, const OarlockScatter* args) {
   const bool assigns = args->reduce == OARLOCK_ASSIGN;
   if (assigns && args->updates.dtype != args->out.dtype) throw Failure{OARLOCK_UNSUPPORTED};
   require_in_range(queue, args->index);
-  FoldJob job{{.kind = args->reduce,
-               .include_self = args->include_self != 0,
-               .in_place = args->in_place != 0,
-               .out = args->out,
-               .base = args->base.view,
-               .fill = args->base.fill,
-               .source = args->updates}};
+  ReduceJob job{{.kind = args->reduce,
+                 .include_self = args->include_self != 0,
+                 .in_place = args->in_place != 0,
+                 .out = args->out,
+                 .base = args->base.view,
+                 .fill = args->base.fill,
+                 .source = args->updates}};
   const Keys keys = lay_out(job, *args);
   const bool has_index = args->index.view.buffer != nullptr;
   const bool uses_groups = args->groups.offsets.buffer != nullptr && !assigns &&
@@ -70,15 +71,15 @@ void scatter(const Queue& queue, const OarlockScatter* args) {
   if (!uses_groups && keys.are_sparse() && !job.in_place) make_in_place(queue, job);
   job.choose_columns();
   job.slots = keys.count;
-  job.groups = keys.places;
+  job.groups = keys.destinations;
 
   if (uses_groups) {
     job.offsets = args->groups.offsets;
     job.members = args->groups.order;
-    return fold_columns(queue, job);
+    return reduce_columns(queue, job);
   }
   if (assigns && !keys.are_sparse()) {
-    const Vector last = last_entries(queue, keys);
+    const IndexBuffer last = last_entries(queue, keys);
     job.members = last.operand;
     return assign_last(queue, job);
   }
@@ -86,8 +87,8 @@ void scatter(const Queue& queue, const OarlockScatter* args) {
   job.groups = grouped.groups;
   job.offsets = grouped.offsets;
   job.members = grouped.order;
-  job.places = grouped.places;
-  assigns ? assign_last(queue, job) : fold_columns(queue, job);
+  job.out_rows = grouped.group_keys;
+  assigns ? assign_last(queue, job) : reduce_columns(queue, job);
 }
 
 }  // namespace oarlock::cuda

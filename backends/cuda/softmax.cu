@@ -1,42 +1,43 @@
-// Softmax within groups, and its gradient: one fold into a table, then one pass over the values.
+// Softmax within groups, and its gradient: a reduction into a table with a row per group, and then
+// one elementwise pass.
 #include <optional>
 
 #include "cuda/elements.h"
-#include "cuda/fold.h"
 #include "cuda/grouping.h"
 #include "cuda/primitives.h"
+#include "cuda/reduce_job.h"
 
 namespace oarlock::cuda {
 namespace {
 
-enum SpreadOperand { kResult, kValues, kUpstream, kTable, kIds };
+enum NormalizeOperand { kResult, kValues, kUpstream, kTable, kIds };
 
 template <class T, int V>
-struct Spread {
+struct Normalize {
   static constexpr int kSteps = 1;
   int64_t count;
   Loops<5> loops;
   Operand operands[5];
-  /// For the forward pass, where the table has the peaks.
+  /// The sums of exponentials. Only for the forward pass, where the table has the maxima.
   Operand totals;
   int64_t row_stride;
-  /// If present, an id's row is the last one that has it here.
-  Operand places;
+  /// For sparse keys: the sorted ids. The table row of an id is its last slot here.
+  Operand sorted_ids;
   int64_t rows;
-  bool poisons;
+  bool skips_as_nan;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
+    const int64_t thread = thread_index();
     if (thread >= count) return;
     Offsets<5> at = loops.at(thread);
     const int64_t id = index_at(operands[kIds], at.of[kIds]);
     T results[V];
 #pragma unroll
-    for (T& result : results) result = poisons ? NAN : 0;
+    for (T& result : results) result = skips_as_nan ? NAN : 0;
     if (id >= 0) {
       const int64_t row =
-          places.data != nullptr
-              ? first_where(rows, [&](int64_t r) { return entry(places, r) > id; }) - 1
+          sorted_ids.data != nullptr
+              ? first_where(rows, [&](int64_t r) { return entry(sorted_ids, r) > id; }) - 1
               : id;
       at.of[kTable] += row * row_stride;
       compute(results, at);
@@ -58,11 +59,11 @@ struct Spread {
     is_forward ? read(other, totals, kTable) : read(other, operands[kUpstream], kUpstream);
 #pragma unroll
     for (int v = 0; v < V; ++v) {
-      const T peak = table[0][v];
-      results[v] = !is_forward         ? (other[0][v] - table[0][v]) * values[0][v]
-                   : peak == -INFINITY ? 0
-                   : peak == INFINITY  ? NAN
-                                       : std::exp(values[0][v] - peak) / other[0][v];
+      const T maximum = table[0][v];
+      results[v] = !is_forward            ? (other[0][v] - table[0][v]) * values[0][v]
+                   : maximum == -INFINITY ? 0
+                   : maximum == INFINITY  ? NAN
+                                          : std::exp(values[0][v] - maximum) / other[0][v];
     }
   }
 };
@@ -75,13 +76,13 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   const bool is_forward = upstream.buffer == nullptr;
   const OarlockDType dtype = std::max(
       {values.dtype, args->out.dtype, OARLOCK_FLOAT32, is_forward ? values.dtype : upstream.dtype});
-  FoldJob job{{.kind = is_forward ? OARLOCK_LOGSUMEXP : OARLOCK_SUM,
-               .in_place = true,
-               .source = values,
-               .groups = args->ids.extent,
-               .slots = values.shape[1],
-               .offsets = args->groups.offsets,
-               .members = args->groups.order}};
+  ReduceJob job{{.kind = is_forward ? OARLOCK_LOGSUMEXP : OARLOCK_SUM,
+                 .in_place = true,
+                 .source = values,
+                 .groups = args->ids.extent,
+                 .slots = values.shape[1],
+                 .offsets = args->groups.offsets,
+                 .members = args->groups.order}};
   std::optional<Grouped> grouped;
   if (job.offsets.data == nullptr) {
     job.groups = grouped.emplace(queue, Keys(args->ids)).groups;
@@ -99,13 +100,13 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   job.edges = {
       .weights = upstream, .weight_stride = byte_stride(upstream, 1), .order = job.members};
   const OarlockView absent{};
-  const std::array<const OarlockView*, 4> folded = {&table, &absent, &values, &upstream};
-  job.lanes.push(LoopNest<4>::axis_of(folded, values.shape[0], 0));
-  job.columns = LoopNest<4>::axis_of(folded, values.shape[2], 2);
+  const std::array<const OarlockView*, 4> views = {&table, &absent, &values, &upstream};
+  job.batch_axes.push(LoopNest<4>::axis_of(views, values.shape[0], 0));
+  job.columns = LoopNest<4>::axis_of(views, values.shape[2], 2);
   job.member_axes.push({job.slots, {byte_stride(values, 1)}});
   const int64_t row_stride = byte_stride(table, 1);
-  job.place_axes.push({job.groups, {row_stride, 0}});
-  fold_columns(queue, job);
+  job.out_row_axes.push({job.groups, {row_stride, 0}});
+  reduce_columns(queue, job);
 
   table.strides[1] = 0;
   OarlockView ids = args->ids.view;
@@ -114,7 +115,7 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   LoopNest<5> nest({&args->out, &values, &upstream, &table, &ids});
   const Axis<5> inner = nest.take_inner();
   const Operand operands[] = {args->out, values, upstream, table, ids};
-  with_real(dtype, [&](auto number) {
+  with_float_type(dtype, [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int width) {
       bool all_fit = inner.extent % width == 0 && inner.stride[kIds] == 0;
@@ -128,10 +129,11 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
     };
     with_width<std::is_same_v<T, float> ? 4 : 0>(fits, [&](auto width) {
       nest.push(in_steps_of(width, inner));
-      Spread<T, decltype(width)::value> kernel{nest.count(), Loops(nest),
-                                               {},           job.totals,
-                                               row_stride,   grouped ? grouped->places : Operand(),
-                                               job.groups,   args->ids.skip == OARLOCK_SKIP_AS_NAN};
+      Normalize<T, decltype(width)::value> kernel{
+          nest.count(), Loops(nest),
+          {},           job.totals,
+          row_stride,   grouped ? grouped->group_keys : Operand(),
+          job.groups,   args->ids.skip == OARLOCK_SKIP_AS_NAN};
       std::copy_n(operands, 5, kernel.operands);
       launch(queue, kernel);
     });

@@ -12,13 +12,13 @@
 namespace oarlock::opencl {
 namespace {
 
-constexpr int kMostDevices = 64;
+constexpr int kMaxDevices = 64;
 constexpr size_t kGroupSize = 64;
 constexpr size_t kItemsPerCore = 16;
-constexpr size_t kMostGpuItems = size_t{1} << 30;
+constexpr size_t kMaxGpuItems = size_t{1} << 30;
 
 // Devices are never destroyed: tensors in static variables may outlive any destructor of ours.
-std::atomic<Device*> started[kMostDevices];
+std::atomic<Device*> started[kMaxDevices];
 bool is_forked_child = false;
 std::atomic<bool> is_exiting;
 
@@ -53,13 +53,13 @@ bool is_usable(cl_device_id id) {
 
 /// Other devices come before processors, so that opencl:0 is an accelerator if there is one.
 std::vector<cl_device_id> find_devices() {
-  cl_platform_id platforms[kMostDevices];
+  cl_platform_id platforms[kMaxDevices];
   cl_uint count = 0;
-  if (clGetPlatformIDs(kMostDevices, platforms, &count) != CL_SUCCESS) return {};
+  if (clGetPlatformIDs(kMaxDevices, platforms, &count) != CL_SUCCESS) return {};
   std::vector<cl_device_id> found;
-  for (cl_uint i = 0; i < std::min<cl_uint>(count, kMostDevices); ++i) {
-    cl_device_id ids[kMostDevices];
-    const cl_uint room = kMostDevices - found.size();
+  for (cl_uint i = 0; i < std::min<cl_uint>(count, kMaxDevices); ++i) {
+    cl_device_id ids[kMaxDevices];
+    const cl_uint room = kMaxDevices - found.size();
     cl_uint listed = 0;
     if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, room, ids, &listed) != CL_SUCCESS)
       continue;
@@ -156,7 +156,7 @@ Device::Device(cl_device_id id) : id_(id) {
   const bool acts_plain = std::getenv("OARLOCK_OPENCL_PLAIN") != nullptr;
   has_float64_ = !acts_plain && property<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
   if (!acts_plain && (property<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0) {
-    most_items_ = kItemsPerCore * property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS);
+    max_items_ = kItemsPerCore * property<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS);
   }
 }
 
@@ -209,7 +209,7 @@ const Device::Kernel& Device::find_kernel(Program program, const char* name) {
                                  &kernel.group_size, nullptr),
         "clGetKernelWorkGroupInfo");
   // One size for every call, because some drivers compile again for each.
-  kernel.group_size = most_items_ != 0 ? 1 : std::min(kernel.group_size, kGroupSize);
+  kernel.group_size = max_items_ != 0 ? 1 : std::min(kernel.group_size, kGroupSize);
   return kernels_[{program, name}] = kernel;
 }
 
@@ -222,7 +222,7 @@ void Device::enqueue(cl_command_queue queue, Program program, const char* name, 
   for (const auto [size, value] : arguments) {
     check(clSetKernelArg(kernel, place++, size, value), "clSetKernelArg");
   }
-  const size_t wanted = std::min<size_t>(count, most_items_ != 0 ? most_items_ : kMostGpuItems);
+  const size_t wanted = std::min<size_t>(count, max_items_ != 0 ? max_items_ : kMaxGpuItems);
   const size_t items = (wanted + group_size - 1) / group_size * group_size;
   check(clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &items, &group_size, 0, nullptr, nullptr),
         "clEnqueueNDRangeKernel");

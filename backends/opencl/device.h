@@ -70,8 +70,8 @@ class Device {
   cl_command_queue default_queue_;
   bool has_float64_;
   uint64_t largest_buffer_;
-  /// A processor's cores each take long shares of a loop, where a GPU's items take one step.
-  size_t most_items_ = 0;
+  /// On a CPU, a few work items each take a long share of a loop. 0 on a GPU: one item per step.
+  size_t max_items_ = 0;
   /// Guards the maps, and a kernel from when its arguments are set until it is queued.
   std::mutex mutex_;
   std::map<Program, cl_program> programs_;

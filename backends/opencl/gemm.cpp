@@ -1,4 +1,4 @@
-// Whatever CLBlast cannot take as it lies is refused, and the core offers it dense or widened.
+// Layouts and types that CLBlast cannot take are refused, and the core retries dense or in float32.
 #include <clblast_c.h>
 
 #include "opencl/primitives.h"

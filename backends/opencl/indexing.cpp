@@ -3,7 +3,7 @@
 namespace oarlock::opencl {
 namespace {
 
-/// Where a kernel says that it met a bad index. Nobody waits for one whose faults are skipped.
+/// The flag that a kernel sets on a bad index. An index that skips has none, and needs no wait.
 class BadIndexFlag {
  public:
   BadIndexFlag(const Queue& queue, const OarlockIndex& index) : queue_(queue) {
@@ -33,7 +33,7 @@ OarlockView view_of_longs(const Buffer& buffer, int64_t count) {
 }
 
 void make_keys(const Queue& queue, const Loops& loops, const OarlockView& out,
-               const OarlockIndex& index, const Keying& how) {
+               const OarlockIndex& index, const KeyArgs& how) {
   const BadIndexFlag flag(queue, index);
   queue.run(Program::move, "resolve", loops.count, loops, out.buffer, index.view.buffer, how,
             flag.memory());
@@ -51,11 +51,11 @@ void search(const Queue& queue, const OarlockView& out, const OarlockView& sorte
 
 void resolve(const Queue& queue, const OarlockResolve* args) {
   const OarlockView& index = args->index.view;
-  Keying how{.components = args->components,
-             .component_stride = args->component_stride * size_of(index.dtype),
-             .origin = args->origin,
-             .batch_length = 1,
-             .wrap = args->index.wrap};
+  KeyArgs how{.components = args->components,
+              .component_stride = args->component_stride * size_of(index.dtype),
+              .origin = args->origin,
+              .batch_length = 1,
+              .wrap = args->index.wrap};
   std::copy_n(args->extents, args->components, how.extent);
   std::copy_n(args->multipliers, args->components, how.multiplier);
   const Operands operands(args->out, index);

@@ -13,7 +13,7 @@ struct Loops {
 };
 
 /// How tuples of positions become keys: origin + sum(position * multiplier) + batch * batch_step.
-struct Keying {
+struct KeyArgs {
   long extent[8];
   long multiplier[8];
   long components;
@@ -24,11 +24,11 @@ struct Keying {
   long wrap;
 };
 
-/// How terms that are sorted by key are folded. A key's row of the output is `key % extent`.
-struct Folding {
+/// The reduction of terms that are sorted by key. A key's output row is `key % extent`.
+struct ReduceArgs {
   long slots;
-  /// A power of two. A block that lies within one group is folded beforehand.
-  long block;
+  /// A power of two. The first pass reduces each chunk that lies within one group.
+  long chunk;
   long extent;
   long row_stride;
   long batch_length;
@@ -37,6 +37,6 @@ struct Folding {
 };
 
 /// A work item sorts or merges this many keys.
-enum { kSortRun = 32, kFoldStateBytes = 32 };
+enum { kSortRun = 32, kStateBytes = 32 };
 
 #endif

@@ -31,7 +31,7 @@ Sorted sort_index(const Queue& queue, const OarlockIndex& index, const LoopNest<
                   int64_t batch_length);
 Sorted sort_groups(const Queue& queue, const OarlockGroups& groups, int64_t count);
 
-// fold.cpp
+// reduce.cpp
 void reduce(const Queue& queue, OarlockReduce kind, const OarlockView* out, const OarlockView* in);
 void scatter(const Queue& queue, const OarlockScatter* args);
 

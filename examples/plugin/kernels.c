@@ -95,47 +95,47 @@ void map_floats(OarlockMap op, void* out, const float* a, const float* b, const 
 /* A reduction under way. It starts as zeros. */
 typedef struct {
   double value;
-  double exponentials; /* their sum, relative to the peak in `value` */
+  double exponentials; /* their sum, relative to the maximum in `value` */
   int64_t terms;
   int64_t winner;
-} Fold;
+} Accumulator;
 
-static void add_term(Fold* fold, OarlockReduce kind, double term, int64_t position) {
+static void add_term(Accumulator* state, OarlockReduce kind, double term, int64_t position) {
   const bool seeks_least = kind == OARLOCK_MIN || kind == OARLOCK_ARGMIN;
   const bool wins =
-      !isnan(fold->value) && !(seeks_least ? fold->value <= term : fold->value >= term);
-  if (fold->terms == 0 || kind == OARLOCK_ASSIGN) {
-    *fold = (Fold){term, 1, 0, position};
+      !isnan(state->value) && !(seeks_least ? state->value <= term : state->value >= term);
+  if (state->terms == 0 || kind == OARLOCK_ASSIGN) {
+    *state = (Accumulator){term, 1, 0, position};
   } else if (kind == OARLOCK_SUM || kind == OARLOCK_MEAN) {
-    fold->value += term;
+    state->value += term;
   } else if (kind == OARLOCK_PROD) {
-    fold->value *= term;
+    state->value *= term;
   } else {
     if (kind == OARLOCK_LOGSUMEXP) {
-      const double ratio = term == fold->value ? 1 : exp(-fabs(term - fold->value));
-      fold->exponentials = wins ? fold->exponentials * ratio + 1 : fold->exponentials + ratio;
+      const double ratio = term == state->value ? 1 : exp(-fabs(term - state->value));
+      state->exponentials = wins ? state->exponentials * ratio + 1 : state->exponentials + ratio;
     }
-    if (wins) fold->value = term, fold->winner = position;
+    if (wins) state->value = term, state->winner = position;
   }
-  ++fold->terms;
+  ++state->terms;
 }
 
-static void finish(const Fold* fold, OarlockReduce kind, void* out, int64_t place) {
+static void finish(const Accumulator* state, OarlockReduce kind, void* out, int64_t place) {
   if (kind == OARLOCK_ARGMAX || kind == OARLOCK_ARGMIN) {
-    ((int64_t*)out)[place] = fold->winner;
+    ((int64_t*)out)[place] = state->winner;
   } else {
-    ((float*)out)[place] = kind == OARLOCK_MEAN        ? fold->value / fold->terms
-                           : kind == OARLOCK_LOGSUMEXP ? fold->value + log(fold->exponentials)
-                                                       : fold->value;
+    ((float*)out)[place] = kind == OARLOCK_MEAN        ? state->value / state->terms
+                           : kind == OARLOCK_LOGSUMEXP ? state->value + log(state->exponentials)
+                                                       : state->value;
   }
 }
 
 void reduce_floats(OarlockReduce kind, void* out, const float* in, const int64_t shape[3]) {
   for (int64_t place = 0; place < shape[0] * shape[2]; ++place) {
     const float* terms = in + place / shape[2] * shape[1] * shape[2] + place % shape[2];
-    Fold fold = {0};
-    for (int64_t i = 0; i < shape[1]; ++i) add_term(&fold, kind, terms[i * shape[2]], i);
-    finish(&fold, kind, out, place);
+    Accumulator state = {0};
+    for (int64_t i = 0; i < shape[1]; ++i) add_term(&state, kind, terms[i * shape[2]], i);
+    finish(&state, kind, out, place);
   }
 }
 
@@ -169,22 +169,22 @@ void gather_rows(const Rows* rows, unsigned char* out, const unsigned char* tabl
 bool scatter_rows(const Rows* rows, OarlockReduce kind, bool include_self, void* table,
                   const float* updates) {
   const int64_t places = rows->batches * rows->extent * rows->width;
-  Fold* folds = calloc(places, sizeof(Fold));
-  if (folds == NULL) return false;
+  Accumulator* states = calloc(places, sizeof(Accumulator));
+  if (states == NULL) return false;
   for (int64_t i = 0; i < rows->batches * rows->count; ++i) {
     const int64_t row = row_of(rows, i);
     for (int64_t column = 0; row >= 0 && column < rows->width; ++column) {
       const int64_t place = (i / rows->count * rows->extent + row) * rows->width + column;
-      if (include_self && folds[place].terms == 0) {
-        add_term(&folds[place], kind, ((float*)table)[place], 0);
+      if (include_self && states[place].terms == 0) {
+        add_term(&states[place], kind, ((float*)table)[place], 0);
       }
-      add_term(&folds[place], kind, updates[i * rows->width + column], i % rows->count);
+      add_term(&states[place], kind, updates[i * rows->width + column], i % rows->count);
     }
   }
   for (int64_t place = 0; place < places; ++place) {
-    if (folds[place].terms > 0) finish(&folds[place], kind, table, place);
+    if (states[place].terms > 0) finish(&states[place], kind, table, place);
   }
-  free(folds);
+  free(states);
   return true;
 }
 

@@ -137,7 +137,7 @@ TEST_F(CudaRules, WhatIsLearntOfOnePlanIsNotTakenForAnothers) {
   std::ranges::iota(apart, 0);
   const Tensor lists[] = {ints(apart), ints(Values(300, 0))};
   Tensor sums;
-  for (int turn = 0; turn < 4; ++turn) {  // each plan goes before its survey has run
+  for (int turn = 0; turn < 4; ++turn) {  // each plan dies before its groups are measured
     const Groups groups(lists[turn % 2], {300, kDefer, on});
     for (int use = 0; use < 3; ++use) sums = segment_reduce(ones, groups, {.context = on});
   }
@@ -211,7 +211,7 @@ TEST_F(CudaRules, AGraphIsReplayedOnNewValuesAndDefersItsChecks) {
   expect_result(results[1], {3, 4, kNan, kNan});
 }
 
-TEST_F(CudaRules, WaitingForAnotherStreamDoesNotSpoilACapture) {
+TEST_F(CudaRules, WaitingForAnotherStreamDoesNotInvalidateACapture) {
   ASSERT_NE(captured([&] {
               const Context other{.stream = Stream::create(device)};
               const Tensor sums = segment_reduce(x, ids, {.context = other});

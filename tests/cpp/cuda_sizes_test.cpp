@@ -1,4 +1,4 @@
-// The sizes at which the CUDA back end changes its way, on a GPU or on the stand-in. Whole numbers
+// The sizes at which the CUDA back end changes strategy, on a GPU or on the stand-in. Whole numbers
 // add exactly in any order, so the CPU's results must be met to the bit.
 
 #include <cstdlib>
@@ -45,8 +45,8 @@ Tensor ids_with_lengths(const Shape& lengths) {
   return tensor_of({DType::int32, {std::ssize(ids)}, ids}, Device());
 }
 
-TEST_F(CudaSizes, LongGroupsAreCutAndJoinedAtEveryLevel) {
-  // Around two units of the first cutting and of the second, for wide rows and for narrow ones.
+TEST_F(CudaSizes, LongGroupsAreSplitAndCombinedAtEveryLevel) {
+  // Around two chunks of the first level and of the second, for wide rows and for narrow ones.
   const std::pair<int64_t, Shape> layouts[] = {
       {36, {1, 127, 0, 128, 129, 191, 192, 16383, 16384, 3, 24700}},
       {70, {128, 5, 200, 16500}},
@@ -63,7 +63,7 @@ TEST_F(CudaSizes, LongGroupsAreCutAndJoinedAtEveryLevel) {
   }
 }
 
-TEST_F(CudaSizes, LongRowsAreCutByHowManyThereAre) {
+TEST_F(CudaSizes, LongRowsAreSplitByHowManyThereAre) {
   for (const Shape& shape : {Shape{1, 2047}, {1, 2048}, {3, 70001}, {2, 131072}, {4100, 40}}) {
     for (const DType dtype : {DType::bfloat16, DType::float32, DType::int32}) {
       const Tensor x = drawn(dtype, shape, 50);
@@ -73,8 +73,8 @@ TEST_F(CudaSizes, LongRowsAreCutByHowManyThereAre) {
   }
 }
 
-TEST_F(CudaSizes, RunsAreMultipliedInTilesAndTheirLongSumsInPieces) {
-  // Around two pieces of 256 rows; with more runs than pieces, and with fewer.
+TEST_F(CudaSizes, SegmentsAreMultipliedInTilesAndLongOnesWithSplitK) {
+  // Around two chunks of 256 rows; with more segments than chunks, and with fewer.
   const Values offset_lists[] = {{0, 511, 511, 1023, 1900}, {0, 1, 2, 2, 3, 4, 5, 600, 610}};
   // Aligned lines in large tiles, and odd ones in small tiles.
   const std::pair<int64_t, int64_t> matrices[] = {{200, 136}, {37, 5}};
@@ -136,7 +136,7 @@ TEST_F(CudaSizes, FewIdsInATallTableAreGroupedByRuns) {
   }
 }
 
-TEST_F(CudaSizes, AFewLongProductsAreScannedInRuns) {
+TEST_F(CudaSizes, AFewLongProductsAreScannedInChunks) {
   const Tensor signs = drawn(DType::float32, {300000, 2}, 2) * 2 - 1;
   expect_as_on_cpu({signs}, [](const auto& in) {
     const Tape tape;

@@ -14,7 +14,7 @@ struct StandInControls {
   int64_t (*bytes_in_use)();
   void (*limit_memory)(int64_t bytes);
   void (*begin_capture)(void* stream);
-  /// Returns the graph, or null if a forbidden call has spoilt it.
+  /// Returns the graph, or null if a forbidden call has invalidated it.
   void* (*end_capture)(void* stream);
   void (*replay)(void* graph, void* stream);
   void* (*create_stream)();

@@ -62,7 +62,7 @@ void start_copy(void* shared, const void* global, int bytes) {
 
 void commit_copies() { ++copies_of_thread[threadIdx.x].batches; }
 
-void await_copies_but_the_latest() {
+void wait_for_all_copies_but_latest() {
   Copies& copies = copies_of_thread[threadIdx.x];
   std::erase_if(copies.pending, [&](const Copy& copy) {
     const bool is_due = copy.batch < copies.batches - 1;

@@ -18,7 +18,7 @@ using Work = std::function<void()>;
 
 struct Graph {
   std::vector<Work> steps;
-  bool is_spoilt = false;
+  bool is_invalid = false;
 };
 
 struct CUstream_st {
@@ -81,18 +81,19 @@ CUstream_st& stream_of(void* handle) {
   return handle != nullptr ? *static_cast<cudaStream_t>(handle) : machine.defaults[current_device];
 }
 
-cudaError_t spoil(Graph* graph, cudaError_t error) {
-  graph->is_spoilt = true;
+cudaError_t invalidate(Graph* graph, cudaError_t error) {
+  graph->is_invalid = true;
   return error;
 }
 
-/// What CUDA calls a potentially unsafe call spoils every capture, unless the thread has relaxed.
+/// What CUDA calls a potentially unsafe call invalidates every capture, unless the thread has
+/// relaxed.
 cudaError_t check_unsafe_call(bool is_never_allowed = false) {
   cudaError_t error = cudaSuccess;
   for (const CUstream_st& stream : machine.streams) {
     if (stream.capture != nullptr &&
         (is_never_allowed || capture_mode == cudaStreamCaptureModeGlobal)) {
-      error = spoil(stream.capture, cudaErrorStreamCaptureUnsupported);
+      error = invalidate(stream.capture, cudaErrorStreamCaptureUnsupported);
     }
   }
   return error;
@@ -168,7 +169,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Lock lock(machine.mutex);
   CUstream_st& stream = stream_of(handle);
-  if (stream.capture != nullptr) return spoil(stream.capture, cudaErrorStreamCaptureUnsupported);
+  if (stream.capture != nullptr)
+    return invalidate(stream.capture, cudaErrorStreamCaptureUnsupported);
   if (const cudaError_t error = check_unsafe_call()) return error;
   ++machine.waits;
   stream.run_until(stream.queued);
@@ -178,7 +180,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event) {
   const Lock lock(machine.mutex);
   if (Graph* graph = stream_of(stream).capture; graph != event->capture) {
-    return graph != nullptr ? spoil(graph, cudaErrorStreamCaptureIsolation)
+    return graph != nullptr ? invalidate(graph, cudaErrorStreamCaptureIsolation)
                             : cudaErrorCapturedEvent;
   }
   return push(stream, [recorded = *event] { recorded.stream->run_until(recorded.count); });
@@ -213,7 +215,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const Lock lock(machine.mutex);
-  if (event->capture != nullptr) return spoil(event->capture, cudaErrorCapturedEvent);
+  if (event->capture != nullptr) return invalidate(event->capture, cudaErrorCapturedEvent);
   if (const cudaError_t error = check_unsafe_call()) return error;
   ++machine.waits;
   if (event->stream != nullptr) event->stream->run_until(event->count);
@@ -254,7 +256,7 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   const int64_t size = machine.blocks.at(memory).first;
   Graph* graph = stream_of(stream).capture;
   if (graph != nullptr && graph != machine.blocks.at(memory).second) {
-    return spoil(graph, cudaErrorInvalidValue);
+    return invalidate(graph, cudaErrorInvalidValue);
   }
   machine.bytes_in_use -= size;
   if (graph != nullptr) return cudaSuccess;  // a graph keeps its blocks
@@ -283,7 +285,7 @@ const StandInControls stand_in_controls = {
         [](void* stream) { stream_of(stream).capture = &machine.graphs.emplace_back(); },
     .end_capture = [](void* stream) -> void* {
       Graph* graph = std::exchange(stream_of(stream).capture, nullptr);
-      return graph->is_spoilt ? nullptr : graph;
+      return graph->is_invalid ? nullptr : graph;
     },
     .replay =
         [](void* graph, void* stream) {

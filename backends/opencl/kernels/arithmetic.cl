@@ -52,10 +52,11 @@ __kernel void map(long count, Loops loops, Bytes out, Bytes a, Bytes b, Bytes co
   }
 }
 
-// A partial result. Many devices have no float64, so float32 is made to reach as far.
+// An accumulator. Many devices have no float64, so accuracy comes from compensated sums and range
+// from a separate exponent.
 typedef struct {
-  Number value;  // the sum, the product's mantissa, the winner, or the peak of a logsumexp
-  Number total;  // the sum of exponentials below that peak
+  Number value;  // the sum, the product's mantissa, the winner, or the maximum of a logsumexp
+  Number total;  // the sum of exponentials below that maximum
   Number error;  // what rounding has taken from either sum
   long extra;    // the product's exponent, or the winner's position
 } State;
@@ -76,7 +77,7 @@ INLINE State normalised(State product) {
   return product;
 }
 
-INLINE State join_exponentials(State a, State b) {
+INLINE State combine_exponentials(State a, State b) {
   const bool a_leads = a.value >= b.value || isnan(a.value);
   State high = a_leads ? a : b;
   const State low = a_leads ? b : a;
@@ -96,7 +97,7 @@ INLINE State term(int kind, Number value, long position) {
 }
 
 // `a` holds the earlier terms.
-INLINE State join(int kind, State a, State b) {
+INLINE State combine(int kind, State a, State b) {
 #if IS_REAL
   if (kind <= OARLOCK_MEAN) {
     a.error += b.error;
@@ -108,7 +109,7 @@ INLINE State join(int kind, State a, State b) {
     a.extra += b.extra;
     return normalised(a);
   }
-  if (kind == OARLOCK_LOGSUMEXP) return join_exponentials(a, b);
+  if (kind == OARLOCK_LOGSUMEXP) return combine_exponentials(a, b);
 #else
   if (kind <= OARLOCK_PROD) {
     a.value = apply(kind == OARLOCK_PROD ? OARLOCK_MUL : OARLOCK_ADD, a.value, b.value, false);
@@ -131,51 +132,52 @@ INLINE Number finished(int kind, State state, long terms) {
   return state.value;
 }
 
-// Reduces each run of equal keys, for each lane; with no keys, all the members. The first pass
-// folds whole blocks into `blocks`. In the second, the item at the head of a run folds its terms
-// and blocks in order, so each result has one owner and one order.
-__kernel void fold(long count, Loops members, Loops lanes, Bytes out, Bytes terms,
-                   __global const long* keys, __global const long* order, struct Folding how,
-                   __global State* blocks, long is_second_pass) {
+// Reduces each run of equal keys, for each column; with no keys, all the members. The first pass
+// reduces whole chunks into `chunks`. In the second, the work item at the head of a run combines
+// its terms and chunks in order, so each result has one writer and a fixed order.
+__kernel void reduce(long count, Loops members, Loops columns, Bytes out, Bytes terms,
+                     __global const long* keys, __global const long* order, struct ReduceArgs how,
+                     __global State* chunks, long is_second_pass) {
 #define KEY(slot) (keys ? keys[slot] : 0)
-#define IS_WHOLE_BLOCK(slot) (slot + how.block <= how.slots && KEY(slot + how.block - 1) == key)
+#define IS_WHOLE_CHUNK(slot) (slot + how.chunk <= how.slots && KEY(slot + how.chunk - 1) == key)
   const int kind = how.kind;
-  const int out_type = lanes.dtype[0];
+  const int out_type = columns.dtype[0];
   FOR_EACH(i, count) {
-    const long lane = i % lanes.count;
-    const long first = i / lanes.count * (is_second_pass ? 1 : how.block);
+    const long column = i % columns.count;
+    const long first = i / columns.count * (is_second_pass ? 1 : how.chunk);
     const long key = KEY(first);
     const bool has_work =
-        is_second_pass ? first == 0 || KEY(first - 1) != key : IS_WHOLE_BLOCK(first);
+        is_second_pass ? first == 0 || KEY(first - 1) != key : IS_WHOLE_CHUNK(first);
     if (key == ABSENT || !has_work) {
-      i += lanes.count - 1 - lane;
+      i += columns.count - 1 - column;
       continue;
     }
-    const long4 lane_at = locate(&lanes, lane);
-    const long end = is_second_pass ? how.slots : first + how.block;
+    const long4 column_at = locate(&columns, column);
+    const long end = is_second_pass ? how.slots : first + how.chunk;
     State state;
     long slot = first;
     while (slot < end && KEY(slot) == key) {
       const bool is_first = slot == first;
       State next;
-      if (is_second_pass && blocks && (slot & (how.block - 1)) == 0 && IS_WHOLE_BLOCK(slot)) {
-        next = blocks[slot / how.block * lanes.count + lane];
-        slot += how.block;
+      if (is_second_pass && chunks && (slot & (how.chunk - 1)) == 0 && IS_WHOLE_CHUNK(slot)) {
+        next = chunks[slot / how.chunk * columns.count + column];
+        slot += how.chunk;
       } else {
         const long member = order ? order[slot] : slot;
-        const Number value = LOAD(terms + lane_at.y + locate(&members, member).y, lanes.dtype[1]);
+        const Number value =
+            LOAD(terms + column_at.y + locate(&members, member).y, columns.dtype[1]);
         next = term(kind, out_type == OARLOCK_BOOL ? value != 0 : value, member);
         ++slot;
       }
-      state = is_first ? next : join(kind, state, next);
+      state = is_first ? next : combine(kind, state, next);
     }
     if (!is_second_pass) {
-      blocks[i] = state;
+      chunks[i] = state;
       continue;
     }
-    Bytes result = out + lane_at.x + locate(&members, order ? order[first] : first).x +
+    Bytes result = out + column_at.x + locate(&members, order ? order[first] : first).x +
                    key % how.extent * how.row_stride;
-    if (how.include_self) state = join(kind, term(kind, LOAD(result, out_type), 0), state);
+    if (how.include_self) state = combine(kind, term(kind, LOAD(result, out_type), 0), state);
     if (kind >= OARLOCK_ARGMAX) {
       store_bits(result, out_type, state.extra % how.batch_length);
     } else {

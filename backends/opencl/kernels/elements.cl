@@ -1,5 +1,5 @@
-// What every kernel starts from. Element types are run-time arguments, because a driver takes
-// tenths of a second over each kernel that it compiles.
+// The prelude of every program. Element types are run-time arguments, because a driver takes tenths
+// of a second to compile each kernel.
 #pragma OPENCL FP_CONTRACT OFF
 #if HAS_FLOAT64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -48,7 +48,7 @@ INLINE void store_bits(Bytes to, int dtype, ulong bits) {
   }
 }
 
-// Each load takes its own kind of type and all that come before it.
+// Each load takes every type that is no wider than its result: integers, then floats, then double.
 
 INLINE long load_long(Bytes from, int dtype) {
   if (dtype == OARLOCK_INT64) return AS(long, from);

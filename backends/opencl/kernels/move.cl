@@ -24,7 +24,7 @@ __kernel void copy(long count, Loops loops, Bytes out, Bytes in) {
 }
 
 // Here and in `gather`, `met_bad` is null if bad positions are skipped. All who write it write 1.
-__kernel void resolve(long count, Loops loops, Bytes out, Bytes index, struct Keying how,
+__kernel void resolve(long count, Loops loops, Bytes out, Bytes index, struct KeyArgs how,
                       __global int* met_bad) {
   FOR_EACH(i, count) {
     const long4 at = locate(&loops, i);
@@ -53,16 +53,16 @@ __kernel void gather(long count, Loops loops, Bytes out, Bytes table, Bytes inde
   }
 }
 
-// The last update of each key is the only one written. The arguments are those of `fold`.
-__kernel void assign(long count, Loops members, Loops lanes, Bytes out, Bytes updates,
-                     __global const long* keys, __global const long* order, struct Folding how) {
+// The last update of each key is the only one written. The arguments are those of `reduce`.
+__kernel void assign(long count, Loops members, Loops columns, Bytes out, Bytes updates,
+                     __global const long* keys, __global const long* order, struct ReduceArgs how) {
   FOR_EACH(i, count) {
-    const long slot = i / lanes.count;
+    const long slot = i / columns.count;
     const long key = keys[slot];
     if (key == ABSENT || (slot + 1 < how.slots && keys[slot + 1] == key)) continue;
-    const long4 at = locate(&members, order[slot]) + locate(&lanes, i % lanes.count);
-    store_bits(out + at.x + key % how.extent * how.row_stride, lanes.dtype[0],
-               load_bits(updates + at.y, lanes.dtype[1]));
+    const long4 at = locate(&members, order[slot]) + locate(&columns, i % columns.count);
+    store_bits(out + at.x + key % how.extent * how.row_stride, columns.dtype[0],
+               load_bits(updates + at.y, columns.dtype[1]));
   }
 }
 

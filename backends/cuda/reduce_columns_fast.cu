@@ -1,34 +1,34 @@
-// Reads rows as most calls have them: floats a fixed step apart, named by int32 indices. With the
-// type and the layout known, a row takes a few instructions beside its additions.
-#include "cuda/fold_columns.h"
+// The fast reader, for the common case: float rows at a constant stride, with int32 indices. With
+// the type and layout known at compile time, a row costs few instructions besides its additions.
 #include "cuda/instructions.h"
+#include "cuda/reduce_columns.h"
 
 namespace oarlock::cuda {
 namespace {
 
 /// Each row is multiplied by `kFactors` weights: none, one for the whole pack, or one a column.
 template <class S, int kWidth, int kFactors>
-struct PlainRows {
+struct FastReader {
   using Int = int32_t;
   static constexpr int V = kWidth;
   static constexpr int U = kFactors > 0 || V == 8 ? 4 : 8;
   static constexpr int kResidentBlocks = kFactors == 8 ? 3 : 4;
-  using Words = Unit<V * sizeof(S)>;
-  /// A member that is not loaded, and that unlike -1 gives no NaN.
+  using Words = Bytes<V * sizeof(S)>;
+  /// Pads the last batch of members. It is not loaded, and unlike -1 it gives no NaN.
   static constexpr int kPastTheEnd = -2;
   int32_t row_stride;
 
-  /// Returns whether a member was -1.
+  /// Returns whether it met a bad index.
   template <class Reduction>
-  OARLOCK_DEVICE bool fold_span(const Fold& fold, Reduction reduction,
-                                typename Reduction::State (&states)[V], int first, int length,
-                                const Offsets<4>&, int column) const {
-    const EdgeEffects& edges = fold.edges;
-    const char* row_zero = fold.source.data + column * fold.column_stride.of[kSource];
+  OARLOCK_DEVICE bool accumulate(const ReduceParams& params, Reduction reduction,
+                                 typename Reduction::State (&states)[V], int first, int length,
+                                 const Offsets<4>&, int column) const {
+    const EdgeEffects& edges = params.edges;
+    const char* row_zero = params.source.data + column * params.column_stride.of[kSource];
     const char* source = in_register(row_zero);
     const char* weight_zero = edges.weights.data;
     if constexpr (kFactors > 0) {
-      weight_zero += edges.depth.split(column).whole * fold.column_stride.of[kWeights];
+      weight_zero += edges.depth.divmod(column).quotient * params.column_stride.of[kWeights];
     }
     const char* factors = kFactors > 0 ? in_register(weight_zero) : nullptr;
     const auto weight_stride = static_cast<int32_t>(edges.weight_stride);
@@ -37,7 +37,7 @@ struct PlainRows {
     for (int slot = first, left = length; left > 0; slot += U, left -= U) {
       int members[U];
       int numbers[U] = {};
-      read_indices(members, fold.members, slot, left, kPastTheEnd);
+      read_indices(members, params.members, slot, left, kPastTheEnd);
       if constexpr (kFactors > 0) read_indices(numbers, edges.order, slot, left, 0);
       // Nothing is converted until every load has been issued.
       Words rows[U] = {};
@@ -55,22 +55,22 @@ struct PlainRows {
       for (int u = 0; u < U; ++u) {
         Pack<S, V> row;
         memcpy(&row, &rows[u], sizeof row);
-        // The zeros of a row that is absent change no plain sum.
+        // A padding row is all zeros, so an unweighted sum needs no select.
         const bool counts =
             members[u] >= 0 || (kFactors == 0 && std::is_same_v<Reduction, Sum<float>>);
 #pragma unroll
         for (int v = 0; v < V; ++v) {
-          float value = convert<float>(row.lanes[v]);
+          float value = convert<float>(row.items[v]);
           if constexpr (kFactors > 0) value *= weights[u][v % kFactors];
-          const auto joined = reduction.join(states[v], reduction.term(value, members[u]));
-          states[v] = counts ? joined : states[v];
+          const auto combined = reduction.combine(states[v], reduction.term(value, members[u]));
+          states[v] = counts ? combined : states[v];
         }
       }
     }
     return largest == UINT32_MAX;
   }
 
-  /// As `entries`, with `absent` for the slots past the `left` that are present.
+  /// As `entries`, with `absent` for all but the first `left` slots.
   OARLOCK_DEVICE static void read_indices(int (&values)[U], const Operand& vector, int slot,
                                           int left, int absent) {
     const int32_t* from = reinterpret_cast<const int32_t*>(vector.data);
@@ -85,29 +85,29 @@ struct PlainRows {
   }
 };
 
-bool has_plain_rows(const FoldJob& job, int64_t markers) {
+bool suits_fast_reader(const ReduceJob& job, int64_t id_count) {
   const EdgeEffects& edges = job.edges;
-  const auto is_short = [](const Operand& x) { return x.data == nullptr || x.size == 4; };
+  const auto fits_int32 = [](const Operand& x) { return x.data == nullptr || x.size == 4; };
   const int64_t row_stride = job.member_axes.inner().stride[0];
   const int64_t largest = std::max({std::abs(row_stride), std::abs(edges.weight_stride),
-                                    job.slots + kLongestRun, job.columns.extent});
-  return is_native<float>(job.number_type()) && job.lanes.count() == 1 &&
-         job.member_axes.rank() <= 1 && is_short(job.members) && largest <= INT32_MAX &&
-         markers + job.groups <= INT32_MAX && edges.mask.data == nullptr &&
+                                    job.slots + kMaxFloatTerms, job.columns.extent});
+  return is_native<float>(job.accumulator()) && job.batch_axes.count() == 1 &&
+         job.member_axes.rank() <= 1 && fits_int32(job.members) && largest <= INT32_MAX &&
+         id_count + job.groups <= INT32_MAX && edges.mask.data == nullptr &&
          (edges.weights.data == nullptr ||
-          (!edges.adds && is_short(edges.order) && is_native<float>(edges.weights.dtype)));
+          (!edges.adds && fits_int32(edges.order) && is_native<float>(edges.weights.dtype)));
 }
 
-/// Returns false unless the job suits that reader.
+/// Returns false unless the job can be read as packs of V elements of type S.
 template <class Reduction, class S, int V>
-bool try_rows_of(const Queue& queue, const FoldJob& job, const Fold& fold,
-                 const LongGroups& long_groups) {
-  const int64_t threads = (long_groups.partials.markers + job.groups) * (job.columns.extent / V);
+bool try_width(const Queue& queue, const ReduceJob& job, const ReduceParams& params,
+               const SplitGroups& split_groups) {
+  const int64_t threads = (split_groups.partials.id_count + job.groups) * (job.columns.extent / V);
   if (threads > INT32_MAX || (V > 1 && !has_packed_columns<Reduction>(job, V))) return false;
   const auto run = [&]<int kFactors>(std::integral_constant<int, kFactors>) {
-    using Reader = PlainRows<S, V, kFactors>;
+    using Reader = FastReader<S, V, kFactors>;
     const Reader reader{static_cast<int32_t>(job.member_axes.inner().stride[0])};
-    launch(queue, FoldColumns<Reduction, Reader>(job, fold, long_groups, reader));
+    launch(queue, ReduceColumns<Reduction, Reader>(job, params, split_groups, reader));
     return true;
   };
   if (job.edges.weights.data == nullptr) return run(std::integral_constant<int, 0>());
@@ -119,33 +119,33 @@ bool try_rows_of(const Queue& queue, const FoldJob& job, const Fold& fold,
 }
 
 template <class Reduction>
-bool try_reduction(const Queue& queue, const FoldJob& job, const Fold& fold,
-                   const LongGroups& long_groups) {
+bool try_reduction(const Queue& queue, const ReduceJob& job, const ReduceParams& params,
+                   const SplitGroups& split_groups) {
   if (job.source.dtype == OARLOCK_FLOAT32) {
-    if (try_rows_of<Reduction, float, 4>(queue, job, fold, long_groups)) return true;
+    if (try_width<Reduction, float, 4>(queue, job, params, split_groups)) return true;
     if constexpr ((Reduction::kWidths & 2) != 0) {
-      if (try_rows_of<Reduction, float, 2>(queue, job, fold, long_groups)) return true;
+      if (try_width<Reduction, float, 2>(queue, job, params, split_groups)) return true;
     }
-    return try_rows_of<Reduction, float, 1>(queue, job, fold, long_groups);
+    return try_width<Reduction, float, 1>(queue, job, params, split_groups);
   }
   if constexpr ((Reduction::kWidths & 8) != 0) {
     return job.source.dtype == OARLOCK_BFLOAT16
-               ? try_rows_of<Reduction, BFloat, 8>(queue, job, fold, long_groups)
-               : try_rows_of<Reduction, Half, 8>(queue, job, fold, long_groups);
+               ? try_width<Reduction, BFloat16, 8>(queue, job, params, split_groups)
+               : try_width<Reduction, Half, 8>(queue, job, params, split_groups);
   }
   return false;
 }
 
 }  // namespace
 
-bool fold_plain_rows(const Queue& queue, const FoldJob& job, const Fold& fold,
-                     const LongGroups& long_groups) {
+bool try_fast_reader(const Queue& queue, const ReduceJob& job, const ReduceParams& params,
+                     const SplitGroups& split_groups) {
   bool is_launched = false;
-  if (!has_plain_rows(job, long_groups.partials.markers)) return false;
+  if (!suits_fast_reader(job, split_groups.partials.id_count)) return false;
   with_reduction(job.kind, OARLOCK_FLOAT32, [&](auto reduction) {
     using Reduction = decltype(reduction);
     if constexpr (std::is_same_v<typename Reduction::Number, float>) {
-      is_launched = try_reduction<Reduction>(queue, job, fold, long_groups);
+      is_launched = try_reduction<Reduction>(queue, job, params, split_groups);
     }
   });
   return is_launched;

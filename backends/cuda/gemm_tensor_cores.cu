@@ -1,5 +1,5 @@
-// Tiles of 16-bit floats, on the tensor cores.
-#include "cuda/tile_kernel.h"
+// The GEMM inner loop for float16 and bfloat16, on tensor cores.
+#include "cuda/gemm_kernel.h"
 
 namespace oarlock::cuda {
 namespace {
@@ -10,35 +10,35 @@ constexpr int kDown = 4;
 constexpr int kAcross = 2;
 
 template <class S>
-struct Fragments {
+struct TensorCoreMma {
   using Stored = S;
   using Number = float;
   static constexpr int kSide = 128;
   static constexpr int kResidentBlocks = 2;
   static constexpr int kSwizzleShift = 0;
 
-  OARLOCK_DEVICE Fragments(int rows, int columns)
+  OARLOCK_DEVICE TensorCoreMma(int rows, int columns)
       : first_i(threadIdx.x / 32 / 4 * kDown * kFragment),
         first_j(threadIdx.x / 32 % 4 * kAcross * kFragment),
         has_results(first_i < rows && first_j < columns) {}
 
   /// The 16 rows from `i` and the 16 terms from `k`, as four 8 by 8 matrices: the upper and the
   /// lower rows for the first 8 terms, and then for the others.
-  template <class Slice>
-  OARLOCK_DEVICE static void read(uint32_t (&fragment)[4], Slice& slice, int i, int k) {
+  template <class SharedTile>
+  OARLOCK_DEVICE static void read(uint32_t (&fragment)[4], SharedTile& tile, int i, int k) {
     const int line = threadIdx.x % 8;
     i += threadIdx.x / 8 % 2 * 8;
     k += threadIdx.x / 16 % 2 * 8;
-    load_matrices(fragment, Slice::kAlongK ? &slice.at(i + line, k) : &slice.at(i, k + line),
-                  !Slice::kAlongK);
+    load_matrices(fragment, SharedTile::kAlongK ? &tile.at(i + line, k) : &tile.at(i, k + line),
+                  !SharedTile::kAlongK);
   }
 
-  /// The terms past the last one are 0, so it takes the whole slice.
-  template <class XSlice, class YSlice>
-  OARLOCK_DEVICE void add(XSlice& x, YSlice& y, int) {
+  /// The tile is padded with zeros along K, so all of it is multiplied.
+  template <class XTile, class YTile>
+  OARLOCK_DEVICE void add(XTile& x, YTile& y, int) {
     if (!has_results) return;
 #pragma unroll
-    for (int k = 0; k < XSlice::kTerms; k += kFragment) {
+    for (int k = 0; k < XTile::kTerms; k += kFragment) {
       uint32_t rights[kAcross][4];
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) read(rights[j], y, first_j + j * kFragment, k);
@@ -49,7 +49,7 @@ struct Fragments {
 #pragma unroll
         for (int j = 0; j < 2 * kAcross; ++j) {
           multiply_add(sums[i][j], left, rights[j / 2][j % 2], rights[j / 2][j % 2 + 2],
-                       std::is_same_v<S, BFloat>);
+                       std::is_same_v<S, BFloat16>);
         }
       }
     }
@@ -79,8 +79,8 @@ struct Fragments {
 }  // namespace
 
 void multiply_on_tensor_cores(const Queue& queue, const Tiling& job) {
-  job.out.dtype == OARLOCK_FLOAT16 ? multiply_with<Fragments<Half>>(queue, job)
-                                   : multiply_with<Fragments<BFloat>>(queue, job);
+  job.out.dtype == OARLOCK_FLOAT16 ? multiply_with<TensorCoreMma<Half>>(queue, job)
+                                   : multiply_with<TensorCoreMma<BFloat16>>(queue, job);
 }
 
 }  // namespace oarlock::cuda

@@ -1,60 +1,62 @@
-// Cuts our own matrix products into tiles, and joins the pieces of long sums.
-#include "cuda/tiles.h"
+// The host side of the grouped GEMM, and the reduction that follows split-K.
+#include "cuda/grouped_gemm.h"
 
 #include "cuda/primitives.h"
 
 namespace oarlock::cuda {
 namespace {
 
-/// The terms are cut until there are at least about this many blocks, which fills the largest
-/// devices. It is not asked of the device, so that all of them cut alike.
+/// K is split until there are about this many blocks, which fills the largest GPUs. It is a
+/// constant so that every GPU rounds alike.
 constexpr int64_t kEnoughBlocks = 256;
-constexpr int kLeastPieceShift = 8;
+constexpr int kMinChunkShift = 8;
 
-/// A thread adds up the pieces of one sum, in order. There are threads for each run or, if
-/// those are fewer, for each marker.
+/// A thread adds the partial sums of one output element, in order. The grid is over segments or
+/// over chunk ids, whichever are fewer.
 template <class T>
-struct JoinPieces {
+struct ReduceSplitK {
   static constexpr int kSteps = 1;
   static constexpr int kInFlight = 8;
   int64_t count;
   Tiling job;
-  Divisor columns;
-  Divisor rows;
+  FastDivisor columns;
+  FastDivisor rows;
 
   OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_number();
+    const int64_t thread = thread_index();
     if (thread >= count) return;
-    const Quotient column = columns.split(thread);
-    const Quotient row = rows.split(column.whole);
-    const bool by_run = job.runs <= job.markers;
-    const int64_t run =
-        by_run ? row.whole : group_of_slot(job.offsets, job.runs, row.whole << job.cutting.shift);
-    if (run < 0) return;
-    const Span terms = job.span_of(run);
-    const int64_t first = job.cutting.first_marker(terms);
-    if (!job.cutting.cuts(terms) || !(by_run || first == row.whole)) return;
-    const int64_t end = first + job.cutting.pieces(terms);
-    const char* from = job.partials.data + job.partials.at(0, row.rest, column.rest);
+    const DivMod column = columns.divmod(thread);
+    const DivMod row = rows.divmod(column.quotient);
+    const bool by_segment = job.segments <= job.id_count;
+    const int64_t segment =
+        by_segment ? row.quotient
+                   : group_of_slot(job.offsets, job.segments, row.quotient << job.chunking.shift);
+    if (segment < 0) return;
+    const Span terms = job.span_of(segment);
+    const int64_t first = job.chunking.first_id(terms);
+    if (!job.chunking.splits(terms) || !(by_segment || first == row.quotient)) return;
+    const int64_t end = first + job.chunking.chunk_count(terms);
+    const char* from = job.partials.data + job.partials.at(0, row.remainder, column.remainder);
     double total = 0;
 #pragma unroll 1
-    for (int64_t marker = first; marker < end; marker += kInFlight) {
-      T pieces[kInFlight] = {};
+    for (int64_t chunk_id = first; chunk_id < end; chunk_id += kInFlight) {
+      T chunks[kInFlight] = {};
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
-        if (marker + u < end) pieces[u] = as<T>(from + (marker + u) * job.partials.run_stride);
+        if (chunk_id + u < end)
+          chunks[u] = as<T>(from + (chunk_id + u) * job.partials.segment_stride);
       }
 #pragma unroll
-      for (const T piece : pieces) total += piece;
+      for (const T chunk : chunks) total += chunk;
     }
     const T results[] = {static_cast<T>(total)};
-    store(job.out, job.out.at(run, row.rest, column.rest), results);
+    store(job.out, job.out.at(segment, row.remainder, column.remainder), results);
   }
 };
 
 /// Large tiles read less, but small results would leave most of one empty.
 int side_for(const MatrixProduct& product) {
-  const int64_t rows = product.cuts_depth ? product.rows : product.rows / product.runs;
+  const int64_t rows = product.is_k_segmented ? product.rows : product.rows / product.segments;
   const bool is_large = std::min(rows, product.columns) > 64;
   return product.out.size == 2 || (product.out.size == 4 && is_large) ? 128 : 64;
 }
@@ -63,14 +65,14 @@ void multiply(const Queue& queue, const MatrixProduct& product) {
   Tiling job(product, side_for(product));
   const OarlockDType number = std::max(job.out.dtype, OARLOCK_FLOAT32);
   const int64_t sums = job.rows * job.columns;
-  const Scratch memory(queue, job.markers * sums, size_of(number));
-  const OarlockView model{.rank = 3, .shape = {job.markers, job.rows, job.columns}};
+  const Scratch memory(queue, job.id_count * sums, size_of(number));
+  const OarlockView model{.rank = 3, .shape = {job.id_count, job.rows, job.columns}};
   job.partials = {dense_like(model, memory.get(), number), 0, 1, 2};
-  job.out.size == 2 ? multiply_on_tensor_cores(queue, job) : multiply_patches(queue, job);
-  if (job.markers == 0) return;
-  with_real(number, [&](auto zero) {
-    launch(queue, JoinPieces<decltype(zero)>{std::min(job.runs, job.markers) * sums, job,
-                                             Divisor(job.columns), Divisor(job.rows)});
+  job.out.size == 2 ? multiply_on_tensor_cores(queue, job) : multiply_on_cuda_cores(queue, job);
+  if (job.id_count == 0) return;
+  with_float_type(number, [&](auto zero) {
+    launch(queue, ReduceSplitK<decltype(zero)>{std::min(job.segments, job.id_count) * sums, job,
+                                               FastDivisor(job.columns), FastDivisor(job.rows)});
   });
 }
 
@@ -81,10 +83,10 @@ Tiling::Tiling(const MatrixProduct& product, int side)
       side(side),
       row_tiles(ceil_div(rows, side)),
       column_tiles(ceil_div(columns, side)) {
-  if (!cuts_depth) return;
-  const int64_t pieces = ceil_div(kEnoughBlocks, row_tiles.value() * column_tiles.value());
-  cutting = {std::max(floor_log2(ceil_div(depth, pieces)), kLeastPieceShift)};
-  markers = cutting.markers(depth);
+  if (!is_k_segmented) return;
+  const int64_t chunks = ceil_div(kEnoughBlocks, row_tiles.value() * column_tiles.value());
+  chunking = {std::max(floor_log2(ceil_div(depth, chunks)), kMinChunkShift)};
+  id_count = chunking.id_count(depth);
 }
 
 void tiled_gemm(const Queue& queue, const OarlockGemm& args) {
@@ -108,7 +110,7 @@ void segment_gemm(const Queue& queue, const OarlockSegmentGemm* args) {
                    .columns = args->out.shape[1],
                    .depth = args->x.shape[1],
                    .offsets = args->offsets,
-                   .runs = args->y.shape[0]});
+                   .segments = args->y.shape[0]});
 }
 
 void segment_outer(const Queue& queue, const OarlockSegmentGemm* args) {
@@ -120,8 +122,8 @@ void segment_outer(const Queue& queue, const OarlockSegmentGemm* args) {
                    .columns = args->out.shape[2],
                    .depth = args->x.shape[0],
                    .offsets = args->offsets,
-                   .runs = args->out.shape[0],
-                   .cuts_depth = true});
+                   .segments = args->out.shape[0],
+                   .is_k_segmented = true});
 }
 
 }  // namespace oarlock::cuda

@@ -1,28 +1,28 @@
 #pragma once
 
-#include "cuda/fold.h"
-#include "cuda/pieces.h"
-#include "cuda/reductions.h"
+#include "cuda/accumulators.h"
+#include "cuda/chunking.h"
+#include "cuda/reduce_job.h"
 
-// What the fold's kernels share.
+// What the kernels of a `ReduceJob` share.
 namespace oarlock::cuda {
 
-/// The partial results of the pieces of long groups, as [lane, marker, column].
+/// The partial results of split groups, as [batch, chunk id, column].
 struct Partials {
-  Cutting cutting;
-  int64_t markers;
+  Chunking chunking;
+  int64_t id_count;
   char* states;
 };
 
-/// A job as kernels take it.
-struct Fold : FoldTerms {
-  explicit Fold(const FoldJob& job)
-      : FoldTerms(job),
+/// A `ReduceJob` as a kernel parameter.
+struct ReduceParams : ReduceArgs {
+  explicit ReduceParams(const ReduceJob& job)
+      : ReduceArgs(job),
         width(job.columns.extent),
         fill_bits(std::bit_cast<uint64_t>(job.fill)),
-        lanes(job.lanes),
+        batch_axes(job.batch_axes),
         member_axes(job.member_axes),
-        place_axes(job.place_axes) {
+        out_row_axes(job.out_row_axes) {
     std::copy_n(job.columns.stride.begin(), 4, column_stride.of);
   }
 
@@ -32,18 +32,18 @@ struct Fold : FoldTerms {
   }
 
   /// Where a column of a group's row lies in `out` and in `base`.
-  OARLOCK_DEVICE Offsets<2> locate(const Offsets<4>& lane, int64_t group, int64_t column) const {
-    Offsets<2> at = place_axes.at(entry(places, group));
+  OARLOCK_DEVICE Offsets<2> locate(const Offsets<4>& batch, int64_t group, int64_t column) const {
+    Offsets<2> at = out_row_axes.at(entry(out_rows, group));
 #pragma unroll
-    for (int k = 0; k < 2; ++k) at.of[k] += lane.of[k] + column * column_stride.of[k];
+    for (int k = 0; k < 2; ++k) at.of[k] += batch.of[k] + column * column_stride.of[k];
     return at;
   }
 
   template <class State>
-  OARLOCK_DEVICE State& partial(const Partials& partials, int64_t lane, int64_t marker,
+  OARLOCK_DEVICE State& partial(const Partials& partials, int64_t batch, int64_t chunk_id,
                                 int64_t column) const {
     State* states = reinterpret_cast<State*>(partials.states);
-    return states[(lane * partials.markers + marker) * width + column];
+    return states[(batch * partials.id_count + chunk_id) * width + column];
   }
 
   /// Writes V adjacent results of a group of `count` members.
@@ -77,7 +77,7 @@ struct Fold : FoldTerms {
       for (int v = 0; v < V; ++v) {
         if (include_self) {
           const auto self = reduction.term(static_cast<Number>(results[0][v]), 0);
-          states[v] = reduction.join(self, states[v]);
+          states[v] = reduction.combine(self, states[v]);
         }
         results[0][v] = reduction.result(states[v], count + include_self);
       }
@@ -88,39 +88,39 @@ struct Fold : FoldTerms {
   int64_t width;
   uint64_t fill_bits;
   Offsets<4> column_stride{};
-  Loops<4> lanes;
+  Loops<4> batch_axes;
   Loops<1> member_axes;
-  Loops<2> place_axes;
+  Loops<2> out_row_axes;
 };
 
-/// The scratch memory of a fold's first kernel, and the joins that follow it.
-class LongGroups {
+/// Owns the partial results of groups that are split into chunks, and combines them.
+class SplitGroups {
  public:
-  LongGroups(const Queue& queue, const FoldJob& job, Cutting cutting);
+  SplitGroups(const Queue& queue, const ReduceJob& job, Chunking chunking);
 
-  /// Finishes the groups that were cut.
-  void join(const Fold& fold) const;
+  /// Launches what finishes the split groups. It follows the kernel that writes `partials`.
+  void combine(const ReduceParams& params) const;
 
   Partials partials{};
-  /// If there are offsets, the first kernel notes here the group of each marker's piece, or -1.
-  int64_t* owners = nullptr;
+  /// If the job has offsets, that kernel also writes the group of each chunk id here, or -1.
+  int64_t* chunk_groups = nullptr;
 
  private:
-  /// It has no markers if no group is long enough to be cut.
-  Partials level_of(Cutting cutting, char* states) const;
-  /// Where the results of joining go. The levels lie one after another.
+  /// Its `id_count` is 0 if no group is long enough to be split.
+  Partials level_of(Chunking chunking, char* states) const;
+  /// The next level, which follows this one in memory.
   Partials after(const Partials& level) const;
 
   const Queue& queue_;
-  const FoldJob& job_;
+  const ReduceJob& job_;
   int64_t longest_;
-  /// The threads of a warp that narrow rows leave spare share each join.
-  int team_shift_;
-  int64_t marker_bytes_ = 0;
+  /// Rows narrower than a warp leave threads spare, so a subwarp works on each column.
+  int subwarp_shift_;
+  int64_t bytes_per_id_ = 0;
   Scratch memory_;
 };
 
-/// How many packs of V a thread has in flight.
+/// How many loads of `width` elements a thread issues before it uses the first.
 template <class T>
 constexpr int packs_in_flight(int width) {
   return width * sizeof(T) >= kPackBytes ? 4 : 8;

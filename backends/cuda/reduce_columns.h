@@ -1,0 +1,103 @@
+#pragma once
+
+#include "cuda/messages.h"
+#include "cuda/reduce_params.h"
+
+// The reduction in which a thread owns a few columns of one group, or of one chunk of a long group.
+// It takes the members in order, so the result does not depend on the vector width.
+namespace oarlock::cuda {
+
+/// A `Reader` accumulates a span of slots into `Reader::V` columns. One with a 32-bit `Int` needs a
+/// job with a single batch, and fewer than 2^31 threads.
+template <class Reduction, class Reader>
+struct ReduceColumns {
+  using State = typename Reduction::State;
+  using Int = typename Reader::Int;
+  static constexpr int V = Reader::V;
+  static constexpr bool kHasBatches = sizeof(Int) == 8;
+  static constexpr int kSteps = 1;
+  static constexpr int kResidentBlocks = Reader::kResidentBlocks;
+
+  ReduceColumns(const ReduceJob& job, const ReduceParams& params, const SplitGroups& split_groups,
+                Reader reader)
+      : params(params),
+        reader(reader),
+        partials(split_groups.partials),
+        chunk_groups(split_groups.chunk_groups),
+        packs(job.columns.extent / V),
+        items(partials.id_count + job.groups),
+        count(job.batch_axes.count() * items.value() * packs.value()) {}
+
+  OARLOCK_DEVICE void operator()() const {
+    const int64_t thread = thread_index();
+    if (thread >= count) return;
+    const DivModOf<Int> pack = packs.divmod(static_cast<Int>(thread));
+    const DivModOf<Int> item =
+        kHasBatches ? items.divmod(pack.quotient) : DivModOf<Int>{0, pack.quotient};
+    const Int column = pack.remainder * V;
+    const auto id_count = static_cast<Int>(partials.id_count);
+    const bool is_chunk = item.remainder < id_count;
+    Int group = is_chunk ? 0 : item.remainder - id_count;
+    Span span{};
+    if (is_chunk) {
+      const int64_t slot = int64_t{item.remainder} << partials.chunking.shift;
+      if (chunk_groups != nullptr) group = group_of_slot(params.offsets, params.groups, slot);
+      if (group >= 0) span = partials.chunking.chunk(params.span_of(group), item.remainder);
+      if (chunk_groups != nullptr && column == 0 && item.quotient == 0) {
+        chunk_groups[item.remainder] = span.length() > 0 ? group : -1;
+      }
+      if (span.length() == 0) return;
+    } else {
+      span = params.span_of(group);
+      if (span.length() == 0 ? params.in_place : partials.chunking.splits(span)) return;
+    }
+
+    const Reduction reduction{params.kind};
+    const Offsets<4> batch = kHasBatches ? params.batch_axes.at(item.quotient) : Offsets<4>{};
+    const auto length = static_cast<int>(span.length());
+    State states[V];
+#pragma unroll
+    for (State& state : states) state = reduction.identity();
+    const bool has_bad_index = reader.accumulate(
+        params, reduction, states, static_cast<Int>(span.begin), length, batch, column);
+    if constexpr (kIsFloat<typename Reduction::Number>) {
+#pragma unroll
+      for (State& state : states) state.value = has_bad_index ? NAN : state.value;
+    }
+    if (!is_chunk)
+      return params.finish(reduction, states, params.locate(batch, group, column), length);
+#pragma unroll
+    for (int v = 0; v < V; ++v) {
+      params.partial<typename Reduction::Wide::State>(partials, item.quotient, item.remainder,
+                                                      column + v) = widen(states[v]);
+    }
+  }
+
+  ReduceParams params;
+  Reader reader;
+  Partials partials;
+  int64_t* chunk_groups;
+  FastDivisor packs;
+  /// The chunk ids, and then the groups. Chunks take longest, so they are scheduled first.
+  FastDivisor items;
+  int64_t count;
+};
+
+/// Whether a thread can read and write `width` columns as one.
+template <class Reduction>
+bool has_packed_columns(const ReduceJob& job, int width) {
+  using T = typename Reduction::Number;
+  using Result = typename Reduction::Result;
+  const auto& stride = job.columns.stride;
+  return job.columns.extent % width == 0 &&
+         has_packs<T>(job.source, stride[kSource], job.row_bits(kSource), width) &&
+         has_packs<Result>(job.out, stride[kOut], job.row_bits(kOut), width) &&
+         has_packs_or_repeats<Result>(job.base, stride[kBase], job.row_bits(kBase), width) &&
+         weights_fit<T>(job.edges, stride[kWeights], job.row_bits(kWeights), width);
+}
+
+/// Launches `ReduceColumns` with the fast reader. Returns false if the job does not suit it.
+bool try_fast_reader(const Queue& queue, const ReduceJob& job, const ReduceParams& params,
+                     const SplitGroups& split_groups);
+
+}  // namespace oarlock::cuda
