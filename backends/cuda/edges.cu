@@ -197,7 +197,7 @@ void edge_winners(const Queue& queue, const OarlockEdgeWinners* args) {
   const IndexBuffer destinations = destinations_of(queue, args->edges);
   const int64_t width = args->messages.x.shape[1];
   const int64_t bytes = ceil_div(width, 8);
-  with_compute_type(std::max(x.dtype, best.dtype), [&](auto number) {
+  with_compute_type(promote(x.dtype, best.dtype), [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int pack) {
       const uint64_t bits = reinterpret_cast<uint64_t>(edges.weights.data) | edges.weight_stride;
@@ -221,7 +221,7 @@ void edge_dot(const Queue& queue, const OarlockEdgeDot* args) {
   const int widest = kPackBytes / x.size;
   const Interleaving interleaving(depth, depth % widest == 0 ? widest : std::min(widest, 4));
   const int64_t threads = args->edges.sources.shape[0] * heads << interleaving.subwarp_shift;
-  with_float_type(std::max(x.dtype, args->out.dtype), [&](auto number) {
+  with_float_type(promote(x.dtype, args->out.dtype), [&](auto number) {
     using T = decltype(number);
     const auto fits = [&](int pack) {
       return pack <= 1 << interleaving.vector_shift && x.has_packs_of<T>(pack) &&

@@ -58,17 +58,19 @@ struct ReduceSplitK {
 int side_for(const MatrixProduct& product) {
   const int64_t rows = product.is_k_segmented ? product.rows : product.rows / product.segments;
   const bool is_large = std::min(rows, product.columns) > 64;
-  return product.out.size == 2 || (product.out.size == 4 && is_large) ? 128 : 64;
+  return is_half(product.out.dtype) || (product.out.dtype == OARLOCK_FLOAT32 && is_large) ? 128
+                                                                                          : 64;
 }
 
 void multiply(const Queue& queue, const MatrixProduct& product) {
   Tiling job(product, side_for(product));
-  const OarlockDType number = std::max(job.out.dtype, OARLOCK_FLOAT32);
+  const OarlockDType number = compute_type(job.out.dtype);
   const int64_t sums = job.rows * job.columns;
   const Scratch memory(queue, job.id_count * sums, size_of(number));
   const OarlockView model{.rank = 3, .shape = {job.id_count, job.rows, job.columns}};
   job.partials = {dense_like(model, memory.get(), number), 0, 1, 2};
-  job.out.size == 2 ? multiply_on_tensor_cores(queue, job) : multiply_on_cuda_cores(queue, job);
+  is_half(job.out.dtype) ? multiply_on_tensor_cores(queue, job)
+                         : multiply_on_cuda_cores(queue, job);
   if (job.id_count == 0) return;
   with_float_type(number, [&](auto zero) {
     launch(queue, ReduceSplitK<decltype(zero)>{std::min(job.segments, job.id_count) * sums, job,

@@ -116,7 +116,7 @@ struct ContinuesRun {
 };
 
 void require_types(const Keys& keys, const OarlockGroups& out) {
-  if (out.order.dtype < keys.dtype()) throw Failure{OARLOCK_UNSUPPORTED};
+  if (size_of(out.order.dtype) < size_of(keys.dtype())) throw Failure{OARLOCK_UNSUPPORTED};
 }
 
 }  // namespace

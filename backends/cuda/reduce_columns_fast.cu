@@ -91,7 +91,7 @@ bool suits_fast_reader(const ReduceJob& job, int64_t id_count) {
   const int64_t row_stride = job.member_axes.inner().stride[0];
   const int64_t largest = std::max({std::abs(row_stride), std::abs(edges.weight_stride),
                                     job.slots + kMaxFloatTerms, job.columns.extent});
-  return is_native<float>(job.accumulator()) && job.batch_axes.count() == 1 &&
+  return job.accumulator() == OARLOCK_FLOAT32 && job.batch_axes.count() == 1 &&
          job.member_axes.rank() <= 1 && fits_int32(job.members) && largest <= INT32_MAX &&
          id_count + job.groups <= INT32_MAX && edges.mask.data == nullptr &&
          (edges.weights.data == nullptr ||

@@ -65,18 +65,14 @@ struct ReduceJob : ReduceArgs {
     batch_axes.sort_by(kSource);
     batch_axes.merge();
     const int64_t apart = std::abs(member_axes.inner().stride[0]);
-    if (apart == 0 || std::abs(batch_axes.inner().stride[kSource]) < apart)
+    if (apart == 0 || std::abs(batch_axes.inner().stride[kSource]) < apart) {
       columns = batch_axes.take_inner();
+    }
   }
 
-  /// The type that is computed in. A float32 partial product could overflow or vanish where the
-  /// whole product does not.
   OarlockDType accumulator() const {
-    if (kind >= OARLOCK_ARGMAX) return source.dtype;
-    if (!is_float(source.dtype)) return is_float(out.dtype) ? OARLOCK_FLOAT64 : OARLOCK_INT64;
-    if (kind == OARLOCK_PROD) return OARLOCK_FLOAT64;
-    return std::max({source.dtype, out.dtype,
-                     edges.weights.data != nullptr ? edges.weights.dtype : source.dtype});
+    const Operand& weights = edges.weights.data != nullptr ? edges.weights : source;
+    return accumulator_type(kind, promote(source.dtype, weights.dtype), out.dtype);
   }
 
   /// The OR of the addresses at which an operand's rows start, which gives their alignment.

@@ -92,7 +92,7 @@ void run(const Queue& queue, const ReduceJob& job) {
   const uint64_t stride_bits =
       address_bits(nullptr, job.batch_axes, kSource) | address_bits(nullptr, outer, 0);
   const auto fits_at = [&](const void* data, int width) {
-    return inner.extent % width == 0 && (width < 8 || job.source.size == 2) &&
+    return inner.extent % width == 0 && (width < 8 || is_half(job.source.dtype)) &&
            has_packs<T>(job.source, inner.stride[0], stride_bits | reinterpret_cast<uint64_t>(data),
                         width);
   };

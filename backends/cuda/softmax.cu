@@ -74,8 +74,8 @@ void segment_softmax(const Queue& queue, const OarlockSoftmax* args) {
   const OarlockView& values = args->values;
   const OarlockView& upstream = args->upstream;
   const bool is_forward = upstream.buffer == nullptr;
-  const OarlockDType dtype = std::max(
-      {values.dtype, args->out.dtype, OARLOCK_FLOAT32, is_forward ? values.dtype : upstream.dtype});
+  const OarlockDType inputs = is_forward ? values.dtype : promote(values.dtype, upstream.dtype);
+  const OarlockDType dtype = accumulator_type(OARLOCK_SUM, inputs, args->out.dtype);
   ReduceJob job{{.kind = is_forward ? OARLOCK_LOGSUMEXP : OARLOCK_SUM,
                  .in_place = true,
                  .source = values,

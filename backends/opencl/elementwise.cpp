@@ -20,7 +20,7 @@ void fill(const Queue& queue, const OarlockView* out, OarlockElement value) {
 void iota(const Queue& queue, const OarlockView* out) { write_sequence(queue, *out, 0, 1); }
 
 void copy(const Queue& queue, const OarlockView* out, const OarlockView* in) {
-  if (out->dtype != in->dtype) queue.require(std::max(out->dtype, in->dtype));
+  if (out->dtype != in->dtype) queue.require(promote(out->dtype, in->dtype));
   const Loops loops = Operands(*out, *in).loops();
   queue.run(Program::move, "copy", loops.count, loops, out->buffer, in->buffer);
 }

@@ -97,7 +97,7 @@ void gemm(const Queue& queue, const OarlockGemm* args) {
   const Matrix x = matrix_of(args->x);
   const Matrix y = matrix_of(args->y);
   const Matrix result = matrix_of(out);
-  if (out.dtype < OARLOCK_FLOAT32 || result.transpose != CLBlastTransposeNo) {
+  if (is_half(out.dtype) || result.transpose != CLBlastTransposeNo) {
     throw Failure{OARLOCK_UNSUPPORTED};
   }
   // A NaN left in `out` must not depend on CLBlast's way with a beta of 0.

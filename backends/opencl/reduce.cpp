@@ -17,8 +17,10 @@ struct Reduction {
   ReduceArgs how{};
 };
 
+/// Not `accumulator_type`, which may be a float64 that the device lacks. The kernel's compensation
+/// and exponent make up for that.
 Program program_for(const Queue& queue, const Operands& out_and_terms) {
-  return queue.program_for(std::max(out_and_terms[0]->dtype, out_and_terms[1]->dtype));
+  return queue.program_for(promote(out_and_terms[0]->dtype, out_and_terms[1]->dtype));
 }
 
 void run(const Queue& queue, Reduction job, const Sorted& sorted) {

@@ -23,7 +23,10 @@ static OarlockStatus status_of(OarlockCall* call, NpuError error) {
   } while (0)
 
 static int64_t size_of(const OarlockView* view) {
-  static const int64_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  static const int64_t kSizes[] = {
+      [OARLOCK_BOOL] = 1,    [OARLOCK_INT8] = 1,   [OARLOCK_UINT8] = 1,   [OARLOCK_INT16] = 2,
+      [OARLOCK_INT32] = 4,   [OARLOCK_INT64] = 8,  [OARLOCK_FLOAT16] = 2, [OARLOCK_BFLOAT16] = 2,
+      [OARLOCK_FLOAT32] = 4, [OARLOCK_FLOAT64] = 8};
   return kSizes[view->dtype];
 }
 

@@ -30,10 +30,19 @@ INLINE long4 locate(const Loops* loops, long i) {
   return at + i * vload4(0, loops->stride[0]);
 }
 
+INLINE bool is_byte(int dtype) {
+  return dtype == OARLOCK_BOOL || dtype == OARLOCK_INT8 || dtype == OARLOCK_UINT8;
+}
+
+INLINE bool is_float(int dtype) {
+  return dtype == OARLOCK_FLOAT16 || dtype == OARLOCK_BFLOAT16 || dtype == OARLOCK_FLOAT32 ||
+         dtype == OARLOCK_FLOAT64;
+}
+
 INLINE ulong load_bits(Bytes from, int dtype) {
   if (dtype == OARLOCK_FLOAT32 || dtype == OARLOCK_INT32) return AS(uint, from);
   if (dtype == OARLOCK_FLOAT64 || dtype == OARLOCK_INT64) return AS(ulong, from);
-  return dtype <= OARLOCK_UINT8 ? *from : AS(ushort, from);
+  return is_byte(dtype) ? *from : AS(ushort, from);
 }
 
 INLINE void store_bits(Bytes to, int dtype, ulong bits) {
@@ -41,7 +50,7 @@ INLINE void store_bits(Bytes to, int dtype, ulong bits) {
     AS(uint, to) = bits;
   } else if (dtype == OARLOCK_FLOAT64 || dtype == OARLOCK_INT64) {
     AS(ulong, to) = bits;
-  } else if (dtype <= OARLOCK_UINT8) {
+  } else if (is_byte(dtype)) {
     *to = bits;
   } else {
     AS(ushort, to) = bits;
@@ -95,7 +104,7 @@ INLINE float to_odd(float nearest, bool is_inexact, bool is_too_far) {
 }
 
 INLINE void store_long(Bytes to, int dtype, long value) {
-  if (dtype <= OARLOCK_INT64) {
+  if (!is_float(dtype)) {
     store_bits(to, dtype, dtype == OARLOCK_BOOL ? value != 0 : value);
 #if HAS_FLOAT64
   } else if (dtype == OARLOCK_FLOAT64) {
@@ -112,13 +121,13 @@ INLINE void store_long(Bytes to, int dtype, long value) {
 #if HAS_FLOAT64
 INLINE double load_double(Bytes from, int dtype) {
   if (dtype == OARLOCK_FLOAT64) return AS(double, from);
-  return dtype <= OARLOCK_INT64 ? (double)load_long(from, dtype) : (double)load_float(from, dtype);
+  return is_float(dtype) ? (double)load_float(from, dtype) : (double)load_long(from, dtype);
 }
 
 INLINE void store_double(Bytes to, int dtype, double value) {
   if (dtype == OARLOCK_FLOAT64) {
     AS(double, to) = value;
-  } else if (dtype <= OARLOCK_INT64) {
+  } else if (!is_float(dtype)) {
     store_bits(to, dtype,
                dtype == OARLOCK_BOOL ? value != 0
                : isnan(value)        ? 0

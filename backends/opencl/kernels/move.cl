@@ -11,7 +11,7 @@ __kernel void copy(long count, Loops loops, Bytes out, Bytes in) {
     const long4 at = locate(&loops, i);
     if (to == from) {
       store_bits(out + at.x, to, load_bits(in + at.y, from));
-    } else if (from <= OARLOCK_INT64) {
+    } else if (!is_float(from)) {
       store_long(out + at.x, to, load_long(in + at.y, from));
 #if HAS_FLOAT64
     } else if (from == OARLOCK_FLOAT64) {
