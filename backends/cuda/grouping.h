@@ -42,13 +42,12 @@ struct Keys {
   int64_t destinations;
 };
 
-/// Entries sorted stably by key. The three vectors share one allocation.
+/// Entries sorted stably by key, and where each key starts.
 struct Sorted {
   Scratch memory;
   Operand keys;
   /// The number of the entry in each slot.
   Operand order;
-  /// Room for the caller's own.
   Operand offsets;
 };
 

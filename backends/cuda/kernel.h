@@ -69,18 +69,23 @@ struct Steps {
   int64_t number[U];
 };
 
-/// A butterfly reduction over a subwarp: `1 << subwarp_shift` adjacent threads, at most 32.
+/// The lanes of this thread's subwarp: `1 << subwarp_shift` adjacent threads, at most 32.
+OARLOCK_DEVICE unsigned subwarp_mask(int subwarp_shift) {
+  const int threads = 1 << subwarp_shift;
+  return ~0U >> (32 - threads) << (threadIdx.x & (32 - threads));
+}
+
+/// A butterfly reduction over a subwarp.
 template <class State, class Combine>
 OARLOCK_DEVICE State subwarp_reduce(State state, int subwarp_shift, const Combine& combine) {
   constexpr int kWords = sizeof(State) / sizeof(uint32_t);
-  const int threads = 1 << subwarp_shift;
-  const unsigned members = ~0U >> (32 - threads) << (threadIdx.x & (32 - threads));
+  const unsigned mask = subwarp_mask(subwarp_shift);
 #pragma unroll 1
-  for (int distance = 1; distance < threads; distance *= 2) {
+  for (int distance = 1; distance < 1 << subwarp_shift; distance *= 2) {
     uint32_t words[kWords];
     memcpy(words, &state, sizeof state);
 #pragma unroll
-    for (uint32_t& word : words) word = __shfl_xor_sync(members, word, distance);
+    for (uint32_t& word : words) word = __shfl_xor_sync(mask, word, distance);
     State other;
     memcpy(&other, words, sizeof other);
     state = combine(state, other);

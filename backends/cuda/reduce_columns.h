@@ -10,7 +10,7 @@ namespace oarlock::cuda {
 /// A `Reader` accumulates a span of slots into `Reader::V` columns. One with a 32-bit `Int` needs a
 /// job with a single batch, and fewer than 2^31 threads.
 template <class Reduction, class Reader>
-struct ReduceColumns {
+struct ReduceColumns : ChunkOutputs {
   using State = typename Reduction::State;
   using Int = typename Reader::Int;
   static constexpr int V = Reader::V;
@@ -18,12 +18,11 @@ struct ReduceColumns {
   static constexpr int kSteps = 1;
   static constexpr int kResidentBlocks = Reader::kResidentBlocks;
 
-  ReduceColumns(const ReduceJob& job, const ReduceParams& params, const SplitGroups& split_groups,
+  ReduceColumns(const ReduceJob& job, const ReduceParams& params, const ChunkOutputs& outputs,
                 Reader reader)
-      : params(params),
+      : ChunkOutputs(outputs),
+        params(params),
         reader(reader),
-        partials(split_groups.partials),
-        chunk_groups(split_groups.chunk_groups),
         packs(job.columns.extent / V),
         items(partials.id_count + job.groups),
         count(job.batch_axes.count() * items.value() * packs.value()) {}
@@ -31,6 +30,7 @@ struct ReduceColumns {
   OARLOCK_DEVICE void operator()() const {
     const int64_t thread = thread_index();
     if (thread >= count) return;
+    if (thread < arrival_count) arrivals[thread] = 0;
     const DivModOf<Int> pack = packs.divmod(static_cast<Int>(thread));
     const DivModOf<Int> item =
         kHasBatches ? items.divmod(pack.quotient) : DivModOf<Int>{0, pack.quotient};
@@ -75,8 +75,6 @@ struct ReduceColumns {
 
   ReduceParams params;
   Reader reader;
-  Partials partials;
-  int64_t* chunk_groups;
   FastDivisor packs;
   /// The chunk ids, and then the groups. Chunks take longest, so they are scheduled first.
   FastDivisor items;

@@ -7,11 +7,22 @@
 // What the kernels of a `ReduceJob` share.
 namespace oarlock::cuda {
 
-/// The partial results of split groups, as [batch, chunk id, column].
+/// A thread combines 128 partial results, or up to twice that at the end of a group.
+constexpr int kFanInShift = 7;
+
+/// One level of the partial results of split groups, as [batch, chunk id, column].
 struct Partials {
   Chunking chunking;
+  /// 0 if no group is long enough to reach this level.
   int64_t id_count;
   char* states;
+  /// Above the first level: at the first of the ids that are combined, how many have been written.
+  unsigned* arrivals;
+};
+
+/// Enough for 2^62 slots, with the two empty levels that `CombinePartials` looks at.
+struct Levels {
+  Partials of[62 / kFanInShift + 3];
 };
 
 /// A `ReduceJob` as a kernel parameter.
@@ -39,11 +50,15 @@ struct ReduceParams : ReduceArgs {
     return at;
   }
 
+  OARLOCK_DEVICE int64_t index_in(const Partials& level, int64_t batch, int64_t chunk_id,
+                                  int64_t column) const {
+    return (batch * level.id_count + chunk_id) * width + column;
+  }
+
   template <class State>
-  OARLOCK_DEVICE State& partial(const Partials& partials, int64_t batch, int64_t chunk_id,
+  OARLOCK_DEVICE State& partial(const Partials& level, int64_t batch, int64_t chunk_id,
                                 int64_t column) const {
-    State* states = reinterpret_cast<State*>(partials.states);
-    return states[(batch * partials.id_count + chunk_id) * width + column];
+    return reinterpret_cast<State*>(level.states)[index_in(level, batch, chunk_id, column)];
   }
 
   /// Writes V adjacent results of a group of `count` members.
@@ -93,30 +108,31 @@ struct ReduceParams : ReduceArgs {
   Loops<2> out_row_axes;
 };
 
+/// What the first kernel of a reduction must write for `SplitGroups::combine`.
+struct ChunkOutputs {
+  Partials partials{};
+  /// If the job has offsets: the group of each chunk id, or -1 if the id is unused.
+  int64_t* chunk_groups = nullptr;
+  /// The counters of all levels, to be zeroed. That saves a memset, and the kernel has more threads
+  /// than there are counters.
+  unsigned* arrivals = nullptr;
+  int64_t arrival_count = 0;
+};
+
 /// Owns the partial results of groups that are split into chunks, and combines them.
-class SplitGroups {
+class SplitGroups : public ChunkOutputs {
  public:
   SplitGroups(const Queue& queue, const ReduceJob& job, Chunking chunking);
 
-  /// Launches what finishes the split groups. It follows the kernel that writes `partials`.
+  /// Finishes the split groups with one kernel, or none if no group can be split.
   void combine(const ReduceParams& params) const;
 
-  Partials partials{};
-  /// If the job has offsets, that kernel also writes the group of each chunk id here, or -1.
-  int64_t* chunk_groups = nullptr;
-
  private:
-  /// Its `id_count` is 0 if no group is long enough to be split.
-  Partials level_of(Chunking chunking, char* states) const;
-  /// The next level, which follows this one in memory.
-  Partials after(const Partials& level) const;
-
   const Queue& queue_;
   const ReduceJob& job_;
-  int64_t longest_;
   /// Rows narrower than a warp leave threads spare, so a subwarp works on each column.
   int subwarp_shift_;
-  int64_t bytes_per_id_ = 0;
+  Levels levels_{};
   Scratch memory_;
 };
 

@@ -8,6 +8,7 @@ namespace {
 /// constant so that every GPU rounds alike.
 constexpr int64_t kEnoughWarps = 4096;
 constexpr int kMinChunkShift = 10;
+static_assert(kEnoughWarps <= 1 << (kFanInShift + kWarpShift), "one level, so no counters to zero");
 
 template <class Reduction, int V>
 struct ReduceRows {

@@ -114,18 +114,18 @@ TEST_F(CudaRules, PlansSkipDeferAndBackwardNeverWait) {
   expect_result(results.back(), {3, 4, 0, 0, 12, 16});
 }
 
-TEST_F(CudaRules, APlanLearnsWhichJoinsItsGroupsNeed) {
+TEST_F(CudaRules, APlanLearnsWhetherItsGroupsAreSplit) {
   constexpr int64_t kCount = 20'000;
   const Tensor ones = Tensor::full({kCount, 32}, 1, DType::float32, {device, on});
-  // A group is cut from 128 members on, and its pieces are joined in two steps from 16,384 on.
-  for (const auto& [longest, kernels] : {std::pair{127, 1}, {128, 2}, {16'383, 2}, {16'384, 3}}) {
+  // A group is split from 128 members on. One kernel combines the chunks, at any number of levels.
+  for (const auto& [longest, kernels] : {std::pair{127, 1}, {128, 2}, {16'384, 2}}) {
     Values members(kCount);
     for (int64_t i = longest; i < kCount; ++i) members[i] = static_cast<Value>(i - longest + 1);
     const Groups groups(ints(members), {.context = on});
     for (int use = 1; use <= 3; ++use) {
       const int64_t before = gpu->operations();
       const Tensor sums = segment_reduce(ones, groups, {.context = on});
-      ASSERT_TRUE(use == 2 || gpu->operations() - before == (use == 1 ? 3 : kernels));
+      ASSERT_TRUE(use == 2 || gpu->operations() - before == (use == 1 ? 2 : kernels));
       expect_result(slice(sums, {0, 1}, {0, 0}, {2, 1}, {.context = on}), {Value(longest), 1});
     }
   }
@@ -144,13 +144,24 @@ TEST_F(CudaRules, WhatIsLearntOfOnePlanIsNotTakenForAnothers) {
   expect_result(slice(sums, {0}, {0}, {2}, {.context = on}), {300, 0});
 }
 
-TEST_F(CudaRules, ARawScatterAllocatesForItsResultItsSortAndItsFold) {
-  const Tensor ones = Tensor::full({20'000, 32}, 1, DType::float32, {device, on});
-  const Tensor zeros = ints(Values(20'000, 0));
-  const int64_t before = gpu->allocations();
-  const Tensor sums = segment_reduce(ones, zeros, {.size = 1, .context = on});
-  EXPECT_EQ(gpu->allocations() - before, 3);
-  expect_result(sums, Values(32, 20'000));
+TEST_F(CudaRules, ARawScatterTakesFewOperationsAndAllocations) {
+  // The check and its event, the sort, the reduction, and from 128 ids on the combining of chunks.
+  // The allocations are the result, the sort's memory, and the partial results.
+  const std::array<int64_t, 4> cases[] = {{100, 50, 4, 2},
+                                          {2000, 1000, 5, 3},
+                                          {20'000, 5000, 6, 3},
+                                          {65'536, 60'000, 6, 3},
+                                          {70'000, 5000, 14, 3}};
+  for (const auto& [count, size, operations, allocations] : cases) {
+    const Tensor ones = Tensor::full({count, 32}, 1, DType::float32, {device, on});
+    const Tensor zeros = ints(Values(count, 0));
+    const int64_t operations_before = gpu->operations();
+    const int64_t allocations_before = gpu->allocations();
+    const Tensor sums = segment_reduce(ones, zeros, {.size = size, .context = on});
+    EXPECT_EQ(gpu->operations() - operations_before, operations) << count;
+    EXPECT_EQ(gpu->allocations() - allocations_before, allocations) << count;
+    expect_result(slice(sums, {0, 1}, {0, 0}, {2, 1}, {.context = on}), {Value(count), 0});
+  }
 }
 
 TEST_F(CudaRules, ADeferredFaultGivesNanAndIsRaisedOnce) {

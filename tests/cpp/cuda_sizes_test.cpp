@@ -63,6 +63,15 @@ TEST_F(CudaSizes, LongGroupsAreSplitAndCombinedAtEveryLevel) {
   }
 }
 
+TEST_F(CudaSizes, ChunksAreCombinedAtThreeLevelsAndInBatches) {
+  const Tensor column = drawn(DType::float32, {(1 << 21) + 77, 1}, 4);
+  expect_as_on_cpu({column, ids_with_lengths({70, (1 << 21) + 7})}, [](const auto& in) {
+    return segment_reduce(broadcast_to(in[0], {in[0].numel(), 17}), in[1]);
+  });
+  expect_as_on_cpu({drawn(DType::float32, {3, 17000, 20}, 9)},
+                   [](const auto& in) { return sum(in[0], {.axis = 1}); });
+}
+
 TEST_F(CudaSizes, LongRowsAreSplitByHowManyThereAre) {
   for (const Shape& shape : {Shape{1, 2047}, {1, 2048}, {3, 70001}, {2, 131072}, {4100, 40}}) {
     for (const DType dtype : {DType::bfloat16, DType::float32, DType::int32}) {
@@ -133,6 +142,20 @@ TEST_F(CudaSizes, FewIdsInATallTableAreGroupedByRuns) {
     expect_as_on_cpu({table, ids, updates}, [=](const auto& in) {
       return scatter(in[0], in[1], in[2], {.reduce = reduce});
     });
+  }
+}
+
+TEST_F(CudaSizes, IdsAreSortedStablyInOneBlockInTilesAndByCub) {
+  for (const int64_t count : {1, 513, 2047, 2048, 2049, 9000, 65536, 65537}) {
+    for (const int64_t size : {int64_t{3}, count, 5 * count}) {  // the last is sparse
+      const Tensor ids = drawn(DType::int32, {count}, size + 1);
+      const Tensor values = drawn(DType::float32, {count}, 4);
+      expect_as_on_cpu(
+          {ids}, [=](const auto& in) { return Groups(in[0], {size, OutOfRange::skip}).order(); });
+      expect_as_on_cpu({values, ids}, [=](const auto& in) {
+        return segment_reduce(in[0], in[1], {.size = size, .out_of_range = OutOfRange::skip});
+      });
+    }
   }
 }
 

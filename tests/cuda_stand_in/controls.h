@@ -23,7 +23,7 @@ struct StandInControls {
   int64_t (*starts)(int device);
   /// That of this thread's context, or -1.
   int (*bound_device)();
-  /// How many kernels, sorts, copies and fills have been queued, and how many blocks allocated.
+  /// How many kernels, copies, memsets and events have been queued, and how many blocks allocated.
   int64_t (*operations)();
   int64_t (*allocations)();
   void (*destroy_stream)(void* stream);

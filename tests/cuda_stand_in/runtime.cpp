@@ -209,6 +209,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   const Lock lock(machine.mutex);
   CUstream_st& stream = stream_of(handle);
   if (stream.device != event->device) return cudaErrorInvalidResourceHandle;
+  ++machine.operations;
   *event = {event->device, &stream, stream.queued, stream.capture};
   return cudaSuccess;
 }

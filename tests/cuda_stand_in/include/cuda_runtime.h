@@ -23,7 +23,12 @@ extern dim3 blockIdx;
 
 void __syncthreads();
 uint32_t __shfl_xor_sync(unsigned members, uint32_t value, int distance);
+inline void __threadfence() {}
 inline void __threadfence_system() {}
+/// Only orders memory here: the back end follows it with a shuffle, which does the waiting.
+inline void __syncwarp(unsigned) {}
+
+inline unsigned atomicAdd(unsigned* place, unsigned value) { return (*place += value) - value; }
 
 inline long long atomicMax(long long* place, long long value) {
   const long long old = *place;

@@ -19,6 +19,10 @@ struct DeviceRadixSort {
     if (bytes < needed || first_bit != 0 || end_bit <= 0 || end_bit > int{8 * sizeof(Key)}) {
       return cudaErrorInvalidValue;
     }
+    // So that `operations` counts what CUB 3.0 queues. Past one tile that is two memsets, a
+    // histogram and a scan, and then a memset and a kernel for every 8 bits.
+    const int operations = count <= 4864 ? 1 : 4 + 2 * ((end_bit + 7) / 8);
+    for (int i = 1; i < operations; ++i) stand_in::enqueue(stream, [] {});
     return stand_in::enqueue(stream, [=] {
       std::memset(workspace, 0xa5, needed);
       std::vector<std::pair<Key, Count>> places(count);
