@@ -55,11 +55,15 @@ class Part {
 };
 
 /// Parts are small, but so few that adding their sums one by one stays accurate.
+int64_t edges_per_part(const Graph& graph, const Tensor& x) {
+  return std::max((int64_t{1} << 20) / width_of(x), graph.num_edges() / 32) + 1;
+}
+
 template <class Body>
 void for_each_part(const Launch& launch, const Graph& graph, const Tensor& x, DType dtype,
                    const Body& body) {
   const int64_t edges = graph.num_edges();
-  const int64_t step = std::max((int64_t{1} << 20) / width_of(x), edges / 32) + 1;
+  const int64_t step = edges_per_part(graph, x);
   for (int64_t first = 0; first < edges; first += step) {
     body(Part(launch, graph, first, std::min(step, edges - first), dtype));
   }
@@ -76,17 +80,21 @@ void aggregate(const Launch& launch, const Graph& graph, const Tensor& out,
   if (dtype == DType::int32) identity = rises ? INT32_MIN : INT32_MAX;
   if (dtype == DType::int64) identity = rises ? INT64_MIN : INT64_MAX;
   const Tensor totals = launch.full(out.shape(), sums ? 0 : identity, dtype);
+  // A scatter's own mean survives a sum that overflows, but cannot go on from an earlier part.
+  const bool divides =
+      reduce == Reduce::mean && graph.num_edges() > edges_per_part(graph, messages.x);
+  IndexAttributes how{.reduce = divides ? Reduce::sum : reduce};
+  how.include_self = how.reduce != Reduce::mean;
   for_each_part(launch, graph, messages.x, dtype, [&](const Part& part) {
     const Tensor values = part.messages(messages);
     part.apply_mask(values, mask);
     const Tensor ids = part.destinations();
-    const IndexAttributes how{.reduce = sums ? Reduce::sum : reduce};
     execute({kScatter, {&totals, &ids, &values}, how}, launch.context(), totals);
   });
   const Grouping& destinations = PlanAccess::destinations(graph);
   const Tensor counts = launch.empty({destinations.size, 1}, destinations.dtype);
   destinations.write_counts(launch, try_reshape(counts, {destinations.size}));
-  if (reduce == Reduce::mean) launch.map(OARLOCK_DIV, totals, totals, counts);
+  if (divides) launch.map(OARLOCK_DIV, totals, totals, counts);
   const Tensor is_empty = launch.empty(counts.shape(), DType::boolean);
   launch.map(OARLOCK_EQUAL, is_empty, counts, launch.full({}, 0, counts.dtype()));
   const Tensor filler = launch.empty({}, out.dtype());
