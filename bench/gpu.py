@@ -105,16 +105,19 @@ def main() -> None:
     parser.add_argument(
         "--device", type=torch.device, default="cuda", help="cpu tries out the benchmark itself"
     )
+    parser.add_argument("--all", action="store_true", help="times about 100 cases, not 30")
     parser.add_argument(
         "--only",
         default="",
-        help="a pattern for 'default FAMILY NAME', 'deterministic FAMILY NAME' or 'switch NAME'",
+        help="picks from all the cases, by a pattern for 'default FAMILY NAME', "
+        "'deterministic FAMILY NAME' or 'switch NAME'",
     )
     parser.add_argument("--scale", type=float, default=1, help="of 4M indices and 500,000 rows")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", action="store_true", help="makes torch.compile a peer")
     parser.add_argument("--profile", action="store_true", help="shows kernels, but slows launches")
     options = parser.parse_args()
+    everything = options.all or bool(options.only)
     warnings.simplefilter("ignore")  # PyTorch announces which of its parts are beta
     torch.utils.deterministic.fill_uninitialized_memory = False
     worker = Worker(options)
@@ -128,7 +131,7 @@ def main() -> None:
     for mode, cases in (("default", gpu_cases), ("deterministic", deterministic_cases)):
         results = []
         print(f"\nPyTorch in its {mode} mode\n\n{report.HEADER}")
-        for case in cases(options.scale):
+        for case in cases(options.scale, everything):
             if not re.search(options.only, f"{mode} {case.family} {case.name}"):
                 continue
             machine = half if "bf16" in case.name else single
@@ -139,7 +142,7 @@ def main() -> None:
             print(f"\n{report.summary(results)}")
 
     print(f"\nThe one-line switches\n\n{gpu_switches.HEADER}")
-    for name, build in gpu_switches.switch_cases(options.scale).items():
+    for name, build in gpu_switches.switch_cases(options.scale, everything).items():
         if re.search(options.only, f"switch {name}"):
             print(worker.run(name, _time_switch, name, build) or "", flush=True)
     sys.exit(1 if worker.failures else 0)

@@ -78,7 +78,7 @@ def module(name: str, ids: int, height: int, width: int, sparse: bool = False) -
     return {"ours": build(oarlock.torch), "stock": build(torch.nn)}
 
 
-def switch_cases(scale: float) -> dict[str, Callable[[], Steps]]:
+def switch_cases(scale: float, everything: bool) -> dict[str, Callable[[], Steps]]:
     count, rows, _ = sizes(scale)
     graphs = [(count, rows // 5), (count // 8, rows // 10), (10_000, 2_500)]
     cases: list[tuple[Any, ...]] = [
@@ -88,6 +88,13 @@ def switch_cases(scale: float) -> dict[str, Callable[[], Steps]]:
     for name in ("Embedding", "EmbeddingBag"):
         for ids in (count // 4, count // 64, 2048):
             cases += [(module, name, ids, rows, 128), (module, name, ids, rows, 128, True)]
+    if not everything:
+        cases = [
+            (geometric, "GCN", *graphs[0]),
+            (geometric, "GAT", *graphs[1]),
+            (module, "Embedding", count // 4, rows, 128),
+            (module, "EmbeddingBag", count // 4, rows, 128, True),
+        ]
     flags = {geometric: "changing", module: "sparse"}
     return {
         " ".join(flags[build] if word is True else str(word) for word in words): functools.partial(
