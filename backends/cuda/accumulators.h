@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include "cuda/elements.h"
 
 // The accumulator of each reduction. `term` makes a `State` of one value, `combine` merges two, and
@@ -23,17 +25,41 @@ struct Single {
   T value;
 };
 
-template <class T>
-OARLOCK_DEVICE Single<Widened<T>> widen(Single<T> state) {
-  return {state.value};
-}
+/// Keeps any sum of finite terms within float64. The terms that it flushes to 0 are far below the
+/// rounding error of those that made it necessary.
+constexpr double kDownscale = 0x1p-64;
 
+/// Partial sums of float64 have no wider type, so each has a downscaled copy in case it overflows.
+struct Float64Sum {
+  using Number = double;
+  using Result = double;
+  struct State {
+    double value;
+    double downscaled;
+  };
+  OarlockReduce kind;
+
+  OARLOCK_DEVICE State identity() const { return {}; }
+  OARLOCK_DEVICE State term(double value, int64_t) const { return {value, value * kDownscale}; }
+  OARLOCK_DEVICE State combine(State a, State b) const {
+    return {a.value + b.value, a.downscaled + b.downscaled};
+  }
+  OARLOCK_DEVICE double result(State state, int64_t count) const {
+    const bool fits = std::isfinite(state.value);
+    double sum = fits ? state.value : state.downscaled;
+    if (kind == OARLOCK_MEAN) sum /= static_cast<double>(count);
+    return fits ? sum : sum / kDownscale;
+  }
+};
+
+/// It ignores overflow, to keep the inner loops short. A kernel that ends with a sum that is not
+/// finite adds the same terms again, downscaled.
 template <class T>
 struct Sum {
   using Number = T;
   using Result = T;
   using State = Single<T>;
-  using Wide = Sum<Widened<T>>;
+  using Wide = std::conditional_t<std::is_same_v<T, double>, Float64Sum, Sum<Widened<T>>>;
   static constexpr unsigned kWidths = widths_for<T>(8 | 4 | 2, 2, 4);
   static constexpr bool kTakesEdges = true;
   OarlockReduce kind;
@@ -41,6 +67,12 @@ struct Sum {
   OARLOCK_DEVICE State identity() const { return {0}; }
   OARLOCK_DEVICE State term(T value, int64_t) const { return {value}; }
   OARLOCK_DEVICE State combine(State a, State b) const { return {plus(a.value, b.value)}; }
+  OARLOCK_DEVICE auto widen(State state) const { return Wide{kind}.term(state.value, 0); }
+  OARLOCK_DEVICE auto widen_downscaled(double sum) const {
+    auto state = Wide{kind}.term(sum / kDownscale, 0);
+    if constexpr (std::is_same_v<T, double>) state.downscaled = sum;
+    return state;
+  }
   OARLOCK_DEVICE T result(State state, int64_t count) const {
     if constexpr (kIsFloat<T>) {
       if (kind == OARLOCK_MEAN) return state.value / static_cast<T>(count);
@@ -49,20 +81,55 @@ struct Sum {
   }
 };
 
+template <class Reduction, class T = typename Reduction::Number>
+constexpr bool kIsFloatSum = kIsFloat<T> && std::is_same_v<Reduction, Sum<T>>;
+
+/// value * 2^exponent. Integers wrap instead, and leave the exponent at 0.
+template <class T>
+struct Scaled {
+  T value;
+  int64_t exponent;
+};
+
+/// For double and int64_t.
 template <class T>
 struct Product {
   using Number = T;
   using Result = T;
-  using State = Single<T>;
-  using Wide = Product<Widened<T>>;
+  using State = Scaled<T>;
+  using Wide = Product;
   static constexpr unsigned kWidths = 0;
   static constexpr bool kTakesEdges = false;
   OarlockReduce kind;
 
-  OARLOCK_DEVICE State identity() const { return {1}; }
-  OARLOCK_DEVICE State term(T value, int64_t) const { return {value}; }
-  OARLOCK_DEVICE State combine(State a, State b) const { return {times(a.value, b.value)}; }
-  OARLOCK_DEVICE T result(State state, int64_t) const { return state.value; }
+  OARLOCK_DEVICE State identity() const { return {1, 0}; }
+  OARLOCK_DEVICE State term(T value, int64_t) const { return {value, 0}; }
+  OARLOCK_DEVICE State combine(State a, State b) const {
+    const T value = times(a.value, b.value);
+    if constexpr (kIsFloat<T>) {
+      const State both{value, a.exponent + b.exponent};
+      const bool is_normal = std::abs(value) >= DBL_MIN && std::abs(value) <= DBL_MAX;
+      return is_normal || a.value == 0 ? both : renormalize(a.value, b.value, both.exponent);
+    } else {
+      return {value, 0};
+    }
+  }
+  OARLOCK_DEVICE State widen(State state) const { return state; }
+  OARLOCK_DEVICE T result(State state, int64_t) const {
+    if constexpr (kIsFloat<T>) {
+      const int64_t exponent = -min64(-min64(state.exponent, 4096), 4096);
+      return std::ldexp(state.value, static_cast<int>(exponent));
+    } else {
+      return state.value;
+    }
+  }
+
+  OARLOCK_NOINLINE static Scaled<double> renormalize(double a, double b, int64_t exponent) {
+    int of_a = 0;
+    int of_b = 0;
+    const double fraction = std::frexp(a, &of_a) * std::frexp(b, &of_b);
+    return {fraction, exponent + of_a + of_b};
+  }
 };
 
 template <class T>
@@ -90,6 +157,7 @@ struct Extreme {
     const bool stays = kind == OARLOCK_MIN ? a.value <= b.value : a.value >= b.value;
     return stays || is_nan(a.value) ? a : b;
   }
+  OARLOCK_DEVICE Single<Widened<T>> widen(State state) const { return {state.value}; }
   OARLOCK_DEVICE T result(State state, int64_t) const { return state.value; }
 };
 
@@ -98,11 +166,6 @@ struct Indexed {
   T value;
   int64_t member;
 };
-
-template <class T>
-OARLOCK_DEVICE Indexed<Widened<T>> widen(Indexed<T> state) {
-  return {state.value, state.member};
-}
 
 /// argmax and argmin. The first member wins a tie.
 template <class T>
@@ -122,6 +185,9 @@ struct ArgExtreme {
     const bool ties = is_nan(a.value) ? is_nan(b.value) : a.value == b.value;
     return (ties ? b.member < a.member : beats || is_nan(b.value)) ? b : a;
   }
+  OARLOCK_DEVICE Indexed<Widened<T>> widen(State state) const {
+    return {state.value, state.member};
+  }
   OARLOCK_DEVICE int64_t result(State state, int64_t) const { return state.member; }
 };
 
@@ -131,11 +197,6 @@ struct Exponentials {
   T value;
   T total;
 };
-
-template <class T>
-OARLOCK_DEVICE Exponentials<double> widen(Exponentials<T> state) {
-  return {state.value, state.total};
-}
 
 template <class T>
 struct LogSumExp {
@@ -155,6 +216,9 @@ struct LogSumExp {
     const State low = leads ? b : a;
     const T gap = low.value == high.value ? 0 : low.value - high.value;  // both may be infinite
     return {high.value, high.total + low.total * std::exp(gap)};
+  }
+  OARLOCK_DEVICE Exponentials<double> widen(State state) const {
+    return {state.value, state.total};
   }
   OARLOCK_DEVICE T result(State state, int64_t) const {
     return state.value + std::log(state.total);

@@ -1,5 +1,6 @@
 // Graph kernels. Those that write a row per edge are parallel over edges, so skewed degrees do not
 // unbalance them.
+#include "cuda/accumulators.h"
 #include "cuda/grouping.h"
 #include "cuda/messages.h"
 #include "cuda/primitives.h"
@@ -146,8 +147,7 @@ struct EdgeDot {
         x_at[u] = x.at(source, column);
         y_at[u] = y.at(destination, column);
         counted[u] = position < depth ? ~0U : 0;
-        if (mask.data == nullptr) continue;
-        counted[u] &= as<uint8_t>(mask.data + mask.at(edge, column >> 3)) >> (column & 7);
+        if (mask.data != nullptr) counted[u] &= mask_bits(edge, column);
       }
       T left[U][V];
       T right[U][V];
@@ -163,8 +163,32 @@ struct EdgeDot {
     }
     total = subwarp_reduce(total + batch, interleaving.subwarp_shift,
                            [](double a, double b) { return a + b; });
+    if (rank != 0) return;
+    if (!std::isfinite(total)) total = dot_without_overflow();
     const T results[] = {static_cast<T>(total)};
-    if (rank == 0) store(out, out.at(edge, head.remainder), results);
+    store(out, out.at(edge, head.remainder), results);
+  }
+
+  /// The whole product again, in case only a partial sum overflowed. It finds its edge anew, since
+  /// arguments would hold registers during the loop above.
+  OARLOCK_NOINLINE double dot_without_overflow() const {
+    const DivMod head = heads.divmod(thread_index() >> interleaving.subwarp_shift);
+    const int64_t destination = entry(destinations, head.quotient);
+    const int64_t source = entry(sources, head.quotient);
+    const int64_t edge = entry(order, head.quotient);
+    double sum = source < 0 ? NAN : 0;
+#pragma unroll 1
+    for (int64_t c = head.remainder * depth; c < (head.remainder + 1) * depth && !is_nan(sum);
+         ++c) {
+      if (mask.data != nullptr && (mask_bits(edge, c) & 1) == 0) continue;
+      sum += kDownscale * load_any<double>(x.data + x.at(source, c), x.dtype) *
+             load_any<double>(y.data + y.at(destination, c), y.dtype);
+    }
+    return sum / kDownscale;
+  }
+
+  OARLOCK_DEVICE unsigned mask_bits(int64_t edge, int64_t column) const {
+    return as<uint8_t>(mask.data + mask.at(edge, column >> 3)) >> (column & 7);
   }
 };
 

@@ -15,6 +15,11 @@ bool weights_fit(const EdgeEffects& edges, int64_t column_stride, uint64_t row_b
   return depth == 1 && has_packs<T>(edges.weights, column_stride, row_bits, width);
 }
 
+/// The bits of an edge's mask from `column` to the end of its byte.
+OARLOCK_DEVICE unsigned mask_bits(const EdgeEffects& edges, int64_t edge, int64_t column) {
+  return as<uint8_t>(edges.mask.data + edge * edges.mask_stride + (column >> 3)) >> (column & 7);
+}
+
 template <class T, int U, int V>
 OARLOCK_DEVICE void apply_weights(T (&values)[U][V], const T (&weights)[U][V],
                                   const EdgeEffects& edges) {

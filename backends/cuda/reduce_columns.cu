@@ -55,10 +55,7 @@ struct GeneralReader {
       load(values, params.source, at);
       if (kHasEdges && edges.mask.data != nullptr) {
 #pragma unroll
-        for (int u = 0; u < U; ++u) {
-          const char* byte = edges.mask.data + numbers[u] * edges.mask_stride + (column >> 3);
-          counted[u] &= as<uint8_t>(byte) >> (column & 7);
-        }
+        for (int u = 0; u < U; ++u) counted[u] &= mask_bits(edges, numbers[u], column);
       }
       if (kHasEdges && edges.weights.data != nullptr) {
 #pragma unroll

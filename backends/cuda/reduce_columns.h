@@ -1,16 +1,52 @@
 #pragma once
 
-#include "cuda/messages.h"
 #include "cuda/reduce_params.h"
 
 // The reduction in which a thread owns a few columns of one group, or of one chunk of a long group.
 // It takes the members in order, so the result does not depend on the vector width.
 namespace oarlock::cuda {
 
+/// A sum below this cannot overflow when any finite base is added to it.
+template <class T>
+constexpr T kSafeSum = static_cast<T>(std::is_same_v<T, float> ? 0x1p100 : 0x1p960);
+
+/// Writes the sums of a thread in which one is not below that. Only those that have overflowed are
+/// added again, so a column's bits do not depend on its neighbours. `chunk_id` is -1 for a group.
+template <class T>
+OARLOCK_NOINLINE void finish_large_sums(const ReduceParams& params, const Partials& partials,
+                                        int64_t batch, int64_t group, int64_t chunk_id,
+                                        int64_t first_column, const T* sums, int count) {
+  using Wide = typename Sum<T>::Wide;
+  const Sum<T> sum{params.kind};
+  const bool is_chunk = chunk_id >= 0;
+  Span span = params.span_of(group);
+  if (is_chunk) span = partials.chunking.chunk(span, chunk_id);
+#pragma unroll 1
+  for (int v = 0; v < count; ++v) {
+    const int64_t column = first_column + v;
+    const Offsets<2> at = params.locate(params.batch_axes.at(batch), group, column);
+    T self[1][1] = {};
+    if (!is_chunk && params.include_self) params.load_base(self, at);
+    Single<T> narrow[] = {{sums[v]}};
+    const bool fits = std::isfinite(self[0][0] + narrow[0].value);
+    typename Wide::State wide[] = {
+        fits ? sum.widen(narrow[0])
+             : sum.widen_downscaled(params.sum_downscaled(batch, column, span))};
+    if (is_chunk) {
+      params.partial<typename Wide::State>(partials, batch, chunk_id, column) = wide[0];
+    } else if (fits) {
+      params.finish(sum, narrow, at, span.length());
+    } else {
+      params.finish(Wide{params.kind}, wide, at, span.length());
+    }
+  }
+}
+
 /// A `Reader` accumulates a span of slots into `Reader::V` columns. One with a 32-bit `Int` needs a
 /// job with a single batch, and fewer than 2^31 threads.
 template <class Reduction, class Reader>
 struct ReduceColumns : ChunkOutputs {
+  using T = typename Reduction::Number;
   using State = typename Reduction::State;
   using Int = typename Reader::Int;
   static constexpr int V = Reader::V;
@@ -60,16 +96,28 @@ struct ReduceColumns : ChunkOutputs {
     for (State& state : states) state = reduction.identity();
     const bool has_bad_index = reader.accumulate(
         params, reduction, states, static_cast<Int>(span.begin), length, batch, column);
-    if constexpr (kIsFloat<typename Reduction::Number>) {
+    if constexpr (kIsFloatSum<Reduction>) {
+      bool is_safe = !has_bad_index;
+#pragma unroll
+      for (const State& state : states) is_safe &= std::abs(state.value) < kSafeSum<T>;
+      if (!is_safe) [[unlikely]] {
+        T sums[V];
+#pragma unroll
+        for (int v = 0; v < V; ++v) sums[v] = has_bad_index ? NAN : states[v].value;
+        return finish_large_sums(params, partials, item.quotient, group,
+                                 is_chunk ? item.remainder : -1, column, sums, V);
+      }
+    } else if constexpr (kIsFloat<T>) {
 #pragma unroll
       for (State& state : states) state.value = has_bad_index ? NAN : state.value;
     }
-    if (!is_chunk)
+    if (!is_chunk) {
       return params.finish(reduction, states, params.locate(batch, group, column), length);
+    }
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       params.partial<typename Reduction::Wide::State>(partials, item.quotient, item.remainder,
-                                                      column + v) = widen(states[v]);
+                                                      column + v) = reduction.widen(states[v]);
     }
   }
 

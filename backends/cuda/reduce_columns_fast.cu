@@ -7,19 +7,22 @@ namespace oarlock::cuda {
 namespace {
 
 /// Each row is multiplied by `kFactors` weights: none, one for the whole pack, or one a column.
-template <class S, int kWidth, int kFactors>
+template <class Reduction, class S, int kWidth, int kFactors>
 struct FastReader {
   using Int = int32_t;
   static constexpr int V = kWidth;
   static constexpr int U = kFactors > 0 || V == 8 ? 4 : 8;
-  static constexpr int kResidentBlocks = kFactors == 8 ? 3 : 4;
+  /// The lightest sums say how few registers they need, or `finish_large_sums` would take 64.
+  static constexpr bool kIsLight = kIsFloatSum<Reduction> && (V <= 2 || (V == 8 && kFactors == 0));
+  static constexpr int kResidentBlocks = kIsLight        ? (V + kFactors == 1 ? 6 : 5)
+                                         : kFactors == 8 ? 3
+                                                         : 4;
   using Words = Bytes<V * sizeof(S)>;
   /// Pads the last batch of members. It is not loaded, and unlike -1 it gives no NaN.
   static constexpr int kPastTheEnd = -2;
   int32_t row_stride;
 
   /// Returns whether it met a bad index.
-  template <class Reduction>
   OARLOCK_DEVICE bool accumulate(const ReduceParams& params, Reduction reduction,
                                  typename Reduction::State (&states)[V], int first, int length,
                                  const Offsets<4>&, int column) const {
@@ -105,7 +108,7 @@ bool try_width(const Queue& queue, const ReduceJob& job, const ReduceParams& par
   const int64_t threads = (split_groups.partials.id_count + job.groups) * (job.columns.extent / V);
   if (threads > INT32_MAX || (V > 1 && !has_packed_columns<Reduction>(job, V))) return false;
   const auto run = [&]<int kFactors>(std::integral_constant<int, kFactors>) {
-    using Reader = FastReader<S, V, kFactors>;
+    using Reader = FastReader<Reduction, S, V, kFactors>;
     const Reader reader{static_cast<int32_t>(job.member_axes.inner().stride[0])};
     launch(queue, ReduceColumns<Reduction, Reader>(job, params, split_groups, reader));
     return true;

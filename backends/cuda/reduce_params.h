@@ -2,7 +2,7 @@
 
 #include "cuda/accumulators.h"
 #include "cuda/chunking.h"
-#include "cuda/reduce_job.h"
+#include "cuda/messages.h"
 
 // What the kernels of a `ReduceJob` share.
 namespace oarlock::cuda {
@@ -61,6 +61,47 @@ struct ReduceParams : ReduceArgs {
     return reinterpret_cast<State*>(level.states)[index_in(level, batch, chunk_id, column)];
   }
 
+  /// The float sum of one column over the slots that `rank` takes, times `kDownscale`. It is slow,
+  /// and only for a sum that was not finite.
+  OARLOCK_NOINLINE double sum_downscaled(int64_t batch, int64_t column, Span span,
+                                         Interleaving interleaving = {}, int rank = 0) const {
+    const Offsets<4> origin = batch_axes.at(batch);
+    const char* row_zero = source.data + origin.of[kSource] + column * column_stride.of[kSource];
+    const int64_t weight_at =
+        origin.of[kWeights] + edges.depth.divmod(column).quotient * column_stride.of[kWeights];
+    double sum = 0;
+#pragma unroll 1
+    for (int64_t k = 0; interleaving.position(rank, k) < span.length() && !is_nan(sum); ++k) {
+      const int64_t slot = span.begin + interleaving.position(rank, k);
+      const int64_t member = entry(members, slot);
+      const int64_t edge = entry(edges.order, slot);
+      if (member < 0) return NAN;
+      if (edges.mask.data != nullptr && (mask_bits(edges, edge, column) & 1) == 0) continue;
+      double term =
+          kDownscale * load_any<double>(row_zero + member_axes.at(member).of[0], source.dtype);
+      if (edges.weights.data != nullptr) {
+        const auto weight = load_any<double>(
+            edges.weights.data + weight_at + edge * edges.weight_stride, edges.weights.dtype);
+        term = edges.adds ? term + kDownscale * weight : term * weight;
+      }
+      sum += term;
+    }
+    return sum;
+  }
+
+  /// `values` must start as zeros.
+  template <class T, int V>
+  OARLOCK_DEVICE void load_base(T (&values)[1][V], const Offsets<2>& at) const {
+    const int64_t from[] = {at.of[kBase]};
+    if (base.data != nullptr) {
+      load_or_repeat(values, base, from, column_stride.of[kBase] == 0);
+    } else if (fill_bits != 0) {
+      const T filler = decode<T>(fill_bits, out.dtype);
+#pragma unroll
+      for (T& value : values[0]) value = filler;
+    }
+  }
+
   /// Writes V adjacent results of a group of `count` members.
   template <class Reduction, int V>
   OARLOCK_DEVICE void finish(Reduction reduction, typename Reduction::State (&states)[V],
@@ -68,16 +109,7 @@ struct ReduceParams : ReduceArgs {
     using Result = typename Reduction::Result;
     using Number = typename Reduction::Number;
     Result results[1][V] = {};
-    if (count == 0 || include_self) {
-      const int64_t from[] = {at.of[kBase]};
-      if (base.data != nullptr) {
-        load_or_repeat(results, base, from, column_stride.of[kBase] == 0);
-      } else if (fill_bits != 0) {
-        const Result value = decode<Result>(fill_bits, out.dtype);
-#pragma unroll
-        for (Result& result : results[0]) result = value;
-      }
-    }
+    if (count == 0 || include_self) load_base(results, at);
     if constexpr (std::is_same_v<Reduction, LogSumExp<Number>>) {
       if (totals.data != nullptr) {
         Result sums[V];

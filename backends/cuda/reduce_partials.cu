@@ -13,7 +13,7 @@ struct CombinePartials {
   using State = typename Reduction::State;
   static constexpr int kSteps = 1;
   static constexpr int kInFlight = 8;
-  static constexpr int kResidentBlocks = sizeof(State) > 8 ? 2 : 3;
+  static constexpr int kResidentBlocks = 3;
   int64_t count;
   ReduceParams params;
   Levels levels;

@@ -34,12 +34,19 @@ struct ReduceRows {
         partials.id_count > 0 ? partials.chunking.chunk(whole, chunk.remainder) : whole;
     const Offsets<4> batch = params.batch_axes.at(chunk.quotient);
 
+    const Reduction reduction{params.kind};
     const Wide wide{params.kind};
     WideState total = wide.identity();
 #pragma unroll 1
     for (int64_t k = 0; interleaving.position(rank, k) < span.length(); k += kMaxFloatTerms) {
-      const WideState run = widen(accumulate(span, batch.of[kSource], rank, k));
+      const WideState run = reduction.widen(accumulate(span, batch.of[kSource], rank, k));
       total = k == 0 ? run : wide.combine(total, run);
+    }
+    if constexpr (kIsFloatSum<Reduction>) {
+      if (!std::isfinite(total.value)) [[unlikely]] {
+        total = reduction.widen_downscaled(
+            params.sum_downscaled(chunk.quotient, 0, span, interleaving, rank));
+      }
     }
     WideState states[] = {
         subwarp_reduce(total, interleaving.subwarp_shift,

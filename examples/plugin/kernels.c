@@ -92,12 +92,14 @@ void map_floats(OarlockMap op, void* out, const float* a, const float* b, const 
   }
 }
 
-/* A reduction under way. It starts as zeros. */
+/* A reduction under way. It starts as zeros. No sum of floats overflows a double, but a product
+ * can, so that keeps its exponent apart. */
 typedef struct {
   double value;
   double exponentials; /* their sum, relative to the maximum in `value` */
   int64_t terms;
   int64_t winner;
+  int64_t exponent;
 } Accumulator;
 
 static void add_term(Accumulator* state, OarlockReduce kind, double term, int64_t position) {
@@ -105,11 +107,13 @@ static void add_term(Accumulator* state, OarlockReduce kind, double term, int64_
   const bool wins =
       !isnan(state->value) && !(seeks_least ? state->value <= term : state->value >= term);
   if (state->terms == 0 || kind == OARLOCK_ASSIGN) {
-    *state = (Accumulator){term, 1, 0, position};
+    *state = (Accumulator){term, 1, 0, position, 0};
   } else if (kind == OARLOCK_SUM || kind == OARLOCK_MEAN) {
     state->value += term;
   } else if (kind == OARLOCK_PROD) {
-    state->value *= term;
+    int exponent = 0;
+    state->value = frexp(state->value * term, &exponent);
+    state->exponent += exponent;
   } else {
     if (kind == OARLOCK_LOGSUMEXP) {
       const double ratio = term == state->value ? 1 : exp(-fabs(term - state->value));
@@ -123,6 +127,8 @@ static void add_term(Accumulator* state, OarlockReduce kind, double term, int64_
 static void finish(const Accumulator* state, OarlockReduce kind, void* out, int64_t place) {
   if (kind == OARLOCK_ARGMAX || kind == OARLOCK_ARGMIN) {
     ((int64_t*)out)[place] = state->winner;
+  } else if (kind == OARLOCK_PROD) {
+    ((float*)out)[place] = scalbln(state->value, state->exponent);
   } else {
     ((float*)out)[place] = kind == OARLOCK_MEAN        ? state->value / state->terms
                            : kind == OARLOCK_LOGSUMEXP ? state->value + log(state->exponentials)

@@ -1,7 +1,8 @@
-// Conversions and elementary functions at their edges, on every SIMD target.
+// Conversions, elementary functions and reductions at the limits of their types.
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "support.h"
 
@@ -140,6 +141,123 @@ TEST_P(Numerics, LogsumexpNeitherOverflowsNorInventsNan) {
     expect_close(segment_reduce(reshape(x, {-1}), pairs, {.reduce = Reduce::logsumexp}), expected,
                  1e-4);
   });
+}
+
+/// The largest power of two in each type that has a wide range, if the device takes that type.
+std::vector<std::pair<DType, Value>> largest_powers(Device device) {
+  std::vector<std::pair<DType, Value>> powers;
+  for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+    try {
+      tensor_of({dtype, {1}, {0}}, device);
+    } catch (const UnsupportedError&) {
+      continue;
+    }
+    powers.emplace_back(dtype, dtype == DType::float64 ? 0x1p1023 : 0x1p127);
+  }
+  return powers;
+}
+
+/// The rows of `x` reduced into one, by each operator that can.
+std::vector<Tensor> reductions_of_rows(const Tensor& x, Reduce reduce) {
+  const int64_t count = x.shape()[0];
+  const auto integers = [&](const Values& values) {
+    return tensor_of({DType::int64, {std::ssize(values)}, values}, x.device());
+  };
+  const auto dense = reduce == Reduce::sum ? sum : reduce == Reduce::mean ? mean : prod;
+  const Tensor zeros = integers(Values(count, 0));
+  const Tensor columns = Tensor::empty({x.shape()[1], count}, x.dtype(), {x.device()});
+  cast(permute(x, {1, 0}), x.dtype(), {.out = columns});
+  std::vector results{dense(x, {.axis = 0}), dense(columns, {.axis = 1}),
+                      segment_reduce(x, zeros, {.reduce = reduce}),
+                      segment_reduce(x, Groups(zeros), {.reduce = reduce}),
+                      scatter(slice(x, {0}, {0}, {1}), integers(Values(count - 1, 0)),
+                              slice(x, {0}, {1}, {count}), {.reduce = reduce})};
+  if (reduce == Reduce::prod) return results;
+  Values rows(count);
+  std::ranges::iota(rows, 0);
+  const Graph graph(integers(rows), zeros, count, {1});
+  const Tensor halved = x * 0.5;
+  const Tensor twos = Tensor::full({count}, 2, x.dtype(), {x.device()});
+  results.insert(
+      results.end(),
+      {aggregate(x, graph, {.reduce = reduce}),
+       aggregate(halved, graph, {.reduce = reduce, .weight = twos}),
+       aggregate(halved, graph, {.reduce = reduce, .weight = halved, .combine = Combine::add}),
+       embedding_bag(x, integers(rows), integers({0, Value(count)}), {.reduce = reduce})});
+  return results;
+}
+
+TEST_P(Numerics, AResultThatFitsIsNotLostToAPartialOne) {
+  Values alternating;
+  for (int i = 0; i < 10'000; ++i) alternating.insert(alternating.end(), {2, 0.5});
+  expect_tensor(prod(counting({301})), {}, {0});
+  expect_tensor(prod(floats(alternating)), {}, {1});
+  expect_tensor(mean(floats({3e38, 3e38})), {}, {3e38});
+  expect_tensor(sum(floats({3e38, -3e38, 3e38, -3e38})), {}, {0});
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    Values terms(160, -large);
+    std::fill_n(terms.begin(), 96, large);
+    std::fill_n(terms.begin(), 31, 0);
+    const Tensor ones = filled({1, 160}, 1, dtype);
+    const Graph loop(ints({0}), ints({0}), 1);
+    expect_vector(edge_dot(make(dtype, {1, 160}, terms), ones, loop), {large});
+  }
+}
+
+TEST_P(Numerics, AResultThatDoesNotFitStaysInfinite) {
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    expect_tensor(sum(make(dtype, {2}, {large, large})), {}, {kInf});
+    expect_tensor(sum(make(dtype, {3}, {-large, -large, kInf})), {}, {kInf});
+    expect_tensor(mean(make(dtype, {4}, {large, large, -kInf, kInf})), {}, {kNan});
+    expect_tensor(prod(make(dtype, {3}, {large, -large, 0.5})), {}, {-kInf});
+    expect_tensor(prod(make(dtype, {3}, {4 / large, 4 / large, kInf})), {}, {kInf});
+    expect_tensor(prod(make(dtype, {4}, {large, large, 0, kInf})), {}, {kNan});
+  }
+}
+
+TEST_P(Numerics, AColumnThatOverflowsLeavesTheBitsOfTheOthers) {
+  // On a device, the longest has partial results at two levels.
+  const std::pair<int64_t, int64_t> shapes[] = {{2, 4}, {5, 1}, {5, 24}, {300, 7}, {17'000, 24}};
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    for (const auto& [count, width] : shapes) {
+      Values plain(count * width);
+      for (size_t i = 0; i < plain.size(); ++i) plain[i] = std::sin(static_cast<double>(i));
+      for (const Reduce reduce : {Reduce::sum, Reduce::mean}) {
+        // A sum rises over the first half of the rows, and falls back to `large`.
+        Values values = plain;
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t half = (count - 1) / 2;
+          const int sign = reduce == Reduce::mean || i <= half ? 1 : i <= 2 * half ? -1 : 0;
+          values[(i + 1) * width - 1] = sign * large;
+        }
+        const auto results = reductions_of_rows(make(dtype, {count, width}, values), reduce);
+        const auto others = reductions_of_rows(make(dtype, {count, width}, plain), reduce);
+        for (size_t i = 0; i < results.size(); ++i) {
+          Values expected = array_of(others[i]).values;
+          expected.back() = large;
+          SCOPED_TRACE(text_of(dtype) + ", " + std::to_string(count) + " rows, operator " +
+                       std::to_string(i));
+          expect_vector(reshape(results[i], {width}), expected);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Numerics, AProductComesBackFromBeyondEitherEndOfItsRange) {
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    for (const int64_t half : {20, 9000}) {
+      Values values{3, -5};
+      for (int64_t i = 0; i < 2 * half; ++i) {
+        values.insert(values.end(), {large / 4, 4 / large});
+        if (i >= half) std::swap(values.back(), values[values.size() - 2]);
+      }
+      for (const Tensor& result :
+           reductions_of_rows(make(dtype, {2 * half + 1, 2}, values), Reduce::prod)) {
+        expect_vector(reshape(result, {2}), {3, -5});
+      }
+    }
+  }
 }
 
 }  // namespace

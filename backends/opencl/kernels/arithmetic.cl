@@ -58,7 +58,7 @@ typedef struct {
   Number value;  // the sum, the product's mantissa, the winner, or the maximum of a logsumexp
   Number total;  // the sum of exponentials below that maximum
   Number error;  // what rounding has taken from either sum
-  long extra;    // the product's exponent, or the winner's position
+  long extra;    // the exponent of a sum or a product, or the winner's position
 } State;
 
 #if IS_REAL
@@ -68,6 +68,23 @@ INLINE Number add_exactly(Number a, Number b, Number* error) {
   const Number from_b = sum - a;
   *error += (a - (sum - from_b)) + (b - from_b);
   return sum;
+}
+
+// Once a sum overflows it goes on with this exponent, at which no sum of finite terms can.
+enum { kSumExponent = 64 };
+
+INLINE State downscaled(State sum) {
+  const Number scale = sum.extra == 0 ? 0x1p-64f : 1;
+  sum.value *= scale;
+  sum.error *= scale;
+  sum.extra = kSumExponent;
+  return sum;
+}
+
+INLINE State added(State a, State b) {
+  a.error += b.error;
+  a.value = add_exactly(a.value, b.value, &a.error);
+  return a;
 }
 
 INLINE State normalised(State product) {
@@ -89,7 +106,7 @@ INLINE State combine_exponentials(State a, State b) {
 #endif
 
 INLINE State term(int kind, Number value, long position) {
-  const State state = {value, 1, 0, kind == OARLOCK_PROD ? 0 : position};
+  const State state = {value, 1, 0, kind <= OARLOCK_PROD ? 0 : position};
 #if IS_REAL
   if (kind == OARLOCK_PROD) return normalised(state);
 #endif
@@ -100,9 +117,9 @@ INLINE State term(int kind, Number value, long position) {
 INLINE State combine(int kind, State a, State b) {
 #if IS_REAL
   if (kind <= OARLOCK_MEAN) {
-    a.error += b.error;
-    a.value = add_exactly(a.value, b.value, &a.error);
-    return a;
+    const State sum = added(a, b);
+    if (a.extra == b.extra && isfinite(sum.value + sum.error)) return sum;
+    return added(downscaled(a), downscaled(b));
   }
   if (kind == OARLOCK_PROD) {
     a.value *= b.value;
@@ -124,8 +141,9 @@ INLINE State combine(int kind, State a, State b) {
 INLINE Number finished(int kind, State state, long terms) {
 #if IS_REAL
   if (!isfinite(state.value)) return state.value;
-  if (kind == OARLOCK_SUM) return state.value + state.error;
-  if (kind == OARLOCK_MEAN) return (state.value + state.error) / (Number)terms;
+  const Number scale = state.extra == kSumExponent ? 0x1p64f : 1;
+  if (kind == OARLOCK_SUM) return (state.value + state.error) * scale;
+  if (kind == OARLOCK_MEAN) return (state.value + state.error) / (Number)terms * scale;
   if (kind == OARLOCK_PROD) return ldexp(state.value, (int)clamp(state.extra, -4096L, 4096L));
   if (kind == OARLOCK_LOGSUMEXP) return state.value + log(state.total + state.error);
 #endif
