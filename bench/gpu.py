@@ -65,7 +65,7 @@ def _print_kernels(label: str, call: Call, repeats: int = 4) -> None:
     times: dict[str, list[float]] = collections.defaultdict(list)
     for event in profile.events():
         if event.device_type == torch.autograd.DeviceType.CUDA:
-            name = re.sub(r"void |run_kernel<|[\w ()]*::|<unnamed>::| ", "", event.name)
+            name = re.sub(r"void |run_kernel<|PerThread<|[\w ()]*::|<unnamed>::| ", "", event.name)
             times[name[:48]].append(event.device_time)
     parts = [
         f"{name} {len(each) / repeats:g}x {sum(each) / repeats:.1f}" for name, each in times.items()

@@ -48,8 +48,8 @@ class LoopNest {
   // The loops past `rank_` are neither cleared nor copied: that shows in the cost of a tiny call.
   LoopNest() {}
   LoopNest(const LoopNest& other) { *this = other; }
-  LoopNest& operator=(
-      const LoopNest& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment): harmless
+  LoopNest& operator=(const LoopNest& other) {
     rank_ = other.rank_;
     for (int i = 0; i < rank_; ++i) axes_[i] = other.axes_[i];
     return *this;

@@ -1,5 +1,4 @@
-// Graph kernels. Those that write a row per edge are parallel over edges, so skewed degrees do not
-// unbalance them.
+// Graph kernels. Those that write a row per edge are parallel over edges, whatever the degrees.
 #include "cuda/accumulators.h"
 #include "cuda/grouping.h"
 #include "cuda/messages.h"
@@ -50,7 +49,6 @@ IndexBuffer destinations_of(const Queue& queue, const OarlockEdges& edges) {
 /// Sets a bit where a message equals the max or min of its destination. One thread per byte.
 template <class T, int V>
 struct WriteWinnerMask {
-  static constexpr int kSteps = 1;
   static constexpr int U = 8 / V;
   static constexpr int kResidentBlocks = V == 1 ? 2 : 4;
   int64_t count;
@@ -63,9 +61,7 @@ struct WriteWinnerMask {
   Operand sources;
   Operand destinations;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const DivMod byte = bytes.divmod(thread);
     const int64_t destination = entry(destinations, byte.quotient);
     const int64_t source = entry(sources, byte.quotient);
@@ -106,7 +102,6 @@ struct WriteWinnerMask {
 /// One subwarp per edge and head.
 template <class T, int V>
 struct EdgeDot {
-  static constexpr int kSteps = 1;
   /// Terms are summed in T in batches, and the batches in double. The batch length does not depend
   /// on V, so neither does the rounding.
   static constexpr int kBatch = std::is_same_v<T, float> ? 16 : 8;
@@ -118,19 +113,16 @@ struct EdgeDot {
   Matrix out;
   Matrix x;
   Matrix y;
-  Matrix mask;
-  Operand order;
+  EdgeEffects edges;
   Operand sources;
   Operand destinations;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const int rank = static_cast<int>(thread) & ((1 << interleaving.subwarp_shift) - 1);
     const DivMod head = heads.divmod(thread >> interleaving.subwarp_shift);
     const int64_t destination = entry(destinations, head.quotient);
     const int64_t source = entry(sources, head.quotient);
-    const int64_t edge = entry(order, head.quotient);
+    const int64_t edge = entry(edges.order, head.quotient);
     if (destination < 0) return;
     double total = source < 0 ? NAN : 0;
     T batch = 0;
@@ -147,7 +139,7 @@ struct EdgeDot {
         x_at[u] = x.at(source, column);
         y_at[u] = y.at(destination, column);
         counted[u] = position < depth ? ~0U : 0;
-        if (mask.data != nullptr) counted[u] &= mask_bits(edge, column);
+        if (edges.mask.data != nullptr) counted[u] &= mask_bits(edges, edge, column);
       }
       T left[U][V];
       T right[U][V];
@@ -175,20 +167,16 @@ struct EdgeDot {
     const DivMod head = heads.divmod(thread_index() >> interleaving.subwarp_shift);
     const int64_t destination = entry(destinations, head.quotient);
     const int64_t source = entry(sources, head.quotient);
-    const int64_t edge = entry(order, head.quotient);
+    const int64_t edge = entry(edges.order, head.quotient);
     double sum = source < 0 ? NAN : 0;
 #pragma unroll 1
     for (int64_t c = head.remainder * depth; c < (head.remainder + 1) * depth && !is_nan(sum);
          ++c) {
-      if (mask.data != nullptr && (mask_bits(edge, c) & 1) == 0) continue;
+      if (edges.mask.data != nullptr && (mask_bits(edges, edge, c) & 1) == 0) continue;
       sum += kDownscale * load_any<double>(x.data + x.at(source, c), x.dtype) *
              load_any<double>(y.data + y.at(destination, c), y.dtype);
     }
     return sum / kDownscale;
-  }
-
-  OARLOCK_DEVICE unsigned mask_bits(int64_t edge, int64_t column) const {
-    return as<uint8_t>(mask.data + mask.at(edge, column >> 3)) >> (column & 7);
   }
 };
 
@@ -253,9 +241,9 @@ void edge_dot(const Queue& queue, const OarlockEdgeDot* args) {
     };
     with_width<std::is_same_v<T, float> ? 8 | 4 : 2>(fits, [&](auto pack) {
       launch(queue, EdgeDot<T, decltype(pack)::value>{threads, interleaving, FastDivisor(heads),
-                                                      depth, args->out, x, y, args->mask,
-                                                      args->edges.groups.order, args->edges.sources,
-                                                      destinations.operand});
+                                                      depth, args->out, x, y,
+                                                      effects_of({}, args->mask, args->edges),
+                                                      args->edges.sources, destinations.operand});
     });
   });
 }

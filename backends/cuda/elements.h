@@ -11,6 +11,9 @@
 // Typed loads and stores. Kernels are compiled for float, double or int64_t, and get the storage
 // types at run time. One warp-uniform branch serves several loads, so it is cheap, and storage
 // types do not multiply the number of kernels.
+//
+// In every kernel, T is the compute type, S the storage type, V the number of elements in one load
+// (a pack), and U the number of loads in flight.
 namespace oarlock::cuda {
 
 struct Half {
@@ -40,12 +43,12 @@ void with_bytes(int bytes, const Use& use) {
                  [&](auto width) { use(Bytes<decltype(width)::value>()); });
 }
 
-/// An element of `size` bytes, repeated to fill a U.
-template <class U>
-U repeated(const OarlockElement& element, int size) {
-  unsigned char bytes[sizeof(U)];
+/// An element of `size` bytes, repeated to fill a `Word`.
+template <class Word>
+Word repeated(const OarlockElement& element, int size) {
+  unsigned char bytes[sizeof(Word)];
   for (size_t i = 0; i < sizeof bytes; ++i) bytes[i] = element.bytes[i % size];
-  return std::bit_cast<U>(bytes);
+  return std::bit_cast<Word>(bytes);
 }
 
 template <class T>
@@ -329,8 +332,7 @@ OARLOCK_DEVICE int64_t group_of_slot(const Operand& offsets, int64_t groups, int
   return group < groups ? group : -1;
 }
 
-/// The index in [0, extent), or -1 if it is out of range. With `wrap`, negative ones count from the
-/// end.
+/// The index in [0, extent), or -1 if out of range. With `wrap`, negative ones count from the end.
 OARLOCK_DEVICE int64_t checked_index(int64_t position, int64_t extent, bool wrap) {
   if (wrap && position < 0) position += extent;
   return static_cast<uint64_t>(position) < static_cast<uint64_t>(extent) ? position : -1;

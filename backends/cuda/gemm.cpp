@@ -1,5 +1,5 @@
-// Brings a product to the forms that cuBLASLt takes. It is column-major, so it is asked for the
-// transpose: transpose(out) = transpose(y) @ transpose(x).
+// Maps a product to cuBLASLt. That is column-major, so it is asked for the transpose:
+// transpose(out) = transpose(y) @ transpose(x).
 #include <atomic>
 
 #include "cuda/blas.h"

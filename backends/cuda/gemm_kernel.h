@@ -3,8 +3,7 @@
 #include "cuda/grouped_gemm.h"
 #include "cuda/instructions.h"
 
-// The GEMM kernel: a cp.async pipeline through shared memory, and the epilogue. The inner loop is a
-// template parameter.
+// The GEMM kernel: a cp.async pipeline and an epilogue, around an inner loop that is a parameter.
 namespace oarlock::cuda {
 
 /// The extent of a shared-memory tile along K, in bytes.

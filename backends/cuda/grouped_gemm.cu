@@ -15,16 +15,13 @@ constexpr int kMinChunkShift = 8;
 /// over chunk ids, whichever are fewer.
 template <class T>
 struct ReduceSplitK {
-  static constexpr int kSteps = 1;
   static constexpr int kInFlight = 8;
   int64_t count;
   Tiling job;
   FastDivisor columns;
   FastDivisor rows;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const DivMod column = columns.divmod(thread);
     const DivMod row = rows.divmod(column.quotient);
     const bool by_segment = job.segments <= job.id_count;

@@ -54,16 +54,13 @@ constexpr int64_t kMaxSearchesInOneBlock = 4096;
 /// Merges sorted tiles by rank: a word's slot is the number of smaller words in all of them. An
 /// offset is the rank of the smallest word with its key.
 struct MergeTiles {
-  static constexpr int kSteps = 1;
   /// The entries, and then the offsets that are not written with an entry.
   int64_t count;
   SortJob job;
   int tile_count;
   uint64_t* tiles = nullptr;
 
-  OARLOCK_DEVICE void operator()() const {
-    if (thread_index() < count) run(tiles, thread_index());
-  }
+  OARLOCK_DEVICE void operator()(int64_t step) const { run(tiles, step); }
 
   OARLOCK_DEVICE void run(const uint64_t* words, int64_t step) const {
     const auto store_offset = [&](int64_t g, uint64_t key) {
@@ -137,28 +134,22 @@ struct SortTiles {
 /// Writes each entry's key and number, for CUB.
 template <class Key>
 struct WriteKeys {
-  static constexpr int kSteps = 1;
   int64_t count;
   Key key_of;
   Operand keys;
   Operand numbers;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t i = thread_index();
-    if (i >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t i) const {
     store_index(keys, i * keys.size, key_of(i));
     store_index(numbers, i * numbers.size, i);
   }
 };
 
 struct FindOffsets {
-  static constexpr int kSteps = 1;
   int64_t count;
   SortJob job;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t g = thread_index();
-    if (g >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t g) const {
     const int64_t key = g == count - 1            ? job.largest_key
                         : job.has_offset_per_slot ? entry(job.keys, g)
                                                   : g;
@@ -211,15 +202,13 @@ Sorted sort(const Queue& queue, const Keys& keys, const Operand& order, const Op
 }
 
 struct FindLast {
-  static constexpr int kSteps = 1;
   int64_t count;
   KeyReader key_of;
   long long* last;
 
-  OARLOCK_DEVICE void operator()() const {
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     // From the end, so that most entries of a popular destination can skip the atomic.
-    const int64_t i = count - 1 - thread_index();
-    if (i < 0) return;
+    const int64_t i = count - 1 - thread;
     const int64_t key = key_of(i);
     if (key < key_of.destinations && *static_cast<volatile long long*>(last + key) < i) {
       atomicMax(last + key, static_cast<long long>(i));

@@ -43,14 +43,26 @@ void launch_blocks(const Queue& queue, int64_t blocks, const Kernel& kernel) {
   check(cudaLaunchKernelEx(&config, run_kernel<Kernel>, kernel), "cudaLaunchKernelEx");
 }
 
-/// Runs `kernel.count` steps, `Kernel::kSteps` to a thread.
-template <class Kernel>
-void launch(const Queue& queue, const Kernel& kernel) {
-  launch_blocks(queue, ceil_div(kernel.count, kBlockThreads * Kernel::kSteps), kernel);
-}
-
 OARLOCK_DEVICE int64_t thread_index() {
   return static_cast<int64_t>(blockIdx.x) * kBlockThreads + threadIdx.x;
+}
+
+template <class Kernel>
+struct PerThread : Kernel {
+  OARLOCK_DEVICE void operator()() const {
+    if (thread_index() < Kernel::count) Kernel::operator()(thread_index());
+  }
+};
+
+/// Runs `kernel.count` steps. A kernel with `kSteps` finds that many for each thread itself, and
+/// any other is called with the index of one.
+template <class Kernel>
+void launch(const Queue& queue, const Kernel& kernel) {
+  if constexpr (requires { Kernel::kSteps; }) {
+    launch_blocks(queue, ceil_div(kernel.count, kBlockThreads * Kernel::kSteps), kernel);
+  } else {
+    launch_blocks(queue, ceil_div(kernel.count, kBlockThreads), PerThread<Kernel>{kernel});
+  }
 }
 
 /// This thread's U steps out of `count`, a block apart so that a warp's accesses are adjacent.
@@ -78,7 +90,7 @@ OARLOCK_DEVICE unsigned subwarp_mask(int subwarp_shift) {
 /// A butterfly reduction over a subwarp.
 template <class State, class Combine>
 OARLOCK_DEVICE State subwarp_reduce(State state, int subwarp_shift, const Combine& combine) {
-  constexpr int kWords = sizeof(State) / sizeof(uint32_t);
+  constexpr int kWords = sizeof(State) / 4;
   const unsigned mask = subwarp_mask(subwarp_shift);
 #pragma unroll 1
   for (int distance = 1; distance < 1 << subwarp_shift; distance *= 2) {

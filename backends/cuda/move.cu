@@ -20,40 +20,40 @@ int vectorize(LoopNest<N>& nest, int size, const std::array<const char*, size_t{
     if (inner.stride[k] != (data[k] != nullptr ? size : 0)) return size;
     if (data[k] != nullptr) bits |= address_bits(data[k], outer, k);
   }
-  const int unit = widest_access(bits);
-  outer.push(in_steps_of(unit / size, inner));
+  const int word = widest_access(bits);
+  outer.push(in_steps_of(word / size, inner));
   nest = outer;
-  return unit;
+  return word;
 }
 
-template <class U>
+template <class Word>
 struct Move {
   static constexpr int kSteps = kInFlight;
   int64_t count;
   Loops<2> loops;
   char* out;
   const char* in;
-  U value;
+  Word value;
 
   OARLOCK_DEVICE void operator()() const {
     const Steps<kSteps> steps(count);
     Offsets<2> at[kSteps];
     loops.locate(steps.number, at);
-    U units[kSteps];
+    Word words[kSteps];
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      units[u] = value;
-      if (in != nullptr) units[u] = as<U>(in + at[u].of[1]);
+      words[u] = value;
+      if (in != nullptr) words[u] = as<Word>(in + at[u].of[1]);
     }
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      if (steps.has(u)) as<U>(out + at[u].of[0]) = units[u];
+      if (steps.has(u)) as<Word>(out + at[u].of[0]) = words[u];
     }
   }
 };
 
-/// Through shared memory, so that both the loads and the stores of a warp are adjacent.
-template <class U>
+/// Through shared memory, so that both loads and stores coalesce.
+template <class Word>
 struct Transpose {
   Loops<2> others;
   /// The axes along which `out` and `in` are nearest to dense.
@@ -64,17 +64,17 @@ struct Transpose {
   const char* in;
 
   OARLOCK_DEVICE void operator()() const {
-    __shared__ U tile[kTile][kTile + 1];
+    __shared__ Word tile[kTile][kTile + 1];
     const DivMod first = tiles[0].divmod(int64_t{blockIdx.x});
     const DivMod second = tiles[1].divmod(first.quotient);
     const Offsets<2> at = others.at(second.quotient);
     const auto visit = [&](int operand, const auto& access) {
-      const int near = threadIdx.x % kTile;
+      const int fast = threadIdx.x % kTile;
 #pragma unroll
       for (int pass = 0; pass < kTile * kTile / kBlockThreads; ++pass) {
-        const int far = threadIdx.x / kTile + pass * (kBlockThreads / kTile);
-        const int a = operand == 0 ? near : far;
-        const int b = operand == 0 ? far : near;
+        const int slow = threadIdx.x / kTile + pass * (kBlockThreads / kTile);
+        const int a = operand == 0 ? fast : slow;
+        const int b = operand == 0 ? slow : fast;
         const int64_t i = first.remainder * kTile + a;
         const int64_t j = second.remainder * kTile + b;
         if (i >= extents[0] || j >= extents[1]) continue;
@@ -82,13 +82,13 @@ struct Transpose {
                at.of[operand] + i * strides[0].of[operand] + j * strides[1].of[operand]);
       }
     };
-    visit(1, [&](U& unit, int64_t offset) { unit = as<U>(in + offset); });
+    visit(1, [&](Word& word, int64_t offset) { word = as<Word>(in + offset); });
     __syncthreads();
-    visit(0, [&](U& unit, int64_t offset) { as<U>(out + offset) = unit; });
+    visit(0, [&](Word& word, int64_t offset) { as<Word>(out + offset) = word; });
   }
 };
 
-/// The loop along which the input is nearest to dense, if a transpose pays; else -1.
+/// The input's densest loop, if a transpose pays; else -1.
 int crossing_loop(const LoopNest<2>& nest) {
   int nearest = nest.rank() - 1;
   for (int i = 0; i < nest.rank(); ++i) {
@@ -99,11 +99,11 @@ int crossing_loop(const LoopNest<2>& nest) {
   return pays ? nearest : -1;
 }
 
-template <class U>
+template <class Word>
 void transpose(const Queue& queue, LoopNest<2> nest, int crossing, char* out, const char* in) {
   const Axis<2> a = nest.take_inner();
   const Axis<2> b = nest.take(crossing);
-  const Transpose<U> kernel{
+  const Transpose<Word> kernel{
       Loops(nest),
       {a.extent, b.extent},
       {{a.stride[0], a.stride[1]}, {b.stride[0], b.stride[1]}},
@@ -129,7 +129,7 @@ struct Regions {
   Region axes[OARLOCK_MAX_RANK];
 };
 
-template <class U>
+template <class Word>
 struct Overlay {
   static constexpr int kSteps = kInFlight;
   int64_t count;
@@ -137,7 +137,7 @@ struct Overlay {
   char* out;
   const char* base;
   const char* value;
-  U fill;
+  Word fill;
   bool fits_int32;
 
   OARLOCK_DEVICE void operator()() const { fits_int32 ? run<int32_t>() : run<int64_t>(); }
@@ -167,17 +167,17 @@ struct Overlay {
         if (!is_outside[u]) at[u][2] += within.quotient * static_cast<Int>(axis.strides[2]);
       }
     }
-    U units[kSteps];
+    Word words[kSteps];
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      units[u] = fill;
+      words[u] = fill;
       if (!is_outside[u] || base != nullptr) {
-        units[u] = as<U>(is_outside[u] ? base + at[u][1] : value + at[u][2]);
+        words[u] = as<Word>(is_outside[u] ? base + at[u][1] : value + at[u][2]);
       }
     }
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      if (steps.has(u)) as<U>(out + at[u][0]) = units[u];
+      if (steps.has(u)) as<Word>(out + at[u][0]) = words[u];
     }
   }
 };
@@ -236,7 +236,7 @@ int vectorize(Regions& regions, int size, const std::array<const char*, 3>& data
   return width * size;
 }
 
-template <class U>
+template <class Word>
 struct Gather {
   static constexpr int kSteps = kInFlight;
   int64_t count;
@@ -247,7 +247,7 @@ struct Gather {
   int64_t extent;
   int64_t axis_stride;
   bool wrap;
-  U absent;
+  Word absent;
 
   OARLOCK_DEVICE void operator()() const {
     const Steps<kSteps> steps(count);
@@ -257,16 +257,16 @@ struct Gather {
     int64_t positions[kSteps];
     pick(index_at, at, 2);
     load_indices(positions, index, index_at);
-    U units[kSteps];
+    Word words[kSteps];
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
       const int64_t place = checked_index(positions[u], extent, wrap);
-      units[u] = absent;
-      if (place >= 0) units[u] = as<U>(table + at[u].of[1] + place * axis_stride);
+      words[u] = absent;
+      if (place >= 0) words[u] = as<Word>(table + at[u].of[1] + place * axis_stride);
     }
 #pragma unroll
     for (int u = 0; u < kSteps; ++u) {
-      if (steps.has(u)) as<U>(out + at[u].of[0]) = units[u];
+      if (steps.has(u)) as<Word>(out + at[u].of[0]) = words[u];
     }
   }
 };
@@ -277,12 +277,12 @@ void move(const Queue& queue, LoopNest<2> nest, const Operand& out, const Operan
           OarlockElement value) {
   nest.sort_by(0);
   nest.merge();
-  with_bytes(vectorize(nest, out.size, {out.data, in.data}), [&](auto unit) {
-    using U = decltype(unit);
-    const int crossing = in.data != nullptr && sizeof unit < kPackBytes ? crossing_loop(nest) : -1;
-    if (crossing >= 0) return transpose<U>(queue, nest, crossing, out.data, in.data);
-    launch(queue,
-           Move<U>{nest.count(), Loops(nest), out.data, in.data, repeated<U>(value, out.size)});
+  with_bytes(vectorize(nest, out.size, {out.data, in.data}), [&](auto word) {
+    using Word = decltype(word);
+    const int crossing = in.data != nullptr && sizeof word < kPackBytes ? crossing_loop(nest) : -1;
+    if (crossing >= 0) return transpose<Word>(queue, nest, crossing, out.data, in.data);
+    launch(queue, Move<Word>{nest.count(), Loops(nest), out.data, in.data,
+                             repeated<Word>(value, out.size)});
   });
 }
 
@@ -305,10 +305,11 @@ void overlay(const Queue& queue, const OarlockOverlay* args) {
                              fits_int32(LoopNest<1>({&args->value}));
   Regions regions = regions_of(*args, value);
   const int bytes = vectorize(regions, out.size, {out.data, base.data, value.data});
-  with_bytes(bytes, [&](auto unit) {
-    using U = decltype(unit);
-    launch(queue, Overlay<U>{count_of(args->out) * out.size / bytes, regions, out.data, base.data,
-                             value.data, repeated<U>(args->base.fill, out.size), all_fit_int32});
+  with_bytes(bytes, [&](auto word) {
+    using Word = decltype(word);
+    launch(queue,
+           Overlay<Word>{count_of(args->out) * out.size / bytes, regions, out.data, base.data,
+                         value.data, repeated<Word>(args->base.fill, out.size), all_fit_int32});
   });
 }
 
@@ -323,13 +324,13 @@ void gather(const Queue& queue, const OarlockGather* args) {
     std::memset(absent.bytes, 0xff, sizeof absent.bytes);  // NaN in every float type
   }
   LoopNest<3> nest({&args->out, &args->table, &index.view});
-  with_bytes(
-      vectorize(nest, out.size, {out.data, table.data, nullptr}, axis_stride), [&](auto unit) {
-        using U = decltype(unit);
-        launch(queue,
-               Gather<U>{nest.count(), Loops(nest), out.data, table.data, index.view, index.extent,
-                         axis_stride, index.wrap != 0, repeated<U>(absent, out.size)});
-      });
+  with_bytes(vectorize(nest, out.size, {out.data, table.data, nullptr}, axis_stride),
+             [&](auto word) {
+               using Word = decltype(word);
+               launch(queue, Gather<Word>{nest.count(), Loops(nest), out.data, table.data,
+                                          index.view, index.extent, axis_stride, index.wrap != 0,
+                                          repeated<Word>(absent, out.size)});
+             });
 }
 
 }  // namespace oarlock::cuda

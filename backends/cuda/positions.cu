@@ -68,7 +68,6 @@ struct Resolve {
 
 /// Runs twice: to look for a fault, and then to copy the offsets or, if bad, harmless ones.
 struct CheckOffsets {
-  static constexpr int kSteps = 1;
   int64_t count;
   Operand offsets;
   int64_t stride;
@@ -79,9 +78,7 @@ struct CheckOffsets {
   Operand out{};
   int64_t out_stride = 0;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t i = thread_index();
-    if (i >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t i) const {
     const int64_t value = index_at(offsets, i * stride);
     const bool is_last = i == count - 1;
     if (out.data != nullptr) {
@@ -95,8 +92,7 @@ struct CheckOffsets {
 };
 
 /// Writes the group of each slot (CSR to COO) or, with no offsets, 0, 1, 2 and so on. A thread
-/// takes adjacent slots, which are mostly in the same group or the next, so it seldom searches
-/// twice.
+/// takes adjacent slots, mostly of the same group or the next, so it seldom searches twice.
 struct ExpandOffsets {
   static constexpr int kSteps = 8;
   int64_t count;

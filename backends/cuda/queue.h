@@ -14,8 +14,7 @@ namespace oarlock::cuda {
 using namespace backends;
 
 void check(cudaError_t error, const char* function);
-/// For clean-up code. It clears the error, so that the caller's next cudaGetLastError does not see
-/// it.
+/// For clean-up code. It clears the error, or the caller's next cudaGetLastError would see it.
 void ignore_error(cudaError_t error);
 
 int32_t device_count();

@@ -91,19 +91,16 @@ void launch_general(const Queue& queue, const ReduceJob& job, const ReduceParams
                       });
 }
 
-template <class U>
+template <class Word>
 struct AssignLast {
-  static constexpr int kSteps = 1;
   int64_t count;
   ReduceParams params;
-  FastDivisor units;
+  FastDivisor words;
   FastDivisor groups;
-  U fill;
+  Word fill;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
-    const DivMod column = units.divmod(thread);
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
+    const DivMod column = words.divmod(thread);
     const DivMod group = groups.divmod(column.quotient);
     const Span span = params.offsets.data != nullptr ? params.span_of(group.remainder)
                                                      : Span{group.remainder, group.remainder + 1};
@@ -111,14 +108,14 @@ struct AssignLast {
     if (member < 0 && params.in_place) return;
     const Offsets<4> batch = params.batch_axes.at(group.quotient);
     const Offsets<2> at = params.locate(batch, group.remainder, column.remainder);
-    U unit = fill;
+    Word word = fill;
     if (member >= 0) {
-      unit = as<U>(params.source.data + batch.of[kSource] + params.member_axes.at(member).of[0] +
-                   column.remainder * params.column_stride.of[kSource]);
+      word = as<Word>(params.source.data + batch.of[kSource] + params.member_axes.at(member).of[0] +
+                      column.remainder * params.column_stride.of[kSource]);
     } else if (params.base.data != nullptr) {
-      unit = as<U>(params.base.data + at.of[kBase]);
+      word = as<Word>(params.base.data + at.of[kBase]);
     }
-    as<U>(params.out.data + at.of[kOut]) = unit;
+    as<Word>(params.out.data + at.of[kOut]) = word;
   }
 };
 
@@ -148,14 +145,14 @@ void assign_last(const Queue& queue, const ReduceJob& job) {
     if (k == kBase && job.base.data == nullptr) continue;
     bits |= job.columns.stride[k] == size ? job.row_bits(k) : size;
   }
-  with_bytes(widest_access(bits), [&](auto unit) {
-    using U = decltype(unit);
-    ReduceJob in_units = job;
-    in_units.columns = in_steps_of(sizeof unit / size, job.columns);
-    const int64_t units = in_units.columns.extent;
-    launch(queue,
-           AssignLast<U>{job.batch_axes.count() * job.groups * units, ReduceParams(in_units),
-                         FastDivisor(units), FastDivisor(job.groups), repeated<U>(job.fill, size)});
+  with_bytes(widest_access(bits), [&](auto word) {
+    using Word = decltype(word);
+    ReduceJob in_words = job;
+    in_words.columns = in_steps_of(sizeof word / size, job.columns);
+    const int64_t words = in_words.columns.extent;
+    launch(queue, AssignLast<Word>{job.batch_axes.count() * job.groups * words,
+                                   ReduceParams(in_words), FastDivisor(words),
+                                   FastDivisor(job.groups), repeated<Word>(job.fill, size)});
   });
 }
 

@@ -51,7 +51,6 @@ struct ReduceColumns : ChunkOutputs {
   using Int = typename Reader::Int;
   static constexpr int V = Reader::V;
   static constexpr bool kHasBatches = sizeof(Int) == 8;
-  static constexpr int kSteps = 1;
   static constexpr int kResidentBlocks = Reader::kResidentBlocks;
 
   ReduceColumns(const ReduceJob& job, const ReduceParams& params, const ChunkOutputs& outputs,
@@ -63,9 +62,7 @@ struct ReduceColumns : ChunkOutputs {
         items(partials.id_count + job.groups),
         count(job.batch_axes.count() * items.value() * packs.value()) {}
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     if (thread < arrival_count) arrivals[thread] = 0;
     const DivModOf<Int> pack = packs.divmod(static_cast<Int>(thread));
     const DivModOf<Int> item =

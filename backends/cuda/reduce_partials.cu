@@ -11,7 +11,6 @@ namespace {
 template <class Reduction>
 struct CombinePartials {
   using State = typename Reduction::State;
-  static constexpr int kSteps = 1;
   static constexpr int kInFlight = 8;
   static constexpr int kResidentBlocks = 3;
   int64_t count;
@@ -24,9 +23,7 @@ struct CombinePartials {
   FastDivisor items;
   int item_shift;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const DivMod first_column = column_threads.divmod(thread >> subwarp_shift);
     const DivMod item = items.divmod(first_column.quotient);
     const int64_t chunk_id = item.remainder << item_shift;

@@ -15,7 +15,6 @@ struct ReduceRows {
   using T = typename Reduction::Number;
   using Wide = typename Reduction::Wide;
   using WideState = typename Wide::State;
-  static constexpr int kSteps = 1;
   static constexpr int U = packs_in_flight<T>(V);
   static constexpr int kResidentBlocks = V * sizeof(typename Reduction::State) > 16 ? 3 : 4;
   int64_t count;
@@ -24,9 +23,7 @@ struct ReduceRows {
   Interleaving interleaving;
   FastDivisor chunks;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const int rank = static_cast<int>(thread) & ((1 << interleaving.subwarp_shift) - 1);
     const DivMod chunk = chunks.divmod(thread >> interleaving.subwarp_shift);
     const Span whole{0, params.slots};

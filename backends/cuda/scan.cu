@@ -12,7 +12,6 @@ constexpr int64_t kEnoughSequences = 1 << 14;
 
 /// One thread per chunk of a sequence. The `chunk_` arrays are dense [outer, chunks, inner].
 struct Scan {
-  static constexpr int kSteps = 1;
   int64_t count;
   FastDivisor inner;
   FastDivisor chunks;
@@ -28,9 +27,7 @@ struct Scan {
   double* chunk_terms = nullptr;
   const double* chunk_firsts = nullptr;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     const DivMod column = inner.divmod(thread);
     const DivMod chunk = chunks.divmod(column.quotient);
     const bool writes = out.data != nullptr;

@@ -1,5 +1,4 @@
-// Softmax within groups, and its gradient: a reduction into a table with a row per group, and then
-// one elementwise pass.
+// Softmax within groups, and its gradient: a reduction for each group, then an elementwise pass.
 #include <optional>
 
 #include "cuda/elements.h"
@@ -14,7 +13,6 @@ enum NormalizeOperand { kResult, kValues, kUpstream, kTable, kIds };
 
 template <class T, int V>
 struct Normalize {
-  static constexpr int kSteps = 1;
   int64_t count;
   Loops<5> loops;
   Operand operands[5];
@@ -26,9 +24,7 @@ struct Normalize {
   int64_t rows;
   bool skips_as_nan;
 
-  OARLOCK_DEVICE void operator()() const {
-    const int64_t thread = thread_index();
-    if (thread >= count) return;
+  OARLOCK_DEVICE void operator()(int64_t thread) const {
     Offsets<5> at = loops.at(thread);
     const int64_t id = index_at(operands[kIds], at.of[kIds]);
     T results[V];

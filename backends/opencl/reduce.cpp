@@ -1,5 +1,4 @@
-// Dense reductions and scatters. A scatter sorts its updates by destination, so it needs no
-// atomics.
+// Dense reductions and scatters. A scatter sorts by destination, so it needs no atomics.
 #include <bit>
 
 #include "opencl/primitives.h"
