@@ -230,7 +230,8 @@ nb::object Arguments::source_of(const Tensor& x, const Context& context) const {
 
 ops::Results Arguments::intercept(const ops::Call& call, const Context& context, const Tensor&) {
   const ops::InterceptorScope scope(nullptr);
-  const nb::tuple inputs = tuple_of(call.op.input_count(), [&](int i) { return source_of(call[i], context); });
+  const nb::tuple inputs =
+      tuple_of(call.op.input_count(), [&](int i) { return source_of(call[i], context); });
   if (route_ == Route::delegated) {
     delegated_result_ = framework_->adapter.attr("delegate")(
         call.name(), attributes_to_dict(call.attributes), plan_object_, inputs, out_object_);

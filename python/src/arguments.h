@@ -3,9 +3,9 @@
 #include <array>
 #include <forward_list>
 
+#include "dispatch/call.h"
 #include "framework.h"
 #include "oarlock/plans.h"
-#include "dispatch/call.h"
 #include "unlocked.h"
 
 namespace oarlock::python {
@@ -43,8 +43,8 @@ class Arguments final : private ops::Interceptor {
   const Framework& framework() const { return *framework_; }
   Route route() const { return route_; }
 
-  /// Calls `function`, which calls one public operator, and returns its result as an array, or several as a
-  /// tuple. Unless the route is direct, the operator's call is intercepted.
+  /// Calls `function`, which calls one public operator, and returns its result as an array, or
+  /// several as a tuple. Unless the route is direct, the operator's call is intercepted.
   template <class Function>
   nb::object run(const Function& function) {
     if (route_ == Route::direct) return finish(without_lock(function));

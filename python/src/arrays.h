@@ -34,7 +34,8 @@ nb::tuple tuple_of(int size, const auto& item) {
   return tuple;
 }
 
-/// The module `oarlock._hooks`, which has handed itself over: the Python code that this module calls.
+/// The module `oarlock._hooks`, which has handed itself over: the Python code that this module
+/// calls.
 nb::handle hooks();
 
 std::optional<DType> dtype_named(std::string_view name);

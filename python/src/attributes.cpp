@@ -66,7 +66,8 @@ Attributes attributes_from_dict(const Operator& op, const nb::dict& fields) {
   Attributes attributes = op.attributes;
   attributes.for_each_field([&](const char* name, FieldPointer field) {
     const nb::handle given = PyDict_GetItemString(fields.ptr(), name);
-    if (given.is_valid()) std::visit([&]<class T>(T* value) { *value = from_python<T>(name, given); }, field);
+    if (given.is_valid())
+      std::visit([&]<class T>(T* value) { *value = from_python<T>(name, given); }, field);
   });
   return attributes;
 }

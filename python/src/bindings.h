@@ -10,7 +10,8 @@ namespace oarlock::python {
 
 /// Calls an operator's public function, given an argument for each parameter and then any `out`.
 /// With no `route`, the framework chooses one, and may take the whole call over.
-nb::object call_function(const ops::Operator& op, const nb::args& given, std::optional<Route> route);
+nb::object call_function(const ops::Operator& op, const nb::args& given,
+                         std::optional<Route> route);
 
 void bind_functions(nb::module_& module);
 void bind_runtime(nb::module_& module);

@@ -106,8 +106,7 @@ const Framework& Framework::numpy() {
   // Not a static's initialiser: importing may let go of the GIL, and its guard would deadlock.
   static const Framework* framework = nullptr;
   if (framework == nullptr) {
-    const auto* made =
-        new Framework(forever(hooks().attr("NUMPY")));
+    const auto* made = new Framework(forever(hooks().attr("NUMPY")));
     if (framework == nullptr) framework = made;
   }
   return *framework;

@@ -4,7 +4,8 @@
 
 namespace oarlock::python {
 
-/// What a call needs from its framework. `oarlock._adapter` has the same numbers, and explains them.
+/// What a call needs from its framework. `oarlock._adapter` has the same numbers, and explains
+/// them.
 enum class Route { direct, recorded, delegated };
 
 /// The kind of array that a call takes and returns. Its adapter is written in Python.

@@ -45,7 +45,8 @@ class FunctionCall {
     data_ = &args.array(object(data), parameters[data].name);
     for (size_t i = 0; i < parameters.size(); ++i) {
       const bool is_absent = parameters[i].is_optional && object(i).is_none();
-      converted_.push_back(is_absent ? absent(args, parameters[i]) : converted(args, parameters[i], object(i)));
+      converted_.push_back(is_absent ? absent(args, parameters[i])
+                                     : converted(args, parameters[i], object(i)));
     }
     return converted_.begin();
   }
@@ -72,7 +73,8 @@ class FunctionCall {
   /// An open bound is the first or the last place, by the sign of the step.
   Dims bounds(Place place, nb::handle given, int64_t rising, int64_t falling) const {
     return integers_from(place, given, [&](int i) {
-      const Dims steps = integers_from({op_.name, "steps"}, object(place_of(Takes::steps)), [](int) { return 1; });
+      const Dims steps =
+          integers_from({op_.name, "steps"}, object(place_of(Takes::steps)), [](int) { return 1; });
       return i < steps.size() && steps[i] < 0 ? falling : rising;
     });
   }
@@ -88,28 +90,47 @@ class FunctionCall {
       return i < op_.function.parameters.size() ? object(i) : nb::handle();
     };
     switch (parameter.takes) {
-      case Takes::data: return data_;
+      case Takes::data:
+        return data_;
       case Takes::operand:
-      case Takes::weight: return &args.array_like(given, parameter.name, *data_);
-      case Takes::index: return from_index(args.index(given, parameter.name, mode()));
-      case Takes::coordinates: return &args.integers(given, parameter.name, mode());
-      case Takes::offsets: return from_index(args.index(given, parameter.name));
-      case Takes::graph: return &args.graph(given);
-      case Takes::flag: return Scalar(flag_from(given));
+      case Takes::weight:
+        return &args.array_like(given, parameter.name, *data_);
+      case Takes::index:
+        return from_index(args.index(given, parameter.name, mode()));
+      case Takes::coordinates:
+        return &args.integers(given, parameter.name, mode());
+      case Takes::offsets:
+        return from_index(args.index(given, parameter.name));
+      case Takes::graph:
+        return &args.graph(given);
+      case Takes::flag:
+        return Scalar(flag_from(given));
       case Takes::integer:
-      case Takes::group_count: return Scalar(integer_from(place, given));
+      case Takes::group_count:
+        return Scalar(integer_from(place, given));
       case Takes::real:
-      case Takes::number: return number_from(place, given);
-      case Takes::integers: return integers_from(place, given);
-      case Takes::starts: return bounds(place, given, 0, INT64_MAX);
-      case Takes::ends: return bounds(place, given, INT64_MAX, INT64_MIN);
-      case Takes::steps: return integers_from(place, given, [](int) { return 1; });
-      case Takes::paddings: return pairs_from(place, given);
-      case Takes::dtype: return Scalar(std::to_underlying(dtype_from(name, given)));
-      case Takes::reduce: return Scalar(std::to_underlying(reduce_from(name, given, parameter.choices)));
-      case Takes::combine: return Scalar(std::to_underlying(combine_from(name, given)));
-      case Takes::out_of_range: return Scalar(std::to_underlying(out_of_range_from(name, given)));
-      case Takes::sparse_grad: return Scalar(args.sparse_grad(given));
+      case Takes::number:
+        return number_from(place, given);
+      case Takes::integers:
+        return integers_from(place, given);
+      case Takes::starts:
+        return bounds(place, given, 0, INT64_MAX);
+      case Takes::ends:
+        return bounds(place, given, INT64_MAX, INT64_MIN);
+      case Takes::steps:
+        return integers_from(place, given, [](int) { return 1; });
+      case Takes::paddings:
+        return pairs_from(place, given);
+      case Takes::dtype:
+        return Scalar(std::to_underlying(dtype_from(name, given)));
+      case Takes::reduce:
+        return Scalar(std::to_underlying(reduce_from(name, given, parameter.choices)));
+      case Takes::combine:
+        return Scalar(std::to_underlying(combine_from(name, given)));
+      case Takes::out_of_range:
+        return Scalar(std::to_underlying(out_of_range_from(name, given)));
+      case Takes::sparse_grad:
+        return Scalar(args.sparse_grad(given));
     }
     std::unreachable();
   }
@@ -131,14 +152,16 @@ nb::tuple call_embedding_bag_grad(const ops::Operator& bags, const nb::args& giv
   BagOptions options{.context = args.context()};
   assign_options(options, bags.function, arguments);
   return give_sparse(args.framework(), Arguments::without_lock([&] {
-    return embedding_bag_grad(upstream, call.data(), ops::argument_as<IndexArg>(arguments[1]),
-                              ops::argument_as<IndexArg>(arguments[2]), options);
-  }));
+                       return embedding_bag_grad(upstream, call.data(),
+                                                 ops::argument_as<IndexArg>(arguments[1]),
+                                                 ops::argument_as<IndexArg>(arguments[2]), options);
+                     }));
 }
 
 }  // namespace
 
-nb::object call_function(const ops::Operator& op, const nb::args& given, std::optional<Route> route) {
+nb::object call_function(const ops::Operator& op, const nb::args& given,
+                         std::optional<Route> route) {
   const Framework* takes_over = nullptr;
   nb::object result = or_by_parts(op.name, given, [&] {
     FunctionCall call(op, given);
@@ -159,7 +182,8 @@ void bind_functions(nb::module_& module) {
     if (op.function.call == nullptr) continue;
     module.def(op.name, [&op](const nb::args& given) { return call_function(op, given, {}); });
     if (op.name != std::string_view("embedding_bag")) continue;
-    module.def("embedding_bag_grad", [&op](const nb::args& given) { return call_embedding_bag_grad(op, given); });
+    module.def("embedding_bag_grad",
+               [&op](const nb::args& given) { return call_embedding_bag_grad(op, given); });
   }
 }
 

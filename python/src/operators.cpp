@@ -21,7 +21,8 @@ nb::object run(const Operator& op, const nb::dict& attributes, nb::handle plan, 
   for (const nb::handle array : arrays) objects.push_back(array);
   Arguments args(op.name, objects, nb::none(), Route::direct);
   Tensors inputs;
-  for (int i = 0; i < op.input_count(); ++i) inputs.push_back(args.optional_array(arrays[i], op.inputs[i]));
+  for (int i = 0; i < op.input_count(); ++i)
+    inputs.push_back(args.optional_array(arrays[i], op.inputs[i]));
   Call call{op, {}, attributes_from_dict(op, attributes)};
   for (const Tensor& x : inputs) call.inputs.push_back(if_defined(x));
   if (nb::isinstance<Groups>(plan)) call.groups = nb::inst_ptr<Groups>(plan);
@@ -45,14 +46,16 @@ class SketchedCall {
         }),
         call{op, {}, attributes_from_dict(op, nb::cast<nb::dict>(sketch[0]))} {
     for (const nb::handle kind : nb::object(sketch[1])) {
-      inputs_.push_back(kind.is_none() ? Tensor()
-                                       : placeholder(integers_from({op.name, "a shape"}, kind[0]),
-                                                     dtype_named(nb::cast<const char*>(kind[1])).value()));
+      inputs_.push_back(kind.is_none()
+                            ? Tensor()
+                            : placeholder(integers_from({op.name, "a shape"}, kind[0]),
+                                          dtype_named(nb::cast<const char*>(kind[1])).value()));
     }
     for (const Tensor& x : inputs_) call.inputs.push_back(if_defined(x));
     const Dims sizes = integers_from({op.name, "a plan"}, sketch[2]);
     const auto side = [&](int i) {
-      return std::make_shared<Grouping>(placeholder({sizes[0]}, DType::int64), sizes[i], OutOfRange::skip);
+      return std::make_shared<Grouping>(placeholder({sizes[0]}, DType::int64), sizes[i],
+                                        OutOfRange::skip);
     };
     if (sizes.size() == 2) plan_.groups = PlanAccess::groups_of(side(1));
     if (sizes.size() == 3) plan_.graph = PlanAccess::between(side(2), side(1));
@@ -78,7 +81,8 @@ nb::tuple infer(const Operator& op, const nb::tuple& sketch) {
 nb::tuple gradient(const Operator& op, const nb::tuple& sketch, const nb::tuple& wanted) {
   const SketchedCall sketched(op, sketch);
   const Call& call = sketched.call;
-  return describe(differentiate(op, call.attributes, kinds_of(call), [&](int i) { return flag_from(wanted[i]); }));
+  return describe(differentiate(op, call.attributes, kinds_of(call),
+                                [&](int i) { return flag_from(wanted[i]); }));
 }
 
 nb::object definition(const Operator& op, const nb::tuple& sketch) {
@@ -89,14 +93,17 @@ nb::object definition(const Operator& op, const nb::tuple& sketch) {
 nb::object batch(const Operator& op, const nb::tuple& sketch, const nb::tuple& is_batched) {
   const SketchedCall member(op, sketch);
   const auto has_room = [](const TensorKind& kind) { return kind.rank < kMaxRank; };
-  if (op.batch == nullptr || !std::ranges::all_of(kinds_of(member.call), has_room)) return nb::none();
+  if (op.batch == nullptr || !std::ranges::all_of(kinds_of(member.call), has_room))
+    return nb::none();
   Batch whole(member.call);
   for (const nb::handle flag : is_batched) whole.inputs.push_back({.is_batched = flag_from(flag)});
   if (!op.batch(whole)) return nb::none();
   const nb::tuple views = tuple_of(op.input_count(), [&](int i) {
-    return nb::make_tuple(whole.inputs[i].is_expanded, whole.inputs[i].batch_axis, whole.inputs[i].new_axes);
+    return nb::make_tuple(whole.inputs[i].is_expanded, whole.inputs[i].batch_axis,
+                          whole.inputs[i].new_axes);
   });
-  return nb::make_tuple(attributes_to_dict(whole.attributes), views, whole.output_axis, whole.dropped_output_axes);
+  return nb::make_tuple(attributes_to_dict(whole.attributes), views, whole.output_axis,
+                        whole.dropped_output_axes);
 }
 
 nb::tuple parameters(const Operator& op) {
@@ -115,12 +122,17 @@ void bind_operators(nb::module_& module) {
       .def_prop_ro("input_count", &Operator::input_count)
       .def_ro("output_count", &Operator::outputs)
       .def_prop_ro("parameters", parameters)
-      .def_prop_ro("other_types", [](const Operator& op) { return kOtherTypes[std::to_underlying(op.function.other_types)]; })
-      .def_prop_ro("is_matrix_product", [](const Operator& op) { return op.multiply_adds != nullptr; })
+      .def_prop_ro("other_types",
+                   [](const Operator& op) {
+                     return kOtherTypes[std::to_underlying(op.function.other_types)];
+                   })
+      .def_prop_ro("is_matrix_product",
+                   [](const Operator& op) { return op.multiply_adds != nullptr; })
       .def_prop_ro("works_in_place", [](const Operator& op) { return op.in_place_inputs != 0; })
-      .def("call", [](const Operator& op, int route, const nb::args& given) {
-        return call_function(op, given, static_cast<Route>(route));
-      })
+      .def("call",
+           [](const Operator& op, int route, const nb::args& given) {
+             return call_function(op, given, static_cast<Route>(route));
+           })
       .def("run", run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("infer", infer)
       .def("gradient", gradient)
@@ -130,7 +142,8 @@ void bind_operators(nb::module_& module) {
         return op.multiply_adds != nullptr ? op.multiply_adds(SketchedCall(op, sketch).call) : 0;
       });
   nb::dict operators;
-  for (const Operator& op : all_operators()) operators[op.name] = nb::cast(&op, nb::rv_policy::reference);
+  for (const Operator& op : all_operators())
+    operators[op.name] = nb::cast(&op, nb::rv_policy::reference);
   module.attr("operators") = operators;
   module.attr("FIRST_SYMBOL") = kFirstSymbol;
   module.attr("NOT_IN_ORDER") = kNotInOrder;

@@ -1,8 +1,8 @@
 #include "options.h"
 
 #include "core/fail.h"
-#include "framework.h"
 #include "dispatch/checks.h"
+#include "framework.h"
 #include "plans/out_of_range.h"
 
 namespace oarlock::python {
@@ -21,7 +21,8 @@ nb::object items_of(Place place, nb::handle object) {
   return items;
 }
 
-std::optional<size_t> find_name(Place place, nb::handle object, std::span<const char* const> names) {
+std::optional<size_t> find_name(Place place, nb::handle object,
+                                std::span<const char* const> names) {
   if (!nb::isinstance<nb::str>(object)) refuse_type(place, "a string", object);
   for (size_t i = 0; i < names.size(); ++i) {
     if (PyUnicode_CompareWithASCIIString(object.ptr(), names[i]) == 0) return i;
@@ -115,7 +116,8 @@ DType dtype_from(const char* name, nb::handle object) {
 }
 
 Reduce reduce_from(const char* name, nb::handle object, std::span<const Reduce> allowed) {
-  if (const auto found = find_name({name, "reduce"}, object, kReduceNames)) return static_cast<Reduce>(*found);
+  if (const auto found = find_name({name, "reduce"}, object, kReduceNames))
+    return static_cast<Reduce>(*found);
   ops::refuse_reduce(name, nb::repr(object).c_str(), allowed);
 }
 
@@ -125,7 +127,8 @@ Combine combine_from(const char* name, nb::handle object) {
 }
 
 OutOfRange out_of_range_from(const char* name, nb::handle object) {
-  return static_cast<OutOfRange>(choice_from({name, "out_of_range"}, object, ops::kOutOfRangeNames));
+  return static_cast<OutOfRange>(
+      choice_from({name, "out_of_range"}, object, ops::kOutOfRangeNames));
 }
 
 }  // namespace oarlock::python

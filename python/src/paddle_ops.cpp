@@ -262,7 +262,8 @@ nb::dict run_op(nb::handle type, nb::handle inputs, nb::handle attrs, nb::handle
 
 void bind_paddle_ops(nb::module_& module) {
   module.def("run_op", [](const nb::args& given) {
-    return or_by_parts("run_op", given, [&] { return run_op(given[0], given[1], given[2], given[3], given[4]); });
+    return or_by_parts("run_op", given,
+                       [&] { return run_op(given[0], given[1], given[2], given[3], given[4]); });
   });
 }
 

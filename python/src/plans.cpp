@@ -2,8 +2,8 @@
 
 #include "arguments.h"
 #include "bindings.h"
-#include "plans/grouping.h"
 #include "options.h"
+#include "plans/grouping.h"
 
 namespace oarlock::python {
 namespace {
@@ -75,7 +75,8 @@ bool same_integers(H a, H b) {
   Arguments args("same_integers", {a, b}, nb::none(), Route::direct);
   const Tensor& left = args.integers(a, "a");
   const Tensor& right = args.integers(b, "b");
-  return Arguments::without_lock([&] { return Launch(args.name(), left.device(), args.context()).are_equal(left, right); });
+  return Arguments::without_lock(
+      [&] { return Launch(args.name(), left.device(), args.context()).are_equal(left, right); });
 }
 
 /// Calls a method on the threads of the adapter's framework.

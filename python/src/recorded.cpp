@@ -41,15 +41,16 @@ void require_as_recorded(const Recorded& call, int slot, const Tensor& saved) {
 }
 
 /// The whole gradient program in one call. `arrays` has what `prepare` returned, and then the
-/// upstream gradients. A gradient that is the first of those comes back as that object, and a sparse
-/// one as the adapter makes it.
+/// upstream gradients. A gradient that is the first of those comes back as that object, and a
+/// sparse one as the adapter makes it.
 nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   const Slots slots = call.slots();
   SmallVector<nb::handle, 8> objects;
   for (const nb::handle array : arrays) objects.push_back(array);
   Arguments args("grad", objects, nb::none(), Route::direct);
   SmallVector<Tensor, 5> borrowed;
-  for (const nb::handle array : objects) borrowed.push_back(args.optional_array(array, "a saved tensor"));
+  for (const nb::handle array : objects)
+    borrowed.push_back(args.optional_array(array, "a saved tensor"));
   Tensors saved;
   for (int slot = 0; slot < slots.saved(); ++slot) {
     if (borrowed[slot].defined()) require_as_recorded(call, slot, borrowed[slot]);
@@ -58,17 +59,21 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   Results upstreams;
   for (int k = 0; k < slots.outputs; ++k) upstreams.push_back(borrowed[slots.upstream(k)]);
   const Tensor& upstream = borrowed[slots.upstream(0)];
-  const auto passes = [&](const Tensor& x) { return upstream.defined() && is_same_view(x, upstream); };
+  const auto passes = [&](const Tensor& x) {
+    return upstream.defined() && is_same_view(x, upstream);
+  };
   const bool is_sparse = call.sparse_grad && call.prepared.results[0] != kNoSlot;
   SparseRows sparse;
   const Tensors gradients = Arguments::without_lock([&] {
     const auto with_sparse_table = [&] {
-      auto [table, others] = call.op->sparse_gradient({call, call.prepared, saved, upstream, args.context()});
+      auto [table, others] =
+          call.op->sparse_gradient({call, call.prepared, saved, upstream, args.context()});
       sparse = std::move(table);
       return std::move(others);
     };
-    Tensors results = is_sparse ? with_sparse_table()
-                                : evaluate(call.prepared, saved, std::move(upstreams), call.plan, args.context());
+    Tensors results =
+        is_sparse ? with_sparse_table()
+                  : evaluate(call.prepared, saved, std::move(upstreams), call.plan, args.context());
     for (Tensor& gradient : results) {
       if (gradient.defined() && !passes(gradient)) {
         gradient = detached(gradient, borrowed, dense, args.context());
@@ -78,10 +83,12 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   });
   return tuple_of(slots.inputs, [&](int i) -> nb::object {
     if (i == 0 && is_sparse) {
-      return args.framework().adapter.attr("sparse_gradient")(give_sparse(args.framework(), sparse));
+      return args.framework().adapter.attr("sparse_gradient")(
+          give_sparse(args.framework(), sparse));
     }
     if (!gradients[i].defined()) return nb::none();
-    return passes(gradients[i]) ? nb::borrow(objects[slots.upstream(0)]) : args.framework().give(gradients[i]);
+    return passes(gradients[i]) ? nb::borrow(objects[slots.upstream(0)])
+                                : args.framework().give(gradients[i]);
   });
 }
 
@@ -102,7 +109,8 @@ nb::object give_recorded(const Framework& framework, const Call& call, const Res
     return results.size() == 1 ? nb::object(arrays[0]) : nb::object(arrays);
   }
   // In a tuple, the results are not taken for more inputs.
-  const std::array<nb::object, 3> first{nb::cast(Recorded(call, results)), nb::borrow(plan), arrays};
+  const std::array<nb::object, 3> first{nb::cast(Recorded(call, results)), nb::borrow(plan),
+                                        arrays};
   const nb::tuple arguments = tuple_of(3 + call.op.input_count(), [&](int i) {
     return i < 3 ? first[i] : nb::object(inputs[i - 3]);
   });

@@ -3,11 +3,11 @@
 #include <unordered_set>
 
 #include "autograd/recording.h"
+#include "dispatch/checks.h"
+#include "gradient/sparse.h"
 #include "oarlock/autograd.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/indexing.h"
-#include "dispatch/checks.h"
-#include "gradient/sparse.h"
 
 namespace oarlock {
 namespace {
@@ -47,7 +47,8 @@ class BackwardPass {
     dependent_ = wanted_;
     if (allows_sparse) may_be_sparse_ = wanted_;
     for (const Node& node : nodes_) {
-      if (!std::ranges::any_of(std::views::iota(0, node.slots().inputs), dependent_inputs(node))) continue;
+      if (!std::ranges::any_of(std::views::iota(0, node.slots().inputs), dependent_inputs(node)))
+        continue;
       for (const Tensor& output : outputs_of(node)) {
         dependent_.insert(identity(output));
         may_be_sparse_.erase(identity(output));  // its gradient flows on
@@ -108,7 +109,8 @@ class BackwardPass {
       return evaluate(program, node.tensors, std::move(upstreams), node.plan, context_);
     }
     if (is_recorded_) fail<ValueError>(kName, "a sparse gradient has the first order only");
-    auto [rows, others] = node.op->sparse_gradient({node, program, node.tensors, upstreams[0], context_});
+    auto [rows, others] =
+        node.op->sparse_gradient({node, program, node.tensors, upstreams[0], context_});
     sparse_parts_[identity(node.tensors[0])].push_back(std::move(rows));
     return others;
   }

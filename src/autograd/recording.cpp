@@ -15,7 +15,8 @@ Recording* Recording::current() { return current_recording; }
 Recording::Recording() { ops::set_interceptor(current_recording = this); }
 Recording::~Recording() { ops::set_interceptor(current_recording = nullptr); }
 
-ops::Results Recording::intercept(const ops::Call& call, const Context& context, const Tensor& out) {
+ops::Results Recording::intercept(const ops::Call& call, const Context& context,
+                                  const Tensor& out) {
   if (out.defined() && is_float(out.dtype())) {
     fail<ValueError>(call.name(), "out cannot be used while a Tape records");
   }

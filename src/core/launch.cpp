@@ -44,9 +44,9 @@ bool reduce_distinct(const Launch& launch, OarlockReduce kind, const Tensor& out
     shape[i] = 1;
   }
   const bool scales = kind == OARLOCK_SUM && repeats > 1;
-  const Tensor partial = launch.empty(
-      shape, scales && is_float(out.dtype()) ? compute_type(promote(out.dtype(), in.dtype()))
-                                             : out.dtype());
+  const Tensor partial = launch.empty(shape, scales && is_float(out.dtype())
+                                                 ? compute_type(promote(out.dtype(), in.dtype()))
+                                                 : out.dtype());
   launch.reduce(kind, partial, distinct);
   scales ? launch.map(OARLOCK_MUL, out, partial, launch.full({}, repeats, DType::int64))
          : launch.copy(out, partial);

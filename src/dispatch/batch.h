@@ -41,7 +41,8 @@ class Batch {
   }
   /// Makes the input broadcast against members of rank `to`, if it has a batch axis.
   void align(int i, int to) {
-    if ((has(i) || inputs[i].is_expanded) && to > rank(i)) inputs[i].new_axes = (2U << (to - rank(i))) - 2;
+    if ((has(i) || inputs[i].is_expanded) && to > rank(i))
+      inputs[i].new_axes = (2U << (to - rank(i))) - 2;
   }
 
   /// Its tensors have shapes and types only.

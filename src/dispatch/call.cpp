@@ -96,8 +96,8 @@ Device common_device(const Call& call) {
     if (call.inputs[i] == nullptr) continue;
     require_defined(call.name(), call.op.inputs[i], call[i]);
     if (device && call[i].device() != *device) {
-      fail<ValueError>(call.name(), "{} is on {}, but another argument is on {}",
-                       call.op.inputs[i], call[i].device().name(), device->name());
+      fail<ValueError>(call.name(), "{} is on {}, but another argument is on {}", call.op.inputs[i],
+                       call[i].device().name(), device->name());
     }
     device = call[i].device();
   }
@@ -117,7 +117,8 @@ Results execute_all(const Call& call, const Context& context, const Tensor& out)
   }
   const Launch launch(call.name(), common_device(call), context);
   QueuedChecks checks(launch);
-  for (const auto& [shape, dtype] : call.op.infer(call)) results.push_back(launch.empty(shape, dtype));
+  for (const auto& [shape, dtype] : call.op.infer(call))
+    results.push_back(launch.empty(shape, dtype));
   call.op.lower(call, launch, {results[0]});
   checks.wait();
   return results;

@@ -34,7 +34,9 @@ struct Call {
 };
 
 /// The `infer` of an operator whose result has the shape and type of its first input.
-inline OutputTypes like_first_input(const Call& call) { return {{call[0].shape(), call[0].dtype()}}; }
+inline OutputTypes like_first_input(const Call& call) {
+  return {{call[0].shape(), call[0].dtype()}};
+}
 
 /// Where `lower` writes.
 struct Target {

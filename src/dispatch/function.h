@@ -56,9 +56,9 @@ enum class Takes {
 };
 
 inline constexpr const char* kTakesNames[] = {
-    "data", "operand", "weight", "index", "coordinates", "offsets", "graph", "flag", "integer",
-    "group_count", "real", "number", "integers", "starts", "ends", "steps", "paddings", "dtype",
-    "reduce", "combine", "out_of_range", "sparse_grad"};
+    "data",     "operand",     "weight", "index",   "coordinates",  "offsets",    "graph", "flag",
+    "integer",  "group_count", "real",   "number",  "integers",     "starts",     "ends",  "steps",
+    "paddings", "dtype",       "reduce", "combine", "out_of_range", "sparse_grad"};
 
 /// What a function does with types that no kernel has. Python splits such an array into parts that
 /// kernels do have (complex into real and imaginary, others into their bits), and calls it on each.
@@ -75,8 +75,8 @@ enum class OtherTypes {
 using Paddings = std::vector<std::pair<int64_t, int64_t>>;
 
 /// One converted argument. Flags, integers and enums are all a `Scalar`.
-using Argument =
-    std::variant<std::monostate, const Tensor*, const Groups*, const Graph*, Scalar, Dims, Paddings>;
+using Argument = std::variant<std::monostate, const Tensor*, const Groups*, const Graph*, Scalar,
+                              Dims, Paddings>;
 
 /// The argument as the type of the C++ parameter or option that takes it.
 template <class T>
@@ -128,7 +128,8 @@ struct Function {
 template <class Options>
 void assign_options(Options& options, const Function& function, const Argument* argument) {
   for (const Parameter& parameter : function.parameters) {
-    if (parameter.assign != nullptr && argument->index() != 0) parameter.assign(&options, *argument);
+    if (parameter.assign != nullptr && argument->index() != 0)
+      parameter.assign(&options, *argument);
     ++argument;
   }
 }
@@ -206,7 +207,8 @@ auto out_of_range_option() {
 ///                    option<&PadOptions::value>("value", Takes::number)})
 template <auto kFunction>
 Function function(
-    std::initializer_list<detail::ParameterOf<typename detail::Caller<kFunction>::Options>> parameters,
+    std::initializer_list<detail::ParameterOf<typename detail::Caller<kFunction>::Options>>
+        parameters,
     OtherTypes other_types = OtherTypes::refused) {
   return {{parameters.begin(), parameters.end()}, other_types, detail::Caller<kFunction>::call};
 }

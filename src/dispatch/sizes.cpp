@@ -47,7 +47,8 @@ void require_broadcast(const char* name, const char* argument, const Dims& from,
   const int missing = to.size() - from.size();
   bool fits = missing >= 0;
   for (int i = 0; fits && i < from.size(); ++i) fits = from[i] == 1 || from[i] == to[i + missing];
-  if (!fits) refuse_sizes(name, "{} has shape {}, which does not broadcast to {}", argument, from, to);
+  if (!fits)
+    refuse_sizes(name, "{} has shape {}, which does not broadcast to {}", argument, from, to);
 }
 
 Tensor placeholder(const Dims& shape, DType dtype, Device device) {

@@ -52,7 +52,8 @@ struct Size {
 
  private:
   static int64_t apply(const char* name, Size a, Size b, auto operation) {
-    if (!a.is_symbol() && !b.is_symbol()) [[likely]] return operation(a.value, b.value);
+    if (!a.is_symbol() && !b.is_symbol()) [[likely]]
+      return operation(a.value, b.value);
     return SymbolicScope::current()->apply(name, a.value, b.value);
   }
 };

@@ -14,7 +14,7 @@ constexpr int64_t kShortestRun = 256;
 std::optional<Blocks> Blocks::of(const Program& program, const Tensors& saved) {
   if (program.splits.empty()) return {};
   const auto slot =
- static_cast<int>(std::ranges::max_element(saved, {}, &Tensor::numel) - saved.begin());
+      static_cast<int>(std::ranges::max_element(saved, {}, &Tensor::numel) - saved.begin());
   const Tensor& largest = saved[slot];
   if (largest.numel() < kFewestBlocks * kBlockElements || !largest.device().is_cpu()) return {};
   std::optional<Blocks> best;

@@ -36,7 +36,9 @@ SavedCall::SavedCall(const Call& call, const Results& results)
 
 Program SavedCall::program(const Wanted& wanted) const {
   // Looking for a NaN in the fast path's results would wait for any other device.
-  const auto is_large = [](const Tensor& x) { return x.numel() > kLargestSmall && x.device().is_cpu(); };
+  const auto is_large = [](const Tensor& x) {
+    return x.numel() > kLargestSmall && x.device().is_cpu();
+  };
   return differentiate(*op, attributes, kinds, wanted, std::ranges::any_of(tensors, is_large));
 }
 
@@ -109,7 +111,8 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
     Call call{*step.op, {}, step.attributes};
     if (step.plan != PlanUse::none) (step.plan == PlanUse::same ? plan : reversed).lend_to(call);
     const Tensor* dead_operand = nullptr;
-    for (const int slot : step.inputs) call.inputs.push_back(slot != kNoSlot ? &values[slot] : nullptr);
+    for (const int slot : step.inputs)
+      call.inputs.push_back(slot != kNoSlot ? &values[slot] : nullptr);
     for (int i = step.inputs.size(); i-- > 0;) {
       const int slot = step.inputs[i];
       if (slot >= slots.first_step() && uses[slot] == 1 && i < 32 &&
@@ -131,14 +134,16 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
       value = destination;
       step.op->lower(call, Launch(call.name(), Device(), context), {destination});
     } else {
-      value = dead_operand != nullptr ? execute(call, context, *dead_operand) : run_step(call, context);
+      value =
+          dead_operand != nullptr ? execute(call, context, *dead_operand) : run_step(call, context);
     }
     for (const int slot : step.inputs) {
       if (slot != kNoSlot && --uses[slot] == 0) values[slot] = {};
     }
   }
   Tensors results;
-  for (const int slot : program.results) results.push_back(slot != kNoSlot ? values[slot] : kAbsent);
+  for (const int slot : program.results)
+    results.push_back(slot != kNoSlot ? values[slot] : kAbsent);
   return results;
 }
 
@@ -170,12 +175,14 @@ Tensors run_in_blocks(const Program& program, const Tensors& saved, const Result
     const Context own{.max_threads = 1};
     const auto parts_of = [&]<class List>(const List& tensors, int first_slot) {
       List parts;
-      for (int slot = first_slot; const Tensor& x : tensors) parts.push_back(blocks.part(x, slot++, block));
+      for (int slot = first_slot; const Tensor& x : tensors)
+        parts.push_back(blocks.part(x, slot++, block));
       return parts;
     };
     const Tensors destinations = parts_of(gradients, 0);
-    const Tensors results = run_fastest(program, parts_of(saved, 0),
-                                        parts_of(upstreams, slots.output(0)), plan, own, {destinations});
+    const Tensors results =
+        run_fastest(program, parts_of(saved, 0), parts_of(upstreams, slots.output(0)), plan, own,
+                    {destinations});
     for (int i = 0; i < slots.inputs; ++i) {
       if (gradients[i].defined() && !is_same_view(results[i], destinations[i])) {
         Launch("grad", Device(), own).copy(destinations[i], results[i]);
@@ -211,8 +218,8 @@ void lower_by_definition(const Call& call, const Launch& launch, const Target& t
   const InterceptorScope unrecorded(nullptr);
   const SavedCall saved(call, {});
   const std::span outputs(&target.tensor, call.op.outputs);
-  const Tensors results =
-      run(expand_definition(call), saved.tensors, {}, saved.plan, launch.context(), {outputs, true});
+  const Tensors results = run(expand_definition(call), saved.tensors, {}, saved.plan,
+                              launch.context(), {outputs, true});
   for (int k = 0; k < call.op.outputs; ++k) {
     if (!is_same_view(results[k], outputs[k])) launch.copy(outputs[k], results[k]);
   }

@@ -28,7 +28,9 @@ struct SavedCall {
   Program program(const Wanted& wanted) const;
   Slots slots() const { return Slots(*op); }
   /// The name of the input in a slot, or "result".
-  const char* name_of(int slot) const { return slot < op->input_count() ? op->inputs[slot] : "result"; }
+  const char* name_of(int slot) const {
+    return slot < op->input_count() ? op->inputs[slot] : "result";
+  }
 
   const Operator* op;
   Attributes attributes;
@@ -39,9 +41,9 @@ struct SavedCall {
   Tensors tensors;
 };
 
-/// Runs a program, and gives its results; a gradient that is zero or unwanted is undefined. Those of
-/// `saved` that it does not read need no storage. An undefined upstream stands for zeros. A result
-/// may be a view, also of an upstream.
+/// Runs a program, and gives its results; a gradient that is zero or unwanted is undefined. Those
+/// of `saved` that it does not read need no storage. An undefined upstream stands for zeros. A
+/// result may be a view, also of an upstream.
 Tensors evaluate(const Program& program, const Tensors& saved, Results upstreams, const Plan& plan,
                  const Context& context);
 

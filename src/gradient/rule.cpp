@@ -40,8 +40,9 @@ Rule::Rule(const Operator& op, const Attributes& attributes, const CallKinds& ki
 
 Value Rule::emit(const Operator& op, std::initializer_list<Value> inputs,
                  const Attributes& attributes, PlanUse plan) {
-  Step& step = program_.steps.emplace_back(
-      &op, SmallVector<int>(), attributes.empty() ? op.attributes : attributes, plan, program_.slot_count);
+  Step& step = program_.steps.emplace_back(&op, SmallVector<int>(),
+                                           attributes.empty() ? op.attributes : attributes, plan,
+                                           program_.slot_count);
   for (const Value input : inputs) step.inputs.push_back(input.slot);
   program_.slot_count += op.outputs;
   return {this, step.result};
@@ -58,7 +59,8 @@ Program differentiate(const Operator& op, const Attributes& attributes, const Ca
   if (op.gradient != nullptr) op.gradient(rule);
   const auto keep_wanted = [&](Program& program) {
     for (int i = 0; i < op.input_count(); ++i) {
-      if (!kinds[i].present || !is_float(kinds[i].dtype) || !wanted(i)) program.results[i] = kNoSlot;
+      if (!kinds[i].present || !is_float(kinds[i].dtype) || !wanted(i))
+        program.results[i] = kNoSlot;
     }
     prune(program);
   };
@@ -70,14 +72,16 @@ Program differentiate(const Operator& op, const Attributes& attributes, const Ca
 CallKinds kinds_of(const Call& call) {
   CallKinds kinds;
   for (int i = 0; i < call.op.input_count(); ++i) kinds.push_back(kind_of(call[i]));
-  for (const auto& [shape, dtype] : call.op.infer(call)) kinds.push_back({true, shape.size(), dtype});
+  for (const auto& [shape, dtype] : call.op.infer(call))
+    kinds.push_back({true, shape.size(), dtype});
   return kinds;
 }
 
 Program expand_definition(const Call& call) {
   const CallKinds kinds = kinds_of(call);
   Rule rule(call.op, call.attributes, kinds, call.op.outputs);
-  rule.any_tensor_ = static_cast<int>(std::ranges::find(kinds, true, &TensorKind::present) - kinds.begin());
+  rule.any_tensor_ =
+      static_cast<int>(std::ranges::find(kinds, true, &TensorKind::present) - kinds.begin());
   call.op.definition(rule);
   prune(rule.program_);
   return std::move(rule.program_);

@@ -101,7 +101,8 @@ class Rule {
   const TensorKind& output_kind(int k = 0) const { return kinds_[program_.slots.output(k)]; }
 
   Value input(int i) { return {this, kinds_[i].present ? i : kNoSlot}; }
-  /// Broadcast zeros with the shape and type of an input. Unlike the input, they need nothing saved.
+  /// Broadcast zeros with the shape and type of an input. Unlike the input, they need nothing
+  /// saved.
   Value zeros(int i) { return {this, program_.slots.zeros(i)}; }
   /// A definition has neither of these two.
   Value output(int k = 0) { return {this, program_.slots.output(k)}; }
@@ -122,7 +123,8 @@ class Rule {
   void keep_as_fast_path() { program_.fast_path = std::make_shared<Program>(program_); }
 
  private:
-  friend Program differentiate(const Operator&, const Attributes&, const CallKinds&, const Wanted&, bool);
+  friend Program differentiate(const Operator&, const Attributes&, const CallKinds&, const Wanted&,
+                               bool);
   friend Program expand_definition(const Call&);
   Rule(const Operator& op, const Attributes& attributes, const CallKinds& kinds, int results);
 

@@ -44,9 +44,10 @@ OutputTypes infer_addmm(const Call& call) {
                  x.shape(), y.shape());
   }
   const int first = call.get<GemmAttributes>().summed_axes;
-  const Dims shape = with_matrix(broadcast_shapes(call.name(), axes_of(x.shape(), first, x.rank() - 2),
-                                                  axes_of(y.shape(), first, y.rank() - 2)),
-                                 x.size(-2), y.size(-1));
+  const Dims shape =
+      with_matrix(broadcast_shapes(call.name(), axes_of(x.shape(), first, x.rank() - 2),
+                                   axes_of(y.shape(), first, y.rank() - 2)),
+                  x.size(-2), y.size(-1));
   require_broadcast(call.name(), "input", call[kInput].shape(), shape);
   return {{shape, x.dtype()}};
 }
@@ -89,9 +90,8 @@ void multiply_members(const Launch& launch, const Product& product) {
   const int64_t cost = product.out.numel() / members * depth + 4096;  // a call's own cost
   if (!launch.device().is_cpu() || cost > kLargestSerial) return run(0, members);
   const int64_t step = kLargestSerial / 4 / cost + 1;
-  launch.in_parallel((members + step - 1) / step, [&](int64_t task) {
-    run(task * step, std::min(members, (task + 1) * step));
-  });
+  launch.in_parallel((members + step - 1) / step,
+                     [&](int64_t task) { run(task * step, std::min(members, (task + 1) * step)); });
 }
 
 /// A device is better given one kernel than a call for each small member: `segment_gemm`, with runs
@@ -101,22 +101,27 @@ bool multiply_as_runs(const Launch& launch, const Product& product) {
   const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
   const int64_t members = count_from(batch, 0).value;
   const auto [rows, depth, columns] = std::array{out.size(-2), x.size(-1), out.size(-1)};
-  if (launch.device().is_cpu() || rows * depth * columns > 64 * kLargestSerial || !launch.has_fused("segment_gemm")) {
+  if (launch.device().is_cpu() || rows * depth * columns > 64 * kLargestSerial ||
+      !launch.has_fused("segment_gemm")) {
     return false;
   }
   // The result must be rounded only once.
   const DType dtype = input.defined() || alpha != 1 ? compute_type(out.dtype()) : out.dtype();
   const auto packed = [&](const Tensor& stack, const Dims& shape) {
     const Tensor typed = stack.dtype() == dtype ? stack : launch.copied(stack, dtype);
-    return launch.reshaped(broadcast(typed, with_matrix(batch, stack.size(-2), stack.size(-1))), shape);
+    return launch.reshaped(broadcast(typed, with_matrix(batch, stack.size(-2), stack.size(-1))),
+                           shape);
   };
   const Tensor offsets = launch.iota({members + 1}, DType::int64);
   launch.map(OARLOCK_MUL, offsets, offsets, launch.full({}, rows, DType::int64));
   const Tensor left = packed(x, {members * rows, depth});
   const Tensor right = packed(y, {members, depth, columns});
   const Tensor result = launch.empty(out.shape(), dtype);
-  const OarlockSegmentGemm args{view_of(try_reshape(result, {members * rows, columns})), {}, view_of(left),
-                                view_of(right), view_of(offsets)};
+  const OarlockSegmentGemm args{view_of(try_reshape(result, {members * rows, columns})),
+                                {},
+                                view_of(left),
+                                view_of(right),
+                                view_of(offsets)};
   if (!launch.run_fused("segment_gemm", &args)) return false;
   if (alpha != 1) launch.map(OARLOCK_MUL, result, result, launch.full({}, alpha, dtype));
   if (!input.defined()) return launch.copy(out, result), true;
@@ -129,7 +134,8 @@ bool multiply_as_runs(const Launch& launch, const Product& product) {
 void run_product(const Launch& launch, const Product& product) {
   const auto& [out, input, x, y, alpha, beta] = product;
   if (out.rank() == 2) {
-    const OarlockGemm args{view_of(out), view_of(input, out.shape()), view_of(x), view_of(y), alpha, beta};
+    const OarlockGemm args{view_of(out), view_of(input, out.shape()), view_of(x), view_of(y), alpha,
+                           beta};
     return launch.run(&OarlockBackend::gemm, &args);
   }
   if (y.numel() > y.size(-2) * y.size(-1)) {
@@ -140,8 +146,11 @@ void run_product(const Launch& launch, const Product& product) {
   const int64_t rows = out.numel() / out.size(-1);
   const Dims shape{rows, out.size(-1)};
   write_reshaped(launch, out, shape, [&](const Tensor& matrix) {
-    run_product(launch, {matrix, input.defined() ? launch.reshaped(broadcast(input, out.shape()), shape) : input,
-                      launch.reshaped(x, {rows, x.size(-1)}), try_reshape(y, {y.size(-2), y.size(-1)}), alpha, beta});
+    run_product(
+        launch,
+        {matrix, input.defined() ? launch.reshaped(broadcast(input, out.shape()), shape) : input,
+         launch.reshaped(x, {rows, x.size(-1)}), try_reshape(y, {y.size(-2), y.size(-1)}), alpha,
+         beta});
   });
 }
 
@@ -166,12 +175,14 @@ void lower_addmm(const Call& call, const Launch& launch, const Target& target) {
     for (Tensor* operand : {&product.input, &product.x, &product.y}) {
       if (operand->defined()) *operand = launch.copied(*operand, DType::float64);
     }
-    const Call widened{call.op, {if_defined(product.input), &product.x, &product.y}, call.attributes};
+    const Call widened{
+        call.op, {if_defined(product.input), &product.x, &product.y}, call.attributes};
     return launch.copy(out, execute(widened, launch.context()));
   }
   if (out.numel() == 0 || product.x.numel() == 0) {
     if (!product.input.defined()) return launch.fill(out, {});
-    return launch.map(OARLOCK_MUL, out, product.input, launch.full({}, beta, compute_type(out.dtype())));
+    return launch.map(OARLOCK_MUL, out, product.input,
+                      launch.full({}, beta, compute_type(out.dtype())));
   }
   if (summed_axes > 0) {
     product.x = with_deeper_sum(launch, product.x, summed_axes, -1);
@@ -206,10 +217,13 @@ const Operator& kAddmm = define({
     .lower = lower_linear<lower_addmm, 1U << kInput | 1U << kX>,
     .gradient = addmm_gradient,
     .batch = batch_addmm,
-    .multiply_adds = [](const Call& call) {
-      const Dims summed = axes_of(call[kX].shape(), 0, call.get<GemmAttributes>().summed_axes);
-      return (count_from(infer_addmm(call)[0].shape, 0) * count_from(summed, 0) * call[kX].size(-1)).value;
-    },
+    .multiply_adds =
+        [](const Call& call) {
+          const Dims summed = axes_of(call[kX].shape(), 0, call.get<GemmAttributes>().summed_axes);
+          return (count_from(infer_addmm(call)[0].shape, 0) * count_from(summed, 0) *
+                  call[kX].size(-1))
+              .value;
+        },
 });
 
 void addmm_gradient(Rule& rule) {
@@ -218,7 +232,8 @@ void addmm_gradient(Rule& rule) {
   const auto transposed_input = [&](int i) { return transposed(rule.input(i), rule.kind(i).rank); };
   const int rank = std::max(rule.kind(kX).rank, rule.kind(kY).rank);
   const auto give = [&](int i, Value left, Value right) {
-    const Value product = rule.emit(kAddmm, {Value(), left, right}, GemmAttributes{0, how.alpha, rank - rule.kind(i).rank});
+    const Value product = rule.emit(kAddmm, {Value(), left, right},
+                                    GemmAttributes{0, how.alpha, rank - rule.kind(i).rank});
     rule.give(i, rule.kind(i).rank > 2 ? sum_for_input(product, i) : product);
   };
   give(kX, upstream, transposed_input(kY));
@@ -245,7 +260,8 @@ Tensor addmm(const Tensor& input, const Tensor& x, const Tensor& y, const AddmmO
   if (input.defined()) require_type_of("addmm", "input", input, "x", x);
   for (const auto& [argument, operand] : {std::pair("x", &x), std::pair("y", &y)}) {
     if (operand->rank() >= 2) continue;
-    fail<ValueError>("addmm", "{} must be 2-d or more, but its shape is {}", argument, operand->shape());
+    fail<ValueError>("addmm", "{} must be 2-d or more, but its shape is {}", argument,
+                     operand->shape());
   }
   return invoke({kAddmm, {if_defined(input), &x, &y}, GemmAttributes{options.beta, options.alpha}},
                 options.context, options.out);

@@ -18,7 +18,8 @@ Addressing::Addressing(const Call& call, const Dims& table_shape)
   };
   const auto require_equal = [&](int i, const char* rule) {
     if (index[i] == table[i]) return;
-    refuse_sizes(call.name(), "x has shape {} and index has {}, but they must {} {}", table, index, rule, i);
+    refuse_sizes(call.name(), "x has shape {} and index has {}, but they must {} {}", table, index,
+                 rule, i);
   };
 
   if (how_.form == IndexForm::along) {

@@ -65,8 +65,8 @@ Dims weight_shape(const Call& call) {
 Dims destination_shape(const Call& call) {
   Dims shape = call[kX].shape();
   if (shape[0] != call.graph->num_src()) {
-    refuse_sizes(call.name(), "{} has shape {}, but the graph has {} sources",
-                     call.op.inputs[kX], shape, call.graph->num_src());
+    refuse_sizes(call.name(), "{} has shape {}, but the graph has {} sources", call.op.inputs[kX],
+                 shape, call.graph->num_src());
   }
   shape[0] = call.graph->num_dst();
   return shape;
@@ -76,8 +76,8 @@ OutputTypes infer_aggregate(const Call& call) {
   const Dims shape = destination_shape(call);
   if (call[kWeight].defined() && call[kWeight].shape() != weight_shape(call)) {
     refuse_sizes(call.name(), "weight has shape {}, but {} has {} and there are {}{}",
-                     call[kWeight].shape(), call.op.inputs[kX], call[kX].shape(),
-                     call.graph->num_edges(), &call.op == &kAggregate ? " edges" : " ids");
+                 call[kWeight].shape(), call.op.inputs[kX], call[kX].shape(),
+                 call.graph->num_edges(), &call.op == &kAggregate ? " edges" : " ids");
   }
   return {{shape, call.get<EdgeAttributes>().dtype}};
 }
@@ -109,7 +109,7 @@ void lower_aggregate_within_range(const Call& call, const Launch& launch, const 
 OutputTypes infer_edge_dot(const Call& call) {
   if (call[kY].shape() != destination_shape(call)) {
     refuse_sizes(call.name(), "y has shape {}, but x has {} and the graph has {} destinations",
-                     call[kY].shape(), call[kX].shape(), call.graph->num_dst());
+                 call[kY].shape(), call[kX].shape(), call.graph->num_dst());
   }
   return {{weight_shape(call), call.get<EdgeAttributes>().dtype}};
 }
@@ -163,17 +163,19 @@ const Operator& kEdgeDot = define({
     .name = "edge_dot",
     .inputs = {"x", "y", "mask"},
     .attributes = EdgeAttributes{},
-    .function = function<edge_dot>({{"x", Takes::data}, {"y", Takes::operand}, {"graph", Takes::graph}}),
+    .function =
+        function<edge_dot>({{"x", Takes::data}, {"y", Takes::operand}, {"graph", Takes::graph}}),
     .infer = infer_edge_dot,
     .lower = lower_linear<lower_edge_dot, 1U << kX>,
     .gradient = edge_dot_gradient,
-    .batch = [](Batch& batch) {
-      batch.edit<EdgeAttributes>().shared_axes <<= 1;
-      batch.output_axis = 1;
-      batch.expand(kX, 1);
-      batch.expand(kY, 1);
-      return !batch.member[kMask].defined();
-    },
+    .batch =
+        [](Batch& batch) {
+          batch.edit<EdgeAttributes>().shared_axes <<= 1;
+          batch.output_axis = 1;
+          batch.expand(kX, 1);
+          batch.expand(kY, 1);
+          return !batch.member[kMask].defined();
+        },
 });
 
 /// A mask with a bit for each edge and column, set where the message equals `best`.
@@ -247,13 +249,14 @@ void edge_dot_gradient(Rule& rule) {
   give(kY, kX, PlanUse::same);
 }
 
-const Operator& kAggregate = define(aggregate_record("aggregate", "x", function<aggregate>(
-    {{"x", Takes::data},
-     {"graph", Takes::graph},
-     reduce_option<AggregateOptions>(kEdgeReduces),
-     option<&AggregateOptions::weight>("weight", Takes::weight, kOptional),
-     option<&AggregateOptions::combine>("combine", Takes::combine),
-     option<&AggregateOptions::fill>("fill", Takes::number, kOptional)})));
+const Operator& kAggregate = define(aggregate_record(
+    "aggregate", "x",
+    function<aggregate>({{"x", Takes::data},
+                         {"graph", Takes::graph},
+                         reduce_option<AggregateOptions>(kEdgeReduces),
+                         option<&AggregateOptions::weight>("weight", Takes::weight, kOptional),
+                         option<&AggregateOptions::combine>("combine", Takes::combine),
+                         option<&AggregateOptions::fill>("fill", Takes::number, kOptional)})));
 
 }  // namespace
 
@@ -270,7 +273,7 @@ Operator aggregate_record(const char* name, const char* x, Function function) {
 }
 
 EdgeAttributes checked_edge_attributes(const Operator& op, const Tensor& x, Reduce reduce,
-                                const Tensor& weight) {
+                                       const Tensor& weight) {
   const char* argument = op.inputs[kX];
   require_reduce(op.name, reduce, kEdgeReduces);
   reduce == Reduce::mean ? require_float(op.name, argument, x)

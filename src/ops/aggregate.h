@@ -1,7 +1,7 @@
 #pragma once
 
-#include "oarlock/segments.h"
 #include "dispatch/call.h"
+#include "oarlock/segments.h"
 
 namespace oarlock::ops {
 
@@ -29,6 +29,6 @@ Operator aggregate_record(const char* name, const char* x, Function function);
 
 /// Checks the arguments that they share.
 EdgeAttributes checked_edge_attributes(const Operator& op, const Tensor& x, Reduce reduce,
-                                const Tensor& weight);
+                                       const Tensor& weight);
 
 }  // namespace oarlock::ops

@@ -1,8 +1,8 @@
 // A batch of bags is a graph from the table's rows to the bags.
-#include "ops/aggregate.h"
 #include "dispatch/checks.h"
-#include "plans/grouping.h"
 #include "gradient/sparse.h"
+#include "ops/aggregate.h"
+#include "plans/grouping.h"
 
 namespace oarlock {
 namespace {
@@ -25,15 +25,17 @@ SparseGradients sparse_bag_gradient(const SparseRequest& request) {
 }
 
 const Operator& kEmbeddingBag = [] -> const Operator& {
-  Operator record = aggregate_record("embedding_bag", "table", function<embedding_bag>(
-      {{"table", Takes::data},
-       {"ids", Takes::index},
-       {"offsets", Takes::offsets},
-       reduce_option<BagOptions>(kEdgeReduces),
-       option<&BagOptions::weight>("weight", Takes::weight, kOptional),
-       option<&BagOptions::padding_index>("padding_index", Takes::integer, kOptional),
-       option<&BagOptions::sparse_grad>("sparse_grad", Takes::sparse_grad),
-       out_of_range_option<BagOptions>()}));
+  Operator record = aggregate_record(
+      "embedding_bag", "table",
+      function<embedding_bag>(
+          {{"table", Takes::data},
+           {"ids", Takes::index},
+           {"offsets", Takes::offsets},
+           reduce_option<BagOptions>(kEdgeReduces),
+           option<&BagOptions::weight>("weight", Takes::weight, kOptional),
+           option<&BagOptions::padding_index>("padding_index", Takes::integer, kOptional),
+           option<&BagOptions::sparse_grad>("sparse_grad", Takes::sparse_grad),
+           out_of_range_option<BagOptions>()}));
   record.sparse_gradient = sparse_bag_gradient;
   return define(std::move(record));
 }();

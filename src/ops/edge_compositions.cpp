@@ -123,13 +123,14 @@ void edge_winners(const Launch& launch, const Graph& graph, const Tensor& mask,
 
 void edge_dot(const Launch& launch, const Graph& graph, const Tensor& out, const Tensor& x,
               const Tensor& y, const Tensor& mask) {
-  for_each_part(launch, graph, x, compute_type(promote(x.dtype(), y.dtype())), [&](const Part& part) {
-    const Tensor products = part.messages({x});
-    launch.map(OARLOCK_MUL, products, products, part.at_destinations(y));
-    part.apply_mask(products, mask);
-    launch.reduce(OARLOCK_SUM, insert_axes(part.of(out), 0b100),
-                  Part::by_head(products, out.shape()[1]));
-  });
+  for_each_part(launch, graph, x, compute_type(promote(x.dtype(), y.dtype())),
+                [&](const Part& part) {
+                  const Tensor products = part.messages({x});
+                  launch.map(OARLOCK_MUL, products, products, part.at_destinations(y));
+                  part.apply_mask(products, mask);
+                  launch.reduce(OARLOCK_SUM, insert_axes(part.of(out), 0b100),
+                                Part::by_head(products, out.shape()[1]));
+                });
 }
 
 }  // namespace oarlock::ops::composed

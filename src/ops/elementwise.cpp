@@ -55,7 +55,9 @@ void give_summed(Rule& rule, Value to_a, Value to_b) {
   rule.give(1, sum_for_input(to_b, 1));
 }
 
-const Operator& kAdd = define_map("add", lower_map<OARLOCK_ADD>, [](Rule& rule) { give_summed(rule, rule.upstream(), rule.upstream()); });
+const Operator& kAdd = define_map("add", lower_map<OARLOCK_ADD>, [](Rule& rule) {
+  give_summed(rule, rule.upstream(), rule.upstream());
+});
 
 const Operator& kSub = define_map("sub", lower_map<OARLOCK_SUB>, [](Rule& rule) {
   rule.give(0, sum_for_input(rule.upstream(), 0));
@@ -73,11 +75,17 @@ const Operator& kDiv = define_map("div", lower_map<OARLOCK_DIV>, [](Rule& rule) 
   rule.give(1, sum_for_input(to_a * rule.output(), 1) * constant(rule, -1));
 });
 
-const Operator& kExp = define_map("exp", lower_map<OARLOCK_EXP>, [](Rule& rule) { rule.give(0, rule.upstream() * rule.output()); });
+const Operator& kExp = define_map("exp", lower_map<OARLOCK_EXP>, [](Rule& rule) {
+  rule.give(0, rule.upstream() * rule.output());
+});
 
-const Operator& kLog = define_map("log", lower_map<OARLOCK_LOG>, [](Rule& rule) { rule.give(0, rule.upstream() / rule.input(0)); });
+const Operator& kLog = define_map("log", lower_map<OARLOCK_LOG>, [](Rule& rule) {
+  rule.give(0, rule.upstream() / rule.input(0));
+});
 
-const Operator& kSqrt = define_map("sqrt", lower_map<OARLOCK_SQRT>, [](Rule& rule) { rule.give(0, rule.upstream() / (rule.output() + rule.output())); });
+const Operator& kSqrt = define_map("sqrt", lower_map<OARLOCK_SQRT>, [](Rule& rule) {
+  rule.give(0, rule.upstream() / (rule.output() + rule.output()));
+});
 
 const Operator& kEqual = define_map("equal", lower_map<OARLOCK_EQUAL>);
 const Operator& kSame = define_map("same", lower_map<OARLOCK_SAME>);
@@ -112,11 +120,14 @@ const Operator& kConstant = define({
     .name = "constant",
     .inputs = {"like"},
     .attributes = ConstantAttributes{},
-    .infer = [](const Call& call) -> OutputTypes { return {{Dims(), call.get<ConstantAttributes>().dtype}}; },
-    .lower = [](const Call& call, const Launch& launch, const Target& out) {
-      const auto& [value, dtype] = call.get<ConstantAttributes>();
-      launch.fill(out.tensor, element_of(call.name(), "value", value, dtype));
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{Dims(), call.get<ConstantAttributes>().dtype}};
     },
+    .lower =
+        [](const Call& call, const Launch& launch, const Target& out) {
+          const auto& [value, dtype] = call.get<ConstantAttributes>();
+          launch.fill(out.tensor, element_of(call.name(), "value", value, dtype));
+        },
 });
 
 Tensor move_to_device(const Call& call, const Launch& launch) {
@@ -138,10 +149,11 @@ const Operator& kToDevice = define({
     .attributes = TransferAttributes{},
     .infer = like_first_input,
     .view = move_to_device,
-    .gradient = [](Rule& rule) {
-      const auto [from, to] = rule.get<TransferAttributes>();
-      rule.give(0, rule.emit(kToDevice, {rule.upstream()}, TransferAttributes{to, from}));
-    },
+    .gradient =
+        [](Rule& rule) {
+          const auto [from, to] = rule.get<TransferAttributes>();
+          rule.give(0, rule.emit(kToDevice, {rule.upstream()}, TransferAttributes{to, from}));
+        },
 });
 
 using TypeCheck = void (*)(const char*, const char*, const Tensor&);
@@ -183,13 +195,21 @@ Value operator+(Value a, Value b) { return a.rule->emit(kAdd, {a, b}); }
 Value operator-(Value a, Value b) { return a.rule->emit(kSub, {a, b}); }
 Value operator*(Value a, Value b) { return a.rule->emit(kMul, {a, b}); }
 Value operator/(Value a, Value b) { return a.rule->emit(kDiv, {a, b}); }
-Value subtract(Value a, Value b, DType dtype) { return a.rule->emit(kSub, {a, b}, ResultType{dtype}); }
-Value multiply(Value a, Value b, DType dtype) { return a.rule->emit(kMul, {a, b}, ResultType{dtype}); }
-Value divide(Value a, Value b, DType dtype) { return a.rule->emit(kDiv, {a, b}, ResultType{dtype}); }
+Value subtract(Value a, Value b, DType dtype) {
+  return a.rule->emit(kSub, {a, b}, ResultType{dtype});
+}
+Value multiply(Value a, Value b, DType dtype) {
+  return a.rule->emit(kMul, {a, b}, ResultType{dtype});
+}
+Value divide(Value a, Value b, DType dtype) {
+  return a.rule->emit(kDiv, {a, b}, ResultType{dtype});
+}
 Value exp(Value x) { return x.rule->emit(kExp, {x}); }
 Value sqrt(Value x) { return x.rule->emit(kSqrt, {x}); }
 Value equal(Value a, Value b) { return a.rule->emit(kEqual, {a, b}, ResultType{DType::boolean}); }
-Value greater(Value a, Value b) { return a.rule->emit(kGreater, {a, b}, ResultType{DType::boolean}); }
+Value greater(Value a, Value b) {
+  return a.rule->emit(kGreater, {a, b}, ResultType{DType::boolean});
+}
 Value same(Value a, Value b) { return a.rule->emit(kSame, {a, b}, ResultType{DType::boolean}); }
 Value where(Value condition, Value a, Value b) { return a.rule->emit(kWhere, {a, b, condition}); }
 Value cast(Value x, DType dtype) { return x.rule->emit(kCast, {x}, ResultType{dtype}); }

@@ -2,8 +2,8 @@
 
 #include "gradient/rule.h"
 
-// The expressions that rules are written in. Operands broadcast and may differ in type; unless a type is
-// given, the result has the widest of theirs.
+// The expressions that rules are written in. Operands broadcast and may differ in type; unless a
+// type is given, the result has the widest of theirs.
 namespace oarlock::ops {
 
 /// The attributes of an elementwise operator.

@@ -19,7 +19,11 @@ SparseGradients sparse_gather_gradient(const SparseRequest& request) {
   const int64_t height = shape[0];
   shape[0] = call.plan.groups ? call.plan.groups->num_positions() : saved[kIndex].numel();
   const auto& how = call.attributes.get<IndexAttributes>();
-  const IndexRange range{.argument = "index", .extents = {height}, .wrap = how.wrap, .mode = how.out_of_range == OutOfRange::skip ? OutOfRange::skip : OutOfRange::raise};
+  const IndexRange range{
+      .argument = "index",
+      .extents = {height},
+      .wrap = how.wrap,
+      .mode = how.out_of_range == OutOfRange::skip ? OutOfRange::skip : OutOfRange::raise};
   const auto ids = call.plan.groups ? PlanAccess::shared(*call.plan.groups)
                                     : own_grouping(launch, saved[kIndex], range);
   return {sum_by_id(launch, launch.reshaped(upstream, shape), *ids, height),
@@ -36,9 +40,10 @@ const Operator& define_gather(const char* name, Function function) {
       .infer = [](const Call& call) -> OutputTypes {
         return {{Addressing(call, call[kTable].shape()).shape(), call[kTable].dtype()}};
       },
-      .lower = [](const Call& call, const Launch& launch, const Target& out) {
-        Addressing(call, call[kTable].shape()).gather(launch, out, call[kTable]);
-      },
+      .lower =
+          [](const Call& call, const Launch& launch, const Target& out) {
+            Addressing(call, call[kTable].shape()).gather(launch, out, call[kTable]);
+          },
       .gradient = gather_gradient,
       .sparse_gradient = sparse_gather_gradient,
       .batch = batch_indexed,
@@ -54,8 +59,9 @@ OutputTypes infer_scatter(const Call& call) {
 /// With no care for a partial result that leaves its type's range.
 void scatter_once(const Call& call, const Launch& launch, const Target& out) {
   const auto& how = call.get<IndexAttributes>();
+  const Scalar fill = call[kTable].defined() ? 0 : how.fill;
   Addressing(call, out.tensor.shape())
-      .scatter(launch, out, call[kTable], element_of(call.name(), "fill", how.fill, out.tensor.dtype()),
+      .scatter(launch, out, call[kTable], element_of(call.name(), "fill", fill, out.tensor.dtype()),
                call[kUpdates], how.reduce, how.include_self);
 }
 
@@ -71,14 +77,16 @@ Tensor at_updates(const Call& call, const Launch& launch, const Tensor& table) {
 /// possible, those that it touches are saved first.
 void scatter_in_place(const Call& call, const Launch& launch, const Target& out) {
   const bool multiplies = call.get<IndexAttributes>().reduce == Reduce::prod;
-  if (!multiplies && (out.tensor.dtype() == DType::float16 || !has_huge_values(launch, call[kUpdates]))) {
+  if (!multiplies &&
+      (out.tensor.dtype() == DType::float16 || !has_huge_values(launch, call[kUpdates]))) {
     return scatter_once(call, launch, out);
   }
   const Tensor old = at_updates(call, launch, out.tensor);
   const RaisedFlags flags(multiplies ? kRangeFlags : FE_OVERFLOW);
   scatter_once(call, launch, out);
   if (!may_have_lost_products(launch, call[kUpdates], old, flags.raised())) return;
-  Addressing(call, out.tensor.shape()).scatter(launch, out, out.tensor, {}, old, Reduce::assign, true);
+  Addressing(call, out.tensor.shape())
+      .scatter(launch, out, out.tensor, {}, old, Reduce::assign, true);
   const Tensor staged = launch.empty(out.tensor.shape(), out.tensor.dtype());
   lower_scatter(call, launch, {staged});
   launch.copy(out.tensor, staged);
@@ -86,7 +94,8 @@ void scatter_in_place(const Call& call, const Launch& launch, const Target& out)
 
 /// `parameters` are those that come before `reduce`.
 template <auto kFunction, class Options = detail::Caller<kFunction>::Options>
-const Operator& define_scatter(const char* name, std::initializer_list<detail::ParameterOf<Options>> parameters) {
+const Operator& define_scatter(const char* name,
+                               std::initializer_list<detail::ParameterOf<Options>> parameters) {
   Function whole = function<kFunction>(parameters, OtherTypes::moved);
   whole.parameters.insert(whole.parameters.end(),
                           {reduce_option<Options>(kScatterReduces),
@@ -103,18 +112,27 @@ const Operator& define_scatter(const char* name, std::initializer_list<detail::P
                  .in_place_inputs = 1U << kTable});
 }
 
-const Operator& kGatherNd = define_gather("gather_nd", function<gather_nd>({
-    {"x", Takes::data}, {"index", Takes::coordinates},
-    option<&GatherNdOptions::batch_dims>("batch_dims", Takes::integer), out_of_range_option<GatherNdOptions>()}));
+const Operator& kGatherNd = define_gather(
+    "gather_nd",
+    function<gather_nd>({{"x", Takes::data},
+                         {"index", Takes::coordinates},
+                         option<&GatherNdOptions::batch_dims>("batch_dims", Takes::integer),
+                         out_of_range_option<GatherNdOptions>()}));
 
-const Operator& kTakeAlongAxis = define_gather("take_along_axis", function<take_along_axis>({
-    {"x", Takes::data}, {"index", Takes::index}, {"axis", Takes::integer}, out_of_range_option<TakeOptions>()}));
+const Operator& kTakeAlongAxis = define_gather(
+    "take_along_axis", function<take_along_axis>({{"x", Takes::data},
+                                                  {"index", Takes::index},
+                                                  {"axis", Takes::integer},
+                                                  out_of_range_option<TakeOptions>()}));
 
-const Operator& kScatterNd = define_scatter<scatter_nd>("scatter_nd",
-    {{"x", Takes::data}, {"index", Takes::coordinates}, {"updates", Takes::operand}});
+const Operator& kScatterNd = define_scatter<scatter_nd>(
+    "scatter_nd", {{"x", Takes::data}, {"index", Takes::coordinates}, {"updates", Takes::operand}});
 
-const Operator& kPutAlongAxis = define_scatter<put_along_axis>("put_along_axis",
-    {{"x", Takes::data}, {"index", Takes::index}, {"updates", Takes::operand}, {"axis", Takes::integer}});
+const Operator& kPutAlongAxis =
+    define_scatter<put_along_axis>("put_along_axis", {{"x", Takes::data},
+                                                      {"index", Takes::index},
+                                                      {"updates", Takes::operand},
+                                                      {"axis", Takes::integer}});
 
 int checked_batch_axes(const char* name, const Tensor& x, const Tensor& index, int batch_dims) {
   require_defined(name, "x", x);
@@ -154,12 +172,19 @@ Tensor scatter_as(const Operator& op, IndexForm form, int axis, const Tensor& x,
 
 }  // namespace
 
-const Operator& kGather = define_gather("gather", function<gather>({
-    {"x", Takes::data}, {"index", Takes::index}, option<&GatherOptions::axis>("axis", Takes::integer),
-    option<&GatherOptions::sparse_grad>("sparse_grad", Takes::sparse_grad), out_of_range_option<GatherOptions>()}));
+const Operator& kGather = define_gather(
+    "gather",
+    function<gather>({{"x", Takes::data},
+                      {"index", Takes::index},
+                      option<&GatherOptions::axis>("axis", Takes::integer),
+                      option<&GatherOptions::sparse_grad>("sparse_grad", Takes::sparse_grad),
+                      out_of_range_option<GatherOptions>()}));
 
-const Operator& kScatter = define_scatter<scatter>("scatter",
-    {{"x", Takes::data}, {"index", Takes::index}, {"updates", Takes::operand}, option<&ScatterOptions::axis>("axis", Takes::integer)});
+const Operator& kScatter =
+    define_scatter<scatter>("scatter", {{"x", Takes::data},
+                                        {"index", Takes::index},
+                                        {"updates", Takes::operand},
+                                        option<&ScatterOptions::axis>("axis", Takes::integer)});
 
 IndexAttributes checked_indexing(const char* name, const char* argument, IndexForm form, int axis,
                                  IndexArg index, OutOfRange out_of_range) {
@@ -190,7 +215,8 @@ void lower_scatter(const Call& call, const Launch& launch, const Target& out) {
   if (flags.raised() == 0) return;
   const auto look_up = [&](const Tensor& table) { return at_updates(call, launch, table); };
   repair_products(launch, out.tensor,
-                  {call[kUpdates], look_up, how.include_self ? call[kTable] : kAbsent}, flags.raised());
+                  {call[kUpdates], look_up, how.include_self ? call[kTable] : kAbsent},
+                  flags.raised());
 }
 
 bool batch_indexed(Batch& batch) {

@@ -38,8 +38,8 @@ OutputTypes infer_segments(const Call& call, const IndexAttributes& how);
 /// A call's groups as the fused kernels take them, along the middle axis of [outer, length, inner].
 struct Segments {
   /// With `may_renumber`, ids that lie far apart become consecutive.
-  Segments(const Call& call, const Launch& launch, const IndexAttributes& how, const Dims& values_shape,
-           bool may_renumber);
+  Segments(const Call& call, const Launch& launch, const IndexAttributes& how,
+           const Dims& values_shape, bool may_renumber);
 
   /// The call's plan if it fits, or else a checked copy of the ids.
   std::shared_ptr<const Grouping> grouping;

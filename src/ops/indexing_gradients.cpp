@@ -56,7 +56,8 @@ const Operator& kLastWriters = define({
     .inputs = {"like", "index"},
     .attributes = IndexAttributes{},
     .infer = [](const Call& call) -> OutputTypes {
-      return {{call.groups != nullptr ? Dims{call.groups->num_positions()} : call[kIndex].shape(), DType::int64}};
+      return {{call.groups != nullptr ? Dims{call.groups->num_positions()} : call[kIndex].shape(),
+               DType::int64}};
     },
     .lower = lower_last_writers,
 });
@@ -188,7 +189,7 @@ void allow_splits(Rule& rule) {
   const int rank = rule.output_kind().rank;
   const bool along = how.form == IndexForm::along && rule.kind(kIndex).rank == rank;
   const bool is_shared = how.form == IndexForm::axis && rule.kind(kIndex).rank == 1 &&
-                        how.reduce >= Reduce::prod && how.reduce <= Reduce::min;
+                         how.reduce >= Reduce::prod && how.reduce <= Reduce::min;
   if (how.reduce == Reduce::sum || rule.kind(kUpdates).rank != rank) return;
   for (int i = 0; i < (along ? rank : is_shared ? how.axis : 0); ++i) {
     if (i != how.axis)
@@ -219,7 +220,9 @@ const Operator& kUpdateCounts = define({
     .name = "update_counts",
     .inputs = {"like", "index"},
     .attributes = IndexAttributes{},
-    .infer = [](const Call& call) -> OutputTypes { return {{narrow_table_shape(call), DType::int64}}; },
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{narrow_table_shape(call), DType::int64}};
+    },
     .lower = lower_update_counts,
 });
 

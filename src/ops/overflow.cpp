@@ -106,7 +106,8 @@ void lower_sum(Lower lower, unsigned scaled_inputs, const Call& call, const Laun
   launch.copy(out, results);
 }
 
-bool may_have_lost_products(const Launch& launch, const Tensor& values, const Tensor& first, int raised) {
+bool may_have_lost_products(const Launch& launch, const Tensor& values, const Tensor& first,
+                            int raised) {
   if (raised != FE_UNDERFLOW) return raised != 0;
   return !are_at_most_one(launch, values) || !are_at_most_one(launch, first);
 }

@@ -53,7 +53,8 @@ struct Factors {
 inline constexpr int kRangeFlags = FE_OVERFLOW | FE_UNDERFLOW;
 
 /// False if those flags cannot have spoilt a product of the elements of `values` and `first`.
-bool may_have_lost_products(const Launch& launch, const Tensor& values, const Tensor& first, int raised);
+bool may_have_lost_products(const Launch& launch, const Tensor& values, const Tensor& first,
+                            int raised);
 
 /// Repairs `out` after its computing has `raised` one of those.
 void repair_products(const Launch& launch, const Tensor& out, const Factors& factors, int raised);

@@ -54,7 +54,8 @@ const Operator& kScan = define({
     .attributes = ScanAttributes{},
     .infer = like_first_input,
     .lower = lower_scan,
-    .gradient = [](Rule& rule) {
+    .gradient =
+        [](Rule& rule) {
           const auto& scan = rule.get<ScanAttributes>();
           const Value carried = rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
                                           ScanAttributes{scan.axes, 0, !scan.reverse});
@@ -71,7 +72,8 @@ Dims kept_shape(const Tensor& x, uint32_t axes) {
 }
 
 /// Among finite factors, a NaN is a zero times a partial product that overflowed, and should be 0.
-void zero_lost_products(const Launch& launch, const Tensor& products, const Tensor& x, uint32_t axes) {
+void zero_lost_products(const Launch& launch, const Tensor& products, const Tensor& x,
+                        uint32_t axes) {
   const Tensor zero_or_nan = launch.empty(x.shape(), x.dtype());
   launch.map(OARLOCK_SUB, zero_or_nan, x, x);
   const Tensor mended = launch.empty(kept_shape(x, axes), x.dtype());

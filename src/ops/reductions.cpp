@@ -57,12 +57,14 @@ const Operator& kSpread = define({
     .inputs = {"x", "like"},
     .attributes = ReduceAttributes{},
     .infer = [](const Call& call) -> OutputTypes { return {{call[1].shape(), call[0].dtype()}}; },
-    .view = [](const Call& call, const Launch&) {
-      return broadcast(with_kept_axes(call[0], call.get<ReduceAttributes>()), call[1].shape());
-    },
-    .gradient = [](Rule& rule) {
-      rule.give(0, ops::sum(rule.upstream(), rule.get<ReduceAttributes>(), rule.kind(0).dtype));
-    },
+    .view =
+        [](const Call& call, const Launch&) {
+          return broadcast(with_kept_axes(call[0], call.get<ReduceAttributes>()), call[1].shape());
+        },
+    .gradient =
+        [](Rule& rule) {
+          rule.give(0, ops::sum(rule.upstream(), rule.get<ReduceAttributes>(), rule.kind(0).dtype));
+        },
 });
 
 /// How many elements go into each result, but at least 1.
@@ -71,10 +73,13 @@ const Operator& kTermCount = define({
     .inputs = {"like"},
     .attributes = ReduceAttributes{},
     .infer = [](const Call&) -> OutputTypes { return {{Dims(), DType::int64}}; },
-    .lower = [](const Call& call, const Launch& launch, const Target& out) {
-      const int64_t count = outer_length_inner(call[0].shape(), call.get<ReduceAttributes>().axes)[1];
-      launch.fill(out.tensor, element_of(call.name(), "", std::max<int64_t>(count, 1), DType::int64));
-    },
+    .lower =
+        [](const Call& call, const Launch& launch, const Target& out) {
+          const int64_t count =
+              outer_length_inner(call[0].shape(), call.get<ReduceAttributes>().axes)[1];
+          launch.fill(out.tensor,
+                      element_of(call.name(), "", std::max<int64_t>(count, 1), DType::int64));
+        },
 });
 
 /// exp(x - shift) * scale, for inputs of one shape and type.
@@ -101,7 +106,8 @@ void mean_gradient(Rule& rule) {
 
 void prod_gradient(Rule& rule) {
   allow_splits_on_kept_axes(rule, rule.get<ReduceAttributes>());
-  rule.give(0, gradient_of_prod(rule.input(0), spread(rule.upstream()), rule.get<ReduceAttributes>().axes));
+  rule.give(0, gradient_of_prod(rule.input(0), spread(rule.upstream()),
+                                rule.get<ReduceAttributes>().axes));
 }
 
 void winner_gradient(Rule& rule) {
@@ -161,14 +167,24 @@ const Operator& define_reduction(const char* name, Function function,
                  .batch = batch_reduce});
 }
 
-const Operator& kSum = define_reduction("sum", reduction_function<oarlock::sum>(OtherTypes::summed), infer_reduce, sum_gradient, lower_linear<lower_reduce, 0b1>);
-const Operator& kMean = define_reduction("mean", reduction_function<oarlock::mean>(OtherTypes::summed), infer_reduce, mean_gradient, lower_linear<lower_reduce, 0b1>);
-const Operator& kProd = define_reduction("prod", reduction_function<prod>(), infer_reduce, prod_gradient, lower_prod);
-const Operator& kMax = define_reduction("max", reduction_function<max>(), infer_winner, winner_gradient);
-const Operator& kMin = define_reduction("min", reduction_function<min>(), infer_winner, winner_gradient);
-const Operator& kLogSumExp = define_reduction("logsumexp", reduction_function<logsumexp>(), infer_reduce, logsumexp_gradient);
-const Operator& kAll = define_reduction("all", reduction_function<all>(OtherTypes::tested), infer_reduce);
-const Operator& kAny = define_reduction("any", reduction_function<any>(OtherTypes::tested), infer_reduce);
+const Operator& kSum =
+    define_reduction("sum", reduction_function<oarlock::sum>(OtherTypes::summed), infer_reduce,
+                     sum_gradient, lower_linear<lower_reduce, 0b1>);
+const Operator& kMean =
+    define_reduction("mean", reduction_function<oarlock::mean>(OtherTypes::summed), infer_reduce,
+                     mean_gradient, lower_linear<lower_reduce, 0b1>);
+const Operator& kProd =
+    define_reduction("prod", reduction_function<prod>(), infer_reduce, prod_gradient, lower_prod);
+const Operator& kMax =
+    define_reduction("max", reduction_function<max>(), infer_winner, winner_gradient);
+const Operator& kMin =
+    define_reduction("min", reduction_function<min>(), infer_winner, winner_gradient);
+const Operator& kLogSumExp = define_reduction("logsumexp", reduction_function<logsumexp>(),
+                                              infer_reduce, logsumexp_gradient);
+const Operator& kAll =
+    define_reduction("all", reduction_function<all>(OtherTypes::tested), infer_reduce);
+const Operator& kAny =
+    define_reduction("any", reduction_function<any>(OtherTypes::tested), infer_reduce);
 const Operator& kArgMax = define_reduction("argmax", reduction_function<argmax>(), infer_winner);
 const Operator& kArgMin = define_reduction("argmin", reduction_function<argmin>(), infer_winner);
 
@@ -199,7 +215,8 @@ uint32_t checked_axes(const char* name, const Tensor& x, const Axes& axes) {
 Dims reduced_shape(const Dims& shape, const ReduceAttributes& how) {
   Dims result;
   for (int i = 0; i < shape.size(); ++i) {
-    if (how.keepdims || !has_axis(how.axes, i)) result.push_back(has_axis(how.axes, i) ? 1 : shape[i]);
+    if (how.keepdims || !has_axis(how.axes, i))
+      result.push_back(has_axis(how.axes, i) ? 1 : shape[i]);
   }
   return result;
 }

@@ -1,9 +1,9 @@
 // Products over runs of rows. Of its plan, each of these operators reads only the offsets.
-#include "oarlock/addmm.h"
 #include "dispatch/checks.h"
+#include "oarlock/addmm.h"
 #include "ops/expressions.h"
-#include "plans/grouping.h"
 #include "ops/overflow.h"
+#include "plans/grouping.h"
 
 namespace oarlock::ops {
 namespace {
@@ -49,10 +49,9 @@ OutputTypes infer_segment_addmm(const Call& call) {
         x, y);
   }
   if (call.groups->size() != y[0]) {
-    refuse_sizes(
-        call.name(),
-        "offsets has {} entries, but y has {} matrices; it needs one more entry than that",
-        call.groups->size() + 1, y[0]);
+    refuse_sizes(call.name(),
+                 "offsets has {} entries, but y has {} matrices; it needs one more entry than that",
+                 call.groups->size() + 1, y[0]);
   }
   require_broadcast(call.name(), "input", call[kInput].shape(), {y[0], y[2]});
   return {{{x[0], y[2]}, call[kX].dtype()}};
@@ -124,7 +123,10 @@ int64_t multiply_adds(const Call& call) {
 const Operator& kSegmentAddmm = define({
     .name = "segment_addmm",
     .inputs = {"input", "x", "y"},
-    .function = function<segment_addmm>({{"input", Takes::operand, kOptional}, {"x", Takes::data}, {"y", Takes::operand}, {"offsets", Takes::offsets}}),
+    .function = function<segment_addmm>({{"input", Takes::operand, kOptional},
+                                         {"x", Takes::data},
+                                         {"y", Takes::operand},
+                                         {"offsets", Takes::offsets}}),
     .infer = infer_segment_addmm,
     .lower = lower_linear<lower_segment_addmm, 1U << kInput | 1U << kX>,
     .gradient = segment_addmm_gradient,
@@ -157,12 +159,14 @@ const Operator& kRunSums = define({
     .inputs = {"x"},
     .attributes = ResultType{},
     .infer = [](const Call& call) -> OutputTypes {
-      return {{{call.groups->size(), call[0].shape()[1]}, call.get<ResultType>().dtype.value_or(call[0].dtype())}};
+      return {{{call.groups->size(), call[0].shape()[1]},
+               call.get<ResultType>().dtype.value_or(call[0].dtype())}};
     },
     .lower = lower_linear<lower_run_sums, 0b1>,
-    .gradient = [](Rule& rule) {
-      rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
-    },
+    .gradient =
+        [](Rule& rule) {
+          rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
+        },
 });
 
 Value product(const Operator& op, Value x, Value y) {

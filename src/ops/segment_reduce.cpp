@@ -46,7 +46,8 @@ const Operator& kSegmentReduce = define({
 IndexAttributes checked_segments(const char* name, const Tensor& values, IndexArg ids,
                                  const SoftmaxOptions& options) {
   const int axis = checked_axis(name, "values", values, options.axis);
-  IndexAttributes how = checked_indexing(name, "ids", IndexForm::axis, axis, ids, options.out_of_range);
+  IndexAttributes how =
+      checked_indexing(name, "ids", IndexForm::axis, axis, ids, options.out_of_range);
   how.wrap = false;
   how.include_self = false;
   how.dtype = values.dtype();
@@ -60,10 +61,11 @@ IndexAttributes checked_segments(const char* name, const Tensor& values, IndexAr
 }
 
 void require_id_for_each(const Call& call, const IndexAttributes& how, const Tensor& values) {
-  const int64_t count = call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
+  const int64_t count =
+      call.groups != nullptr ? call.groups->num_positions() : call[kIndex].numel();
   if (count != values.shape()[how.axis]) {
-    refuse_sizes(call.name(), "there are {} ids, but axis {} of values has size {}", count, how.axis,
-                 values.shape()[how.axis]);
+    refuse_sizes(call.name(), "there are {} ids, but axis {} of values has size {}", count,
+                 how.axis, values.shape()[how.axis]);
   }
 }
 
@@ -82,8 +84,11 @@ Segments::Segments(const Call& call, const Launch& launch, const IndexAttributes
     grouping = PlanAccess::shared(*call.groups);
     return;
   }
-  const Tensor& given = call.groups != nullptr ? PlanAccess::of(*call.groups).ids(launch) : call[kIndex];
-  grouping = own_grouping(launch, given, {.argument = "ids", .extents = {how.size}, .mode = how.out_of_range, .bound = "size"});
+  const Tensor& given =
+      call.groups != nullptr ? PlanAccess::of(*call.groups).ids(launch) : call[kIndex];
+  grouping = own_grouping(
+      launch, given,
+      {.argument = "ids", .extents = {how.size}, .mode = how.out_of_range, .bound = "size"});
   // Ids that lie far apart must not cost a table of all those between. Counting those that occur
   // would wait, so a device that queues sees to that itself.
   if (may_renumber && how.size / 4 > given.numel() && !launch.queues_checks()) {
@@ -112,9 +117,8 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
   require_reduce(name, reduce, kSegmentReduces);
   const bool accumulates = reduce <= Reduce::prod;
   if (!accumulates) require_reducible(name, "values", values, reduce);
-  IndexAttributes how =
-      checked_segments(name, values, ids,
-                       {options.size, options.axis, options.out_of_range, {}, options.context});
+  IndexAttributes how = checked_segments(
+      name, values, ids, {options.size, options.axis, options.out_of_range, {}, options.context});
   how.reduce = reduce;
   how.fill = options.fill.value_or(default_fill(reduce));
   if (is_position(reduce)) how.dtype = DType::int64;

@@ -55,7 +55,9 @@ Box box_of(const SliceAttributes& region, const Dims& shape) {
     const Size end = clamped_bound(region.ends[i], shape[i], step > 0);
     const Size distance = step > 0 ? end - start : start - end;
     const bool is_empty = !(distance > 0);
-    box.shape[i] = is_empty ? 0 : step == 1 ? distance.value : ((distance - 1) / std::abs(step) + 1).value;
+    box.shape[i] = is_empty    ? 0
+                   : step == 1 ? distance.value
+                               : ((distance - 1) / std::abs(step) + 1).value;
     box.starts[i] = is_empty ? 0 : start.value;
     box.steps[i] = box.shape[i] > 1 ? step : 1;
   }
@@ -100,8 +102,8 @@ OutputTypes infer_slice(const Call& call) {
     if (!has_axis(region.dropped_axes, i)) {
       result.shape.push_back(box.shape[i]);
     } else if (box.shape[i] != 1) {
-      refuse_sizes(call.name(), "decrease_axes names axis {}, but its size is {} rather than 1",
-                       i, box.shape[i]);
+      refuse_sizes(call.name(), "decrease_axes names axis {}, but its size is {} rather than 1", i,
+                   box.shape[i]);
     }
   }
   return {result};
@@ -128,7 +130,8 @@ OutputTypes infer_pad(const Call& call) {
   const auto& padding = call.get<PadAttributes>();
   Dims shape = call[0].shape();
   for (int i = 0; i < shape.size(); ++i) {
-    if (padding.before[i] > INT64_MAX - shape[i] || padding.after[i] > INT64_MAX - shape[i] - padding.before[i]) {
+    if (padding.before[i] > INT64_MAX - shape[i] ||
+        padding.after[i] > INT64_MAX - shape[i] - padding.before[i]) {
       fail<ValueError>(call.name(), "the padded size of axis {} overflows", i);
     }
     shape[i] = (Size(shape[i]) + padding.before[i] + padding.after[i]).value;
@@ -156,7 +159,8 @@ void prepend(Dims& dims, int64_t value) {
 bool batch_slice(Batch& batch) {
   auto& region = batch.edit<SliceAttributes>();
   batch.expand(0);
-  if (batch.member[1].defined()) region.dropped_axes != 0 ? batch.expand(1) : batch.align(1, batch.rank(0));
+  if (batch.member[1].defined())
+    region.dropped_axes != 0 ? batch.expand(1) : batch.align(1, batch.rank(0));
   prepend(region.starts, 0);
   prepend(region.ends, INT64_MAX);
   prepend(region.steps, 1);
@@ -168,12 +172,17 @@ const Operator& kSlice = define({
     .name = "slice",
     .inputs = {"x"},
     .attributes = SliceAttributes{},
-    .function = function<slice>({{"x", Takes::data}, {"axes", Takes::integers}, {"starts", Takes::starts}, {"ends", Takes::ends},
-                                 option<&SliceOptions::steps>("steps", Takes::steps),
-                                 option<&SliceOptions::decrease_axes>("decrease_axes", Takes::integers)},
-                                OtherTypes::moved),
+    .function =
+        function<slice>({{"x", Takes::data},
+                         {"axes", Takes::integers},
+                         {"starts", Takes::starts},
+                         {"ends", Takes::ends},
+                         option<&SliceOptions::steps>("steps", Takes::steps),
+                         option<&SliceOptions::decrease_axes>("decrease_axes", Takes::integers)},
+                        OtherTypes::moved),
     .infer = infer_slice,
-    .lower = [](const Call& call, const Launch& launch, const Target& out) { launch.copy(out.tensor, sliced(call)); },
+    .lower = [](const Call& call, const Launch& launch,
+                const Target& out) { launch.copy(out.tensor, sliced(call)); },
     .gradient = slice_gradient,
     .batch = batch_slice,
 });
@@ -192,8 +201,11 @@ const Operator& kSliceAssign = define({
     .name = "slice_assign",
     .inputs = {"x", "value"},
     .attributes = SliceAttributes{},
-    .function = function<slice_assign>({{"x", Takes::data}, {"value", Takes::operand}, {"axes", Takes::integers},
-                                        {"starts", Takes::starts}, {"ends", Takes::ends},
+    .function = function<slice_assign>({{"x", Takes::data},
+                                        {"value", Takes::operand},
+                                        {"axes", Takes::integers},
+                                        {"starts", Takes::starts},
+                                        {"ends", Takes::ends},
                                         option<&SliceAssignOptions::steps>("steps", Takes::steps)},
                                        OtherTypes::moved),
     .infer = infer_slice_assign,
@@ -207,20 +219,24 @@ const Operator& kPad = define({
     .name = "pad",
     .inputs = {"x"},
     .attributes = PadAttributes{},
-    .function = function<pad>({{"x", Takes::data}, {"paddings", Takes::paddings}, option<&PadOptions::value>("value", Takes::number)},
+    .function = function<pad>({{"x", Takes::data},
+                               {"paddings", Takes::paddings},
+                               option<&PadOptions::value>("value", Takes::number)},
                               OtherTypes::moved),
     .infer = infer_pad,
     .lower = lower_pad,
     .gradient = pad_gradient,
-    .batch = [](Batch& batch) {
-      prepend(batch.edit<PadAttributes>().before, 0);
-      prepend(batch.edit<PadAttributes>().after, 0);
-      return true;
-    },
+    .batch =
+        [](Batch& batch) {
+          prepend(batch.edit<PadAttributes>().before, 0);
+          prepend(batch.edit<PadAttributes>().after, 0);
+          return true;
+        },
 });
 
 void slice_gradient(Rule& rule) {
-  rule.give(0, rule.emit(kSliceAssign, {rule.zeros(0), rule.upstream()}, rule.get<SliceAttributes>()));
+  rule.give(0,
+            rule.emit(kSliceAssign, {rule.zeros(0), rule.upstream()}, rule.get<SliceAttributes>()));
 }
 
 void slice_assign_gradient(Rule& rule) {
@@ -234,12 +250,14 @@ void slice_assign_gradient(Rule& rule) {
 void pad_gradient(Rule& rule) {
   const auto& padding = rule.get<PadAttributes>();
   SliceAttributes region{padding.before, {}, Dims::filled(padding.before.size(), 1)};
-  for (const Size after : padding.after) region.ends.push_back(after > 0 ? (Size(0) - after).value : INT64_MAX);
+  for (const Size after : padding.after)
+    region.ends.push_back(after > 0 ? (Size(0) - after).value : INT64_MAX);
   rule.give(0, rule.emit(kSliceView, {rule.upstream()}, region));
 }
 
-SliceAttributes checked_region(const char* name, const Tensor& x, const Dims& axes, const Dims& starts,
-                      const Dims& ends, const Dims& steps, const Dims& decrease_axes = {}) {
+SliceAttributes checked_region(const char* name, const Tensor& x, const Dims& axes,
+                               const Dims& starts, const Dims& ends, const Dims& steps,
+                               const Dims& decrease_axes = {}) {
   checked_axes(name, x, axes);
   if (starts.size() != axes.size() || ends.size() != axes.size() ||
       (!steps.empty() && steps.size() != axes.size())) {
@@ -248,7 +266,7 @@ SliceAttributes checked_region(const char* name, const Tensor& x, const Dims& ax
         starts, ends, steps, axes);
   }
   SliceAttributes region{Dims::filled(x.rank(), 0), Dims::filled(x.rank(), INT64_MAX),
-                Dims::filled(x.rank(), 1), checked_axes(name, x, decrease_axes)};
+                         Dims::filled(x.rank(), 1), checked_axes(name, x, decrease_axes)};
   for (int i = 0; i < axes.size(); ++i) {
     const int axis = checked_axis(name, "x", x, axes[i]);
     region.starts[axis] = starts[i];
@@ -282,7 +300,8 @@ Tensor slice_view(const Tensor& x, const Dims& axes, const Dims& starts, const D
 
 Tensor slice_assign(const Tensor& x, const Tensor& value, const Dims& axes, const Dims& starts,
                     const Dims& ends, const SliceAssignOptions& options) {
-  const SliceAttributes region = checked_region("slice_assign", x, axes, starts, ends, options.steps);
+  const SliceAttributes region =
+      checked_region("slice_assign", x, axes, starts, ends, options.steps);
   require_type_of("slice_assign", "value", value, "x", x);
   return invoke({kSliceAssign, {&x, &value}, region}, options.context, options.out);
 }

@@ -2,8 +2,8 @@
 
 #include "dispatch/batch.h"
 #include "ops/expressions.h"
-#include "plans/grouping.h"
 #include "ops/indexing.h"
+#include "plans/grouping.h"
 
 namespace oarlock::ops {
 namespace {
@@ -19,7 +19,8 @@ void compose_softmax(const Launch& launch, const Tensor& out, const Tensor& valu
   const Tensor work = launch.empty(out.shape(), dtype);
   // For each position, the reduction of its group, but at least `least`.
   const auto of_group = [&](const Tensor& terms, Reduce reduce, double least) {
-    const IndexAttributes how{.axis = 1, .reduce = reduce, .include_self = false, .size = grouping.size, .dtype = dtype};
+    const IndexAttributes how{
+        .axis = 1, .reduce = reduce, .include_self = false, .size = grouping.size, .dtype = dtype};
     const Tensor table = execute({kSegmentReduce, {nullptr, &ids, &terms}, how}, launch.context());
     launch.map(OARLOCK_MAXIMUM, table, table, launch.full({}, least, dtype));
     return execute({kGather, {&table, &ids}, how}, launch.context());
@@ -45,13 +46,14 @@ void compose_softmax(const Launch& launch, const Tensor& out, const Tensor& valu
 
 void lower_softmax(const Call& call, const Launch& launch, const Target& target) {
   const Segments segments(call, launch, call.get<IndexAttributes>(), target.tensor.shape(), true);
-  if (target.tensor.numel() == 0 || segments.grouping->size == 0) return launch.fill(target.tensor, {});
+  if (target.tensor.numel() == 0 || segments.grouping->size == 0)
+    return launch.fill(target.tensor, {});
   const Tensor values = launch.reshaped(call[kValues], segments.shape);
   const Tensor upstream =
       call[kUpstream].defined() ? launch.reshaped(call[kUpstream], segments.shape) : kAbsent;
   write_reshaped(launch, target.tensor, segments.shape, [&](const Tensor& out) {
-    const OarlockSoftmax args{view_of(out), view_of(values), view_of(upstream), segments.ids(launch),
-                              segments.groups(launch)};
+    const OarlockSoftmax args{view_of(out), view_of(values), view_of(upstream),
+                              segments.ids(launch), segments.groups(launch)};
     if (!launch.run_fused("segment_softmax", &args)) {
       compose_softmax(launch, out, values, upstream, *segments.grouping);
     }
@@ -122,9 +124,11 @@ const Operator& kSegmentSoftmax = define({
          out_of_range_option<SoftmaxOptions>()}),
     .infer = infer_softmax,
     .lower = lower_softmax,
-    .gradient = [](Rule& rule) {
-      rule.give(kValues, through_softmax(rule, rule.output(), rule.upstream(), rule.kind(kValues).dtype));
-    },
+    .gradient =
+        [](Rule& rule) {
+          rule.give(kValues, through_softmax(rule, rule.output(), rule.upstream(),
+                                             rule.kind(kValues).dtype));
+        },
     .batch = batch_softmax,
 });
 

@@ -40,13 +40,18 @@ const Operator& kReshape = define({
     .inputs = {"x", "like"},
     .attributes = DimsAttribute{},
     .infer = infer_reshape,
-    .view = [](const Call& call, const Launch& launch) { return launch.reshaped(call[0], infer_reshape(call)[0].shape); },
-    .gradient = [](Rule& rule) { rule.give(0, rule.emit(kReshape, {rule.upstream(), rule.zeros(0)})); },
+    .view =
+        [](const Call& call, const Launch& launch) {
+          return launch.reshaped(call[0], infer_reshape(call)[0].shape);
+        },
+    .gradient =
+        [](Rule& rule) { rule.give(0, rule.emit(kReshape, {rule.upstream(), rule.zeros(0)})); },
 });
 
 Dims permuted(const Dims& values, const Call& call) {
   Dims result;
-  for (const int64_t axis : call.get<DimsAttribute>().dims) result.push_back(values[static_cast<int>(axis)]);
+  for (const int64_t axis : call.get<DimsAttribute>().dims)
+    result.push_back(values[static_cast<int>(axis)]);
   return result;
 }
 
@@ -54,32 +59,42 @@ const Operator& kPermute = define({
     .name = "permute",
     .inputs = {"x"},
     .attributes = DimsAttribute{},
-    .infer = [](const Call& call) -> OutputTypes { return {{permuted(call[0].shape(), call), call[0].dtype()}}; },
-    .view = [](const Call& call, const Launch&) {
-      return restride(call[0], permuted(call[0].shape(), call), permuted(call[0].strides(), call));
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{permuted(call[0].shape(), call), call[0].dtype()}};
     },
-    .gradient = [](Rule& rule) {
-      const Dims& axes = rule.get<DimsAttribute>().dims;
-      Dims inverse = axes;
-      for (int i = 0; i < axes.size(); ++i) inverse[static_cast<int>(axes[i])] = i;
-      rule.give(0, rule.emit(kPermute, {rule.upstream()}, DimsAttribute{inverse}));
-    },
+    .view =
+        [](const Call& call, const Launch&) {
+          return restride(call[0], permuted(call[0].shape(), call),
+                          permuted(call[0].strides(), call));
+        },
+    .gradient =
+        [](Rule& rule) {
+          const Dims& axes = rule.get<DimsAttribute>().dims;
+          Dims inverse = axes;
+          for (int i = 0; i < axes.size(); ++i) inverse[static_cast<int>(axes[i])] = i;
+          rule.give(0, rule.emit(kPermute, {rule.upstream()}, DimsAttribute{inverse}));
+        },
 });
 
 const Operator& kBroadcast = define({
     .name = "broadcast_to",
     .inputs = {"x", "like"},
     .attributes = DimsAttribute{},
-    .infer = [](const Call& call) -> OutputTypes { return {{wanted_shape(call), call[0].dtype()}}; },
-    .view = [](const Call& call, const Launch&) {
-      checked_count(call.name(), wanted_shape(call), call[0].dtype());
-      require_broadcast(call.name(), "x", call[0].shape(), wanted_shape(call));
-      return broadcast(call[0], wanted_shape(call));
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{wanted_shape(call), call[0].dtype()}};
     },
+    .view =
+        [](const Call& call, const Launch&) {
+          checked_count(call.name(), wanted_shape(call), call[0].dtype());
+          require_broadcast(call.name(), "x", call[0].shape(), wanted_shape(call));
+          return broadcast(call[0], wanted_shape(call));
+        },
     .gradient = [](Rule& rule) { rule.give(0, sum_for_input(rule.upstream(), 0)); },
 });
 
-DType type_of_sum_like(const Call& call) { return call.get<ResultType>().dtype.value_or(call[1].dtype()); }
+DType type_of_sum_like(const Call& call) {
+  return call.get<ResultType>().dtype.value_or(call[1].dtype());
+}
 
 void lower_sum_like(const Call& call, const Launch& launch, const Target& out) {
   if (call[0].numel() == 0) return launch.fill(out.tensor, {});
@@ -92,23 +107,30 @@ const Operator& kSumLike = define({
     .name = "sum_like",
     .inputs = {"x", "like"},
     .attributes = ResultType{},
-    .infer = [](const Call& call) -> OutputTypes { return {{call[1].shape(), type_of_sum_like(call)}}; },
+    .infer = [](const Call& call) -> OutputTypes {
+      return {{call[1].shape(), type_of_sum_like(call)}};
+    },
     .lower = lower_linear<lower_sum_like, 0b1>,
-    .view = [](const Call& call, const Launch&) {
-      const bool is_unchanged = call[0].shape() == call[1].shape() && call[0].dtype() == type_of_sum_like(call);
-      return is_unchanged ? call[0] : Tensor();
-    },
-    .gradient = [](Rule& rule) {
-      const Value typed = rule.emit(kSumLike, {rule.upstream(), rule.upstream()}, ResultType{rule.kind(0).dtype});
-      rule.give(0, broadcast_like(typed, rule.zeros(0)));
-    },
-    .batch = [](Batch& batch) {
-      batch.expand(0);
-      batch.expand(1);
-      batch.align(1, batch.rank(0));
-      batch.dropped_output_axes = batch.inputs[1].new_axes;
-      return true;
-    },
+    .view =
+        [](const Call& call, const Launch&) {
+          const bool is_unchanged =
+              call[0].shape() == call[1].shape() && call[0].dtype() == type_of_sum_like(call);
+          return is_unchanged ? call[0] : Tensor();
+        },
+    .gradient =
+        [](Rule& rule) {
+          const Value typed = rule.emit(kSumLike, {rule.upstream(), rule.upstream()},
+                                        ResultType{rule.kind(0).dtype});
+          rule.give(0, broadcast_like(typed, rule.zeros(0)));
+        },
+    .batch =
+        [](Batch& batch) {
+          batch.expand(0);
+          batch.expand(1);
+          batch.align(1, batch.rank(0));
+          batch.dropped_output_axes = batch.inputs[1].new_axes;
+          return true;
+        },
 });
 
 const Operator& define_identity(const char* name, void (*gradient)(Rule&) = nullptr) {
@@ -154,7 +176,9 @@ namespace oarlock {
 
 using namespace ops;
 
-Tensor reshape(const Tensor& x, const Dims& shape) { return invoke({kReshape, {&x}, DimsAttribute{shape}}); }
+Tensor reshape(const Tensor& x, const Dims& shape) {
+  return invoke({kReshape, {&x}, DimsAttribute{shape}});
+}
 
 Tensor permute(const Tensor& x, const Dims& axes) {
   checked_axes("permute", x, axes);

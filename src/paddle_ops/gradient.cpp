@@ -1,15 +1,15 @@
 // A `_grad` notes the calls that its forward pass would make, and runs their gradient rules.
 #include "paddle_ops/gradient.h"
 
-#include "oarlock/elementwise.h"
 #include "dispatch/checks.h"
 #include "gradient/evaluate.h"
+#include "oarlock/elementwise.h"
 
 namespace oarlock::paddle_ops {
 namespace {
 
-using ops::kAbsent;
 using ops::is_placeholder;
+using ops::kAbsent;
 using ops::placeholder;
 
 /// No type has more data slots.
@@ -63,7 +63,8 @@ class Chain final : public ops::Interceptor {
     Tensor& result() { return tensors[slots().output(0)]; }
   };
 
-  ops::Results intercept(const ops::Call& call, const Context& context, const Tensor& out) override {
+  ops::Results intercept(const ops::Call& call, const Context& context,
+                         const Tensor& out) override {
     int chained = -1;
     for (int i = 0; i < call.inputs.size(); ++i) {
       if (call.inputs[i] == nullptr) continue;
@@ -81,7 +82,8 @@ class Chain final : public ops::Interceptor {
     if (!is_placeholder(link.result())) return link.result();
     if (i > 0) link.tensors[link.chained_input] = computed_result(i - 1, context);
     ops::Call call{*link.op, {}, link.attributes};
-    for (int k = 0; k < link.slots().inputs; ++k) call.inputs.push_back(ops::if_defined(link.tensors[k]));
+    for (int k = 0; k < link.slots().inputs; ++k)
+      call.inputs.push_back(ops::if_defined(link.tensors[k]));
     link.plan.lend_to(call);
     return link.result() = invoke(call, context);
   }

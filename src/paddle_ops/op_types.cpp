@@ -1,6 +1,7 @@
 // Each of Paddle's types in terms of the operators.
 #include <cmath>
 
+#include "dispatch/checks.h"
 #include "oarlock/addmm.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/indexing.h"
@@ -8,7 +9,6 @@
 #include "oarlock/segments.h"
 #include "oarlock/slicing.h"
 #include "oarlock/views.h"
-#include "dispatch/checks.h"
 #include "paddle_ops/gradient.h"
 
 namespace oarlock::paddle_ops {

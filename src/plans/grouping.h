@@ -57,8 +57,8 @@ class Lazy {
   mutable std::atomic<const Made*> newest_{nullptr};
 };
 
-/// Positions grouped by id, as ids or in CSR form. Whichever form is missing is built on first need.
-/// The ids `[1, 0, 1]` have the offsets `[0, 1, 3]` and the order `[1, 0, 2]`.
+/// Positions grouped by id, as ids or in CSR form. Whichever form is missing is built on first
+/// need. The ids `[1, 0, 1]` have the offsets `[0, 1, 3]` and the order `[1, 0, 2]`.
 class Grouping {
  public:
   struct Sorted {

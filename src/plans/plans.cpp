@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
+#include "dispatch/checks.h"
 #include "oarlock/elementwise.h"
 #include "oarlock/indexing.h"
-#include "dispatch/checks.h"
 #include "plans/grouping.h"
 #include "plans/index_checks.h"
 
@@ -108,8 +108,7 @@ SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets, End end,
       end.require(name, last_of(checked_offsets(Launch(name, given.device(), context), given)));
     });
   }
-  return std::make_shared<Grouping>(Grouping::Sorted{copy, {}}, end.count, may_end_early,
-                                    &launch);
+  return std::make_shared<Grouping>(Grouping::Sorted{copy, {}}, end.count, may_end_early, &launch);
 }
 
 /// Marks an edge as skipped in `ends` wherever `others` is `value`.
@@ -149,7 +148,7 @@ SharedGrouping moved(const SharedGrouping& grouping, Device device) {
 
 SharedGrouping own_grouping(const Launch& launch, const Tensor& ids, const IndexRange& range) {
   return std::make_shared<Grouping>(own_ids(launch, ids, range), range.extents[0],
- on_device(launch, range.mode), &launch);
+                                    on_device(launch, range.mode), &launch);
 }
 
 Groups::Groups(const Tensor& ids, const GroupsOptions& options) {
@@ -258,7 +257,8 @@ Graph Graph::from_csr(const Tensor& offsets, const Tensor& src, int64_t num_src,
   QueuedChecks checks(launch);
   const SharedGrouping rows = own_offsets(launch, offsets, {src.numel(), "edges"}, mode);
   const Tensor sources = own_ids(launch, src, ids_below(num_src, mode, "src", "num_src"));
-  Graph graph = graph_of_rows(launch, rows, sources, num_src, mode, mode != OutOfRange::raise, "edges");
+  Graph graph =
+      graph_of_rows(launch, rows, sources, num_src, mode, mode != OutOfRange::raise, "edges");
   checks.wait();
   return graph;
 }

@@ -1,8 +1,8 @@
 """The Python examples in the manual and in the docstrings."""
 
 import doctest
-import importlib
 import re
+import typing
 
 import numpy as np
 import pytest
@@ -22,15 +22,13 @@ def test_an_example_runs_and_prints_what_its_comments_say(page, capsys):
     assert capsys.readouterr().out.splitlines() == promised
 
 
-@pytest.mark.parametrize(
-    "name", ["_addmm", "_grouped", "_indexing", "_plans", "_reductions", "_runtime", "_slicing"]
-)
+@pytest.mark.parametrize("name", sorted(set(oarlock.__all__) - {"__version__"}))
 def test_docstring_examples(name):
-    module, runner = importlib.import_module(f"oarlock.{name}"), doctest.DocTestRunner()
-    for public in set(oarlock.__all__) & set(vars(module)):
-        for test in doctest.DocTestFinder().find(
-            vars(module)[public], public, False, {"np": np, "oarlock": oarlock}
-        ):
-            runner.run(test)
-    assert runner.tries > 0
+    public, runner = getattr(oarlock, name), doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(public, name, False, {"np": np, "oarlock": oarlock}):
+        runner.run(test)
     assert runner.failures == 0
+    if public.__module__.startswith("oarlock._operators"):
+        assert runner.tries > 0
+        assert "Shapes: " in public.__doc__
+        assert typing.get_type_hints(public)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -21,7 +20,7 @@ def profiler():
 def test_the_profiler_names_each_operator_and_its_gradient():
     with profiler() as profile:
         found = [gradients_of(call.on_torch, call.tensors()) for call in CALLS]
-        assert oarlock.argmax(np.arange(3)) == 2
+        assert oarlock.argmax(torch.arange(3)) == 2
     expected = [gradients_of(call.on_torch, call.tensors()) for call in CALLS]
     assert_close(found, expected, rtol=0, atol=0)
     seen = {event.name for event in profile.events()}

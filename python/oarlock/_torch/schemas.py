@@ -19,9 +19,9 @@ from oarlock._torch.plans import groups_of, tensor_of
 from oarlock._torch.steps import LIBRARY
 from oarlock._torch.traced_plans import as_integers
 
-#: An operator whose parameters or meaning have changed gets a new overload, and `stored` keeps the
-#: old one.
-_OVERLOADS = {"aggregate": "v2", "segment_addmm": "v2", "segment_reduce": "v2"}
+#: An operator whose fields or meaning have changed gets a new name, and `stored` keeps the old one.
+_SECOND_VERSIONS = {"aggregate", "segment_addmm", "segment_reduce", "max", "min", "logsumexp"}
+_SECOND_VERSIONS |= {"all", "any", "argmax", "argmin"}
 _OPEN_END = (1 << 63) - 1
 _PYTHON_TYPES = {int: torch.int64, float: torch.float64}
 
@@ -160,13 +160,10 @@ def _define_function(function: Function) -> Any:
         for name, kind, is_optional in parameters
     ]
     results = ", ".join(["Tensor"] * function.output_count)
-    overload = _OVERLOADS.get(function.name, "default")
-    define(
-        f"{function.name}.{overload}".removesuffix(".default"),
-        f"({', '.join(filter(None, fields))}) -> ({results})",
-        functools.partial(_kernel, function),
-    )
-    return getattr(getattr(torch.ops.oarlock, function.name), overload)
+    name = f"{function.name}_v2" if function.name in _SECOND_VERSIONS else function.name
+    signature = f"({', '.join(filter(None, fields))}) -> ({results})"
+    define(name, signature, functools.partial(_kernel, function))
+    return getattr(torch.ops.oarlock, name).default
 
 
 OPERATORS = {name: _define_function(function) for name, function in FUNCTIONS.items()}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import oarlock
-from oarlock._torch import private, traced
+from oarlock._torch import private, traced_plans
 from oarlock._torch.routing import can_read_values
 from oarlock.torch_scatter._arguments import (
     axis_of,
@@ -42,7 +42,7 @@ def _padded_groups(rows: Tensor, length: int) -> oarlock.Groups:
     padded = torch.cat([starts[:-1], rows + starts[:-1]], 1)
     offsets = torch.cat([padded.flatten(), starts[-1]])
     if torch.compiler.is_compiling():  # told the count, the graph need not read it from the data
-        return traced.groups_from_offsets(offsets, rows.shape[0] * length)
+        return traced_plans.groups_from_offsets(offsets, rows.shape[0] * length)
     return oarlock.Groups.from_offsets(offsets)
 
 
