@@ -205,7 +205,16 @@ Value divide(Value a, Value b, DType dtype) {
   return a.rule->emit(kDiv, {a, b}, ResultType{dtype});
 }
 Value exp(Value x) { return x.rule->emit(kExp, {x}); }
-Value sqrt(Value x) { return x.rule->emit(kSqrt, {x}); }
+Value root_with_flat_zero(Value x) {
+  const Value zero = constant(*x.rule, 0);
+  const Value is_zero = equal(x, zero);
+  return where(is_zero, zero, x.rule->emit(kSqrt, {where(is_zero, constant(*x.rule, 1), x)}));
+}
+Value divide_or_zero(Value a, Value b) {
+  const Value zero = constant(*a.rule, 0);
+  const Value is_zero = equal(b, zero);
+  return where(is_zero, zero, a / where(is_zero, constant(*a.rule, 1), b));
+}
 Value equal(Value a, Value b) { return a.rule->emit(kEqual, {a, b}, ResultType{DType::boolean}); }
 Value greater(Value a, Value b) {
   return a.rule->emit(kGreater, {a, b}, ResultType{DType::boolean});

@@ -26,7 +26,10 @@ Value subtract(Value a, Value b, DType dtype);
 Value multiply(Value a, Value b, DType dtype);
 Value divide(Value a, Value b, DType dtype);
 Value exp(Value x);
-Value sqrt(Value x);
+/// The square root. Its gradient at 0 is 0, not infinite.
+Value root_with_flat_zero(Value x);
+/// `a / b`, or 0 where `b` is 0. No order of its gradient has a NaN there.
+Value divide_or_zero(Value a, Value b);
 Value equal(Value a, Value b);
 Value greater(Value a, Value b);
 /// Equal, or both NaN.
