@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "oarlock/tensor.h"
 
@@ -49,6 +50,21 @@ OARLOCK_API Tensor min(const Tensor& x, const ReduceOptions& options = {});
 OARLOCK_API Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {});
 OARLOCK_API Tensor all(const Tensor& x, const ReduceOptions& options = {});
 OARLOCK_API Tensor any(const Tensor& x, const ReduceOptions& options = {});
+
+struct VarOptions {
+  Axes axis{};
+  bool keepdims = false;
+  /// The divisor is the number of terms less this: 1 gives the sample variance.
+  double correction = 0;
+  Tensor out{};
+  Context context{};
+};
+
+/// These keep their accuracy however large the mean is. bool and integers give float64.
+OARLOCK_API Tensor var(const Tensor& x, const VarOptions& options = {});
+OARLOCK_API Tensor std(const Tensor& x, const VarOptions& options = {});
+/// The variance and the mean, from one call. It takes no `out`.
+OARLOCK_API std::pair<Tensor, Tensor> var_mean(const Tensor& x, const VarOptions& options = {});
 
 struct ArgOptions {
   /// By default, the position in the flattened tensor.

@@ -3,7 +3,21 @@
 from oarlock._engine import engine
 from oarlock._types import Array, Axes, DType
 
-__all__ = ["all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "sum"]
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+    "var_mean",
+]
 
 
 def sum(
@@ -58,6 +72,58 @@ def prod(
     array([ 2, 12])
     """
     return engine().prod(x, axis, keepdims, dtype, out)
+
+
+def var(
+    x: Array,
+    axis: Axes = None,
+    keepdims: bool = False,
+    correction: float = 0,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The sum of squared deviations from the mean, over `n - correction`.
+
+    It keeps its accuracy however large the mean is. bool and integers give float64. `correction`
+    is NumPy's `ddof`; PyTorch's default is 1.
+
+    Shapes: x `[*A, n, *B]` -> `[*A, *B]`, or with `keepdims` `[*A, 1, *B]`.
+
+    >>> oarlock.var(np.array([[1, 3], [0, 8]]) + 10**12, axis=1)
+    array([ 1., 16.])
+    """
+    return engine().var(x, axis, keepdims, correction, out)
+
+
+def std(
+    x: Array,
+    axis: Axes = None,
+    keepdims: bool = False,
+    correction: float = 0,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The square root of `var`. Where it is 0, so is its gradient.
+
+    Shapes: x `[*A, n, *B]` -> `[*A, *B]`, or with `keepdims` `[*A, 1, *B]`.
+
+    >>> oarlock.std(np.array([1.0, 3.0, 5.0]), correction=1)
+    array(2.)
+    """
+    return engine().std(x, axis, keepdims, correction, out)
+
+
+def var_mean(
+    x: Array, axis: Axes = None, keepdims: bool = False, correction: float = 0
+) -> tuple[Array, Array]:
+    """`var` and the mean, from one call.
+
+    Shapes: x `[*A, n, *B]` -> twice `[*A, *B]`, or with `keepdims` `[*A, 1, *B]`.
+
+    >>> oarlock.var_mean(np.array([[1.0, 3.0], [0.0, 8.0]]), axis=1)
+    (array([ 1., 16.]), array([2., 4.]))
+    """
+    return engine().var_mean(x, axis, keepdims, correction)
 
 
 def max(x: Array, axis: Axes = None, keepdims: bool = False, *, out: Array | None = None) -> Array:
