@@ -8,9 +8,23 @@
 
 namespace oarlock {
 
-enum class Reduce : int32_t { assign, sum, mean, prod, max, min, logsumexp, argmax, argmin };
-inline constexpr const char* kReduceNames[] = {"assign", "sum",       "mean",   "prod",  "max",
-                                               "min",    "logsumexp", "argmax", "argmin"};
+enum class Reduce : int32_t {
+  assign,
+  sum,
+  mean,
+  prod,
+  max,
+  min,
+  logsumexp,
+  argmax,
+  argmin,
+  var,
+  std,
+  count
+};
+inline constexpr const char* kReduceNames[] = {"assign", "sum", "mean",      "prod",
+                                               "max",    "min", "logsumexp", "argmax",
+                                               "argmin", "var", "std",       "count"};
 
 /// What an index outside its range does. Only CUDA can `defer`; other devices raise at once.
 enum class OutOfRange : int32_t { raise, skip, defer };

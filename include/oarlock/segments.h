@@ -5,7 +5,8 @@
 namespace oarlock {
 
 struct SegmentOptions {
-  /// Any but `assign`. `argmax` and `argmin` give positions along the axis, as int64.
+  /// Any but `assign`. `argmax` and `argmin` give positions along the axis, as int64, and
+  /// `count` the number of values.
   Reduce reduce = Reduce::sum;
   /// The number of groups. The default is the plan's, or one more than the largest id.
   std::optional<int64_t> size{};
@@ -17,6 +18,8 @@ struct SegmentOptions {
   OutOfRange out_of_range = OutOfRange::raise;
   Tensor out{};
   Context context{};
+  /// For `var` and `std`, as in the dense ones. A group with no more values than this gives `fill`.
+  double correction = 0;
 };
 
 /// One result for each id. `ids` is 1-d, in any order, with an entry for each place on the axis.
@@ -35,6 +38,22 @@ struct SoftmaxOptions {
 /// The softmax within each group. A group that is all -inf gives 0, as does a skipped position.
 OARLOCK_API Tensor segment_softmax(const Tensor& values, IndexArg ids,
                                    const SoftmaxOptions& options = {});
+
+struct CumsumOptions {
+  /// As for `segment_reduce`.
+  std::optional<int64_t> size{};
+  int axis = 0;
+  /// Whether each sum runs from its group's last position.
+  bool reverse = false;
+  OutOfRange out_of_range = OutOfRange::raise;
+  Tensor out{};
+  Context context{};
+};
+
+/// For each position, the sum of its group's values up to and including it. A skipped position
+/// gives 0. bool and integers give int64.
+OARLOCK_API Tensor segment_cumsum(const Tensor& values, IndexArg ids,
+                                  const CumsumOptions& options = {});
 
 /// How an edge's weight joins the row that it carries.
 enum class Combine : int32_t { mul, add };

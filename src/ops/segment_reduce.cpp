@@ -1,15 +1,18 @@
 // `segment_reduce` is a scatter with no table: the groups' number, type and fill stand in for one.
 #include <cmath>
 
+#include "dispatch/batch.h"
+#include "gradient/evaluate.h"
+#include "ops/expressions.h"
 #include "ops/indexing.h"
 #include "plans/grouping.h"
 
 namespace oarlock::ops {
 namespace {
 
-constexpr Reduce kSegmentReduces[] = {Reduce::sum,    Reduce::mean,  Reduce::prod,
-                                      Reduce::max,    Reduce::min,   Reduce::logsumexp,
-                                      Reduce::argmax, Reduce::argmin};
+constexpr Reduce kSegmentReduces[] = {
+    Reduce::sum,    Reduce::mean,   Reduce::prod, Reduce::max, Reduce::min,  Reduce::logsumexp,
+    Reduce::argmax, Reduce::argmin, Reduce::var,  Reduce::std, Reduce::count};
 
 /// Wider rows are reduced by sorting, which is then better done once.
 constexpr int64_t kWidestUnsorted = 8;
@@ -20,6 +23,143 @@ Scalar default_fill(Reduce reduce) {
   if (reduce == Reduce::logsumexp) return -INFINITY;
   return is_position(reduce) ? -1 : reduce == Reduce::prod ? 1 : 0;
 }
+
+/// Counts once for all the values that share an id.
+void lower_count(const Call& call, const Launch& launch, const Target& out) {
+  const auto& how = call.get<IndexAttributes>();
+  Dims shape = Dims::filled(out.tensor.rank(), 1);
+  shape[how.axis] = how.size;
+  const Tensor counts = launch.empty(shape, DType::int64);
+  const Addressing addressing(call, shape);
+  if (const Grouping* plan = addressing.fitting_plan(); plan != nullptr && how.fill.real() == 0) {
+    plan->write_counts(launch, try_reshape(counts, {how.size}));
+  } else {
+    addressing.scatter(launch, {counts}, kAbsent,
+                       element_of(call.name(), "fill", how.fill, DType::int64),
+                       launch.full({}, 1, DType::int64), Reduce::sum, false);
+  }
+  launch.copy(out.tensor, counts);
+}
+
+/// A reduction of `terms` by the rule's own ids.
+Value reduce_groups(Value terms, IndexAttributes how, Reduce reduce, DType dtype) {
+  how.reduce = reduce;
+  how.dtype = dtype;
+  return terms.rule->emit(kSegmentReduce, {Value(), terms.rule->input(kIndex), terms}, how,
+                          PlanUse::same);
+}
+
+const Operator& kSegmentCount = define({
+    .name = "segment_count",
+    .inputs = {"", "ids", "values"},
+    .attributes = IndexAttributes{},
+    .infer = [](const Call& call) { return infer_segments(call, call.get<IndexAttributes>()); },
+    .lower = lower_count,
+    .definition =
+        [](Rule& rule) {
+          const Value ones = broadcast_like(constant(rule, 1, DType::int64), rule.zeros(kUpdates));
+          rule.give(0, reduce_groups(ones, rule.get<IndexAttributes>(), Reduce::sum, DType::int64));
+        },
+    .batch = batch_indexed,
+});
+
+struct SegmentVarianceAttributes : IndexAttributes {
+  double correction = 0;
+
+  void fields(auto visit) { IndexAttributes::fields(visit), visit("correction", correction); }
+};
+
+void lower_variance(const Call& call, const Launch& launch, const Target& target) {
+  if (!launch.has_fused("segment_variance")) return lower_by_definition(call, launch, target);
+  const auto& how = call.get<SegmentVarianceAttributes>();
+  const Segments segments(call, launch, how, call[kUpdates].shape(), false);
+  const OarlockElement fill = element_of(call.name(), "fill", how.fill, how.dtype);
+  if (target.tensor.numel() == 0 || call[kUpdates].numel() == 0)
+    return launch.fill(target.tensor, fill);
+  const Tensor values = launch.reshaped(call[kUpdates], segments.shape);
+  write_reshaped(launch, target.tensor, {segments.shape[0], how.size, segments.shape[2]},
+                 [&](const Tensor& out) {
+                   const OarlockVariance args{view_of(out),
+                                              {},
+                                              view_of(values),
+                                              how.correction,
+                                              how.reduce == Reduce::std,
+                                              fill,
+                                              segments.ids(launch),
+                                              segments.groups(launch)};
+                   if (!launch.run_fused("segment_variance", &args))
+                     lower_by_definition(call, launch, {target.tensor});
+                 });
+}
+
+/// What the variance's definition and its gradient share. variance.cpp says why the means are taken
+/// so.
+struct GroupMoments {
+  GroupMoments(Rule& rule, DType deviation_type)
+      : rule(rule), how(rule.get<SegmentVarianceAttributes>()) {
+    const Value means = reduce_groups(rule.input(kUpdates), how, Reduce::mean, DType::float64);
+    deviations = subtract(rule.input(kUpdates), at_positions(means), deviation_type);
+    if (size_of(rule.kind(kUpdates).dtype) == 8) {
+      deviations =
+          deviations - at_positions(reduce_groups(deviations, how, Reduce::mean, DType::float64));
+    }
+    const Value counts =
+        rule.emit(kUpdateCounts, {means, rule.input(kIndex)}, IndexAttributes(how), PlanUse::same);
+    const Value difference = counts - constant(rule, how.correction, DType::float64);
+    is_large_enough =
+        where(greater(counts, constant(rule, 0)), greater(difference, constant(rule, 0)),
+              constant(rule, 0, DType::boolean));
+    divisors = where(is_large_enough, difference, constant(rule, 1));
+  }
+
+  Value at_positions(Value table) const {
+    return rule.emit(kGather, {table, rule.input(kIndex)}, IndexAttributes(how), PlanUse::same);
+  }
+
+  Rule& rule;
+  const SegmentVarianceAttributes& how;
+  Value deviations, is_large_enough, divisors;
+};
+
+void define_variance(Rule& rule) {
+  const auto [_, how, deviations, is_large_enough, divisors] = GroupMoments(rule, DType::float64);
+  const Value variances =
+      reduce_groups(deviations * deviations, how, Reduce::sum, DType::float64) / divisors;
+  const Value results = how.reduce == Reduce::std ? root_with_flat_zero(variances) : variances;
+  rule.give(0, cast(where(is_large_enough, results, constant(rule, how.fill, DType::float64)),
+                    how.dtype));
+}
+
+void variance_gradient(Rule& rule) {
+  const DType dtype = rule.kind(kUpdates).dtype;
+  const GroupMoments moments(rule, compute_type(dtype));
+  const Value shares = rule.upstream() / moments.divisors;
+  const Value slopes = moments.how.reduce == Reduce::std ? divide_or_zero(shares, rule.output())
+                                                         : shares * constant(rule, 2);
+  const Value gradient =
+      multiply(moments.deviations, moments.at_positions(cast(slopes, compute_type(dtype))), dtype);
+  // A value that is skipped, or whose group gives `fill`, gets 0 even if it is NaN.
+  rule.give(kUpdates,
+            where(moments.at_positions(moments.is_large_enough), gradient, constant(rule, 0)));
+}
+
+const Operator& kSegmentVariance = define({
+    .name = "segment_variance",
+    .inputs = {"", "ids", "values"},
+    .attributes = SegmentVarianceAttributes{},
+    .infer =
+        [](const Call& call) {
+          return infer_segments(call, call.get<SegmentVarianceAttributes>());
+        },
+    .lower = lower_variance,
+    .definition = define_variance,
+    .gradient = variance_gradient,
+    .batch =
+        [](Batch& batch) {
+          ++batch.edit<SegmentVarianceAttributes>().axis;
+          return !batch.has(kIndex);
+        },
+});
 
 }  // namespace
 
@@ -35,6 +175,7 @@ const Operator& kSegmentReduce = define({
          option<&SegmentOptions::axis>("axis", Takes::integer),
          option<&SegmentOptions::fill>("fill", Takes::number, kOptional),
          option<&SegmentOptions::dtype>("dtype", Takes::dtype, kOptional),
+         option<&SegmentOptions::correction>("correction", Takes::real, kOptional),
          out_of_range_option<SegmentOptions>()},
         OtherTypes::summed),
     .infer = [](const Call& call) { return infer_segments(call, call.get<IndexAttributes>()); },
@@ -116,12 +257,19 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
   const Reduce reduce = options.reduce;
   require_reduce(name, reduce, kSegmentReduces);
   const bool accumulates = reduce <= Reduce::prod;
-  if (!accumulates) require_reducible(name, "values", values, reduce);
+  const bool is_variance = reduce == Reduce::var || reduce == Reduce::std;
+  if (!std::isfinite(options.correction) || (options.correction != 0 && !is_variance)) {
+    fail<ValueError>(name, "correction must be finite, and is for var and std only, but it is {}",
+                     Scalar(options.correction));
+  }
+  if (!accumulates && !is_variance && reduce != Reduce::count)
+    require_reducible(name, "values", values, reduce);
   IndexAttributes how = checked_segments(
       name, values, ids, {options.size, options.axis, options.out_of_range, {}, options.context});
   how.reduce = reduce;
   how.fill = options.fill.value_or(default_fill(reduce));
-  if (is_position(reduce)) how.dtype = DType::int64;
+  if (is_position(reduce) || reduce == Reduce::count) how.dtype = DType::int64;
+  if (is_variance) how.dtype = default_result_type(Reduce::mean, values.dtype());
   if (accumulates) how.dtype = default_result_type(reduce, values.dtype());
   const bool out_keeps_int32 = accumulates && values.dtype() == DType::int32 &&
                                options.out.defined() && options.out.dtype() == DType::int32;
@@ -133,8 +281,13 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
       fail<TypeError>(name, "dtype must be a float type, int32 or int64, but it is {}", how.dtype);
     }
   }
-  return invoke({kSegmentReduce, {nullptr, ids.tensor(), &values}, how, ids.groups()},
-                options.context, options.out);
+  const Operator& op = is_variance               ? kSegmentVariance
+                       : reduce == Reduce::count ? kSegmentCount
+                                                 : kSegmentReduce;
+  const Attributes attributes =
+      is_variance ? Attributes(SegmentVarianceAttributes{how, options.correction}) : how;
+  return invoke({op, {nullptr, ids.tensor(), &values}, attributes, ids.groups()}, options.context,
+                options.out);
 }
 
 }  // namespace oarlock

@@ -6,17 +6,20 @@ from oarlock._engine import engine
 from oarlock._plans import Graph, Ids
 from oarlock._types import Array, ArrayLike, DType, OutOfRange
 
-__all__ = ["aggregate", "edge_dot", "segment_reduce", "segment_softmax"]
+__all__ = ["aggregate", "edge_dot", "segment_cumsum", "segment_reduce", "segment_softmax"]
 
 
 def segment_reduce(
     values: Array,
     ids: Ids,
-    reduce: Literal["sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin"] = "sum",
+    reduce: Literal[
+        "sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin", "var", "std", "count"
+    ] = "sum",
     size: int | None = None,
     axis: int = 0,
     fill: float | None = None,
     dtype: DType = None,
+    correction: float = 0,
     *,
     out_of_range: OutOfRange = "raise",
     out: Array | None = None,
@@ -24,14 +27,18 @@ def segment_reduce(
     """One result for each id. `ids` is a `Groups`, or 1-d, in any order and in `[0, size)`.
 
     The default `size` is one more than the largest id. Empty groups give `fill`: by default 0, for
-    "prod" 1, for "logsumexp" -inf, and for "argmax" and "argmin" -1.
+    "prod" 1, for "logsumexp" -inf, and for "argmax" and "argmin" -1. "count" gives the number of
+    values, as int64. "var" and "std" take `correction` as the dense ones do, and give `fill` for a
+    group with no more values than that.
 
     Shapes: values `[*A, n, *B]`, ids `[n]` -> `[*A, size, *B]`.
 
     >>> oarlock.segment_reduce(np.array([1.0, 7.0, 2.0]), [0, 2, 0], "mean")
     array([1.5, 0. , 7. ])
     """
-    return engine().segment_reduce(values, ids, reduce, size, axis, fill, dtype, out_of_range, out)
+    return engine().segment_reduce(
+        values, ids, reduce, size, axis, fill, dtype, correction, out_of_range, out
+    )
 
 
 def segment_softmax(
@@ -53,6 +60,29 @@ def segment_softmax(
     array([0.5, 1. , 0.5])
     """
     return engine().segment_softmax(values, ids, size, axis, out_of_range, out)
+
+
+def segment_cumsum(
+    values: Array,
+    ids: Ids,
+    size: int | None = None,
+    axis: int = 0,
+    reverse: bool = False,
+    *,
+    out_of_range: OutOfRange = "raise",
+    out: Array | None = None,
+) -> Array:
+    """For each position, the sum of its group's values up to and including it.
+
+    `ids` and `size` are as for `segment_reduce`. With `reverse`, each sum runs from its group's
+    last position. A skipped position gives 0. bool and integers give int64.
+
+    Shapes: values `[*A, n, *B]`, ids `[n]` -> `[*A, n, *B]`.
+
+    >>> oarlock.segment_cumsum(np.array([1, 10, 2, 20]), [0, 1, 0, 1])
+    array([ 1, 10,  3, 30])
+    """
+    return engine().segment_cumsum(values, ids, size, axis, reverse, out_of_range, out)
 
 
 def aggregate(
