@@ -31,6 +31,7 @@ _STEPS: dict[str, Callable[..., Tensor]] = {
     "addmm": dense.addmm,
     "segment_reduce": grouped.segment_reduce,
     "segment_softmax": grouped.segment_softmax,
+    "segment_cumsum": grouped.segment_cumsum,
     "aggregate": grouped.aggregate,
     "edge_dot": grouped.edge_dot,
     "segment_addmm": runs.segment_addmm,
@@ -55,6 +56,7 @@ _STEPS: dict[str, Callable[..., Tensor]] = {
 _UNROUNDED = {
     "segment_reduce",
     "segment_softmax",
+    "segment_cumsum",
     "segment_softmax_gradient",
     "aggregate",
     "edge_dot",

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oarlock._plans import Graph, Groups
 from oarlock._torch.plans import tensor_of
-from oarlock._torch.portable import rows
+from oarlock._torch.portable import planning, rows
 
 _MULTIPLY = 0  # of `oarlock::Combine`
 
@@ -79,6 +79,21 @@ def segment_softmax_gradient(
     softmax, upstream = (rows.widened(x, x.dtype).movedim(axis, 0) for x in (softmax, upstream))
     means = rows.take(rows.fold(softmax * upstream, ids, how["size"]), ids)
     return (softmax * (upstream - means)).movedim(0, axis)
+
+
+def segment_cumsum(how: dict[str, Any], plan: Groups | None, values: Tensor, ids: Tensor) -> Tensor:
+    """By doubling. One cumsum over all groups would let a large value spoil the groups after it."""
+    ids, axis = _ids(how, plan, ids), how["axis"]
+    order = planning.group_part(ids, how["size"], True, "order")
+    order = order.flip(0) if how["reverse"] else order
+    ids, places = ids.index_select(0, order), rows.count_to(ids.shape[0], ids)
+    terms = rows.widened(values, getattr(torch, how["dtype"])).movedim(axis, 0)
+    sums = terms.index_select(0, order)
+    for distance in rows.doubling_distances(ids.shape[0]):
+        earlier = (places - distance).clamp(min=-1)
+        sums = sums + rows.take(sums, earlier.masked_fill(rows.take(ids, earlier) != ids, -1))
+    position = torch.zeros_like(order).scatter(0, order, places)
+    return rows.without_skipped(sums, ids).index_select(0, position).movedim(0, axis)
 
 
 def _rows_at(x: Tensor, ends: Groups) -> Tensor:
