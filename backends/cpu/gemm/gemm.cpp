@@ -1,5 +1,8 @@
 // Our own GEMM, for thin shapes, 16-bit types and odd strides, at which a BLAS is slow or absent.
 // Each element sums its terms in an order that depends on the shapes alone.
+#include <cfenv>
+#include <cmath>
+
 #include "cpu/gemm/blas.h"
 #include "cpu/gemm/product.h"
 #include "cpu/primitives.h"
@@ -26,6 +29,16 @@ bool streams_b(const Product& product) {
 }
 
 int64_t block_depth(const Product& product) { return streams_b(product) ? 16 : kBlockDepth; }
+
+/// The instruction for bfloat16 pairs raises no flags, but the core needs one to repair an
+/// overflow. A row of float32 `results` times zeros is NaN if any of them is not finite.
+void flag_overflow(const Rows& results, int64_t rows, int64_t columns) {
+  alignas(64) static char zeros[kBlockColumnBytes];
+  std::array<double, kBlockRows> sums{};
+  simd::dot_rows(sums.data(), results, {zeros, OARLOCK_FLOAT32, 0, sizeof(float)}, rows, columns);
+  if (std::ranges::any_of(sums, [](double sum) { return std::isnan(sum); }))
+    std::feraiseexcept(FE_OVERFLOW);
+}
 
 /// Multiplies blocks of the output on one thread.
 class Multiplier {
@@ -71,6 +84,7 @@ class Multiplier {
       block.addend = block.c;
       block.beta = 1;
     }
+    if (block.paired) flag_overflow(block.c, rows, columns);
     if (!direct) copy_rows(out, staged, rows, columns);
   }
 
