@@ -25,6 +25,13 @@ from indexing_cases import (
     take_along,
 )
 from manners import between, twice
+from statistics_cases import (
+    batched_addmm,
+    segment_count,
+    segment_cumsum,
+    segment_variance,
+    variance,
+)
 from workload import DATA, Case, case
 
 M, ROWS = 1_000_000, 60_000
@@ -242,6 +249,25 @@ def _easily_forgotten() -> list[Case]:
     ]
 
 
+def _statistics_and_batches() -> list[Case]:
+    return [
+        case("reduce", variance, (2048, 2048), 0),
+        case("reduce", variance, (2048, 2048), 1, grad=True),
+        case("reduce", variance, (M, 8), 1),
+        case("reduce", variance, (4 * M,), None, grad=True),
+        case("scatter", segment_variance, M, ROWS, 1),
+        case("scatter", segment_variance, M // 4, ROWS, 32),
+        case("scatter", segment_variance, M // 4, ROWS, 32, grad=True),
+        case("scatter", segment_count, 4 * M, ROWS),
+        case("scatter", segment_cumsum, 4 * M, ROWS, 1),
+        case("scatter", segment_cumsum, M // 4, ROWS, 32, pattern="sorted"),
+        case("addmm", batched_addmm, 100_000, 3, 3, 3),
+        case("addmm", batched_addmm, 10_000, 8, 16, 8, vmap=True),
+        case("addmm", batched_addmm, 256, 64, 64, 64, grad=True),
+        case("addmm", batched_addmm, 4, 512, 512, 512),
+    ]
+
+
 def fixed_cases() -> list[Case]:
     families = (
         _gathers,
@@ -251,6 +277,7 @@ def fixed_cases() -> list[Case]:
         _aggregates,
         _other_fusions,
         _products,
+        _statistics_and_batches,
         _easily_forgotten,
         _on_real_data,
     )
