@@ -28,6 +28,17 @@ TEST_P(Autograd, TiedWinnersShareEqually) {
   expect_vector(gradients[1], {0, 1, 0, 0, 0, 1.5});
 }
 
+TEST_P(Autograd, EachOfSeveralOutputsPassesItsGradientOn) {
+  const Tensor x = floats({1, 3});
+  const Tape tape;
+  const auto [variance, average] = var_mean(x);
+  expect_vector(grad({variance}, {x})[0], {-1, 1});
+  expect_vector(grad({average}, {x})[0], {0.5, 0.5});
+  const Tensor slopes = grad({mul(variance, average)}, {x}, {.create_graph = true})[0];
+  expect_vector(slopes, {-1.5, 2.5});
+  expect_vector(grad({sum(slopes)}, {x})[0], {-1, 1});
+}
+
 TEST_P(Autograd, TieCountsAreNotRoundedToSixteenBits) {
   // A running bfloat16 count stalls at 256, and 2^17 is beyond float16.
   for (const DType dtype : {DType::float16, DType::bfloat16}) {

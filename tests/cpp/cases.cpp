@@ -180,8 +180,9 @@ void Checker::check_target(const std::string& target) {
 
 std::vector<Family> all_families() {
   std::vector<Family> families;
-  for (const auto list : {indexing_families, reduction_families, grouped_families, edge_families,
-                          slicing_families, arithmetic_families}) {
+  for (const auto list :
+       {indexing_families, reduction_families, grouped_families, statistics_families, edge_families,
+        slicing_families, arithmetic_families}) {
     for (const Family& family : list()) families.push_back(family);
   }
   return families;

@@ -36,6 +36,7 @@ struct Family {
 std::vector<Family> indexing_families();
 std::vector<Family> reduction_families();
 std::vector<Family> grouped_families();
+std::vector<Family> statistics_families();
 std::vector<Family> edge_families();
 std::vector<Family> slicing_families();
 std::vector<Family> arithmetic_families();

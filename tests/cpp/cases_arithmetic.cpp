@@ -263,6 +263,51 @@ Case addmm_case(Random& random, Size size) {
   return result;
 }
 
+/// With small whole numbers nothing rounds but the result.
+Case batched_addmm_case(Random& random, Size size) {
+  const auto extent = [&] {
+    return size == Size::large ? random.between(20, 60) : random.pick({0, 1, 2, 3, 5, 17});
+  };
+  const Shape batch = random.pick<Shape>({{3}, {1}, {0}, {2, 5}, {40}});
+  const int64_t rows = extent(), depth = extent(), columns = extent();
+  const bool x_is_whole = random.chance(0.5);
+  const Shape x_batch = x_is_whole ? batch : draw_broadcastable(random, batch);
+  const Shape y_batch = x_is_whole ? draw_broadcastable(random, batch) : batch;
+  const Shape shape = join(batch, {rows, columns});
+  const DType dtype = draw_float_type(random);
+  const auto alpha = random.pick<double>({1, 1, -2}), beta = random.pick<double>({1, 0.5});
+  const auto draw = [&](const char* name, const Shape& own) {
+    return draw_input(random, name, draw_values(random, dtype, own, Flavour::ties));
+  };
+
+  Case result;
+  result.name = "addmm" + text_of("alpha", alpha) + text_of("beta", beta);
+  result.is_matrix_product = true;
+  result.inputs = {draw("x", join(x_batch, {rows, depth})),
+                   draw("y", join(y_batch, {depth, columns}))};
+  if (random.chance(0.5)) result.inputs.push_back(draw("input", draw_broadcastable(random, shape)));
+  result.run = [=](const Tensors& in, const Tensor& out, const Context& context) {
+    return addmm(in.size() == 3 ? in[2] : Tensor(), in[0], in[1], {beta, alpha, out, context});
+  };
+  result.oracle = [=](const Inputs& in) {
+    const Places left = broadcast_places(x_batch, batch), right = broadcast_places(y_batch, batch);
+    const Places added = in.size() == 3 ? broadcast_places(in[2].array.shape, shape) : Places();
+    Expected expected{{dtype, shape, {}}, std::vector<double>(count_of(shape))};
+    for (int64_t i = 0; i < count_of(shape); ++i) {
+      const int64_t member = i / (rows * columns);
+      Value sum = 0;
+      for (int64_t k = 0; k < depth; ++k) {
+        sum += in[0].array.values[(left[member] * rows + i / columns % rows) * depth + k] *
+               in[1].array.values[(right[member] * depth + k) * columns + i % columns];
+      }
+      expected.array.values.push_back(alpha * sum +
+                                      (in.size() == 3 ? beta * in[2].array.values[added[i]] : 0));
+    }
+    return expected;
+  };
+  return result;
+}
+
 // The inputs are x, y, offsets, upstream, and perhaps the bias. Each result is a sum of products.
 Expected segment_addmm_truth(const Inputs& in, int of_input) {
   const Array &x = in[0].array, &y = in[1].array, &upstream = in[3].array;
@@ -344,6 +389,7 @@ std::vector<Family> arithmetic_families() {
       {"unary", unary_case, 120, 3},
       {"cast", cast_case, 400, 4},
       {"addmm", addmm_case, 350, 20},
+      {"addmm_batched", batched_addmm_case, 120, 3},
       {"segment_addmm", segment_addmm_case, 250, 5},
   };
 }

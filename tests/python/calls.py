@@ -99,6 +99,52 @@ def softmax_by_group(values, ids):
     return terms / torch.stack([terms[ids == g].sum(0) for g in ids])
 
 
+def _mixed(i, a, b):
+    return oarlock.scatter(a, i([2, 0, 2]), b, reduce="sum")
+
+
+def _statistics():
+    for name in ("var", "std"):
+        reduce = getattr(torch, name)
+        yield Call(
+            name,
+            [(3, 4, 2)],
+            lambda i, x, name=name: getattr(oarlock, name)(x, (0, -1), correction=1),
+            lambda x, reduce=reduce: reduce(x, (0, 2)),
+        )
+        yield Call(
+            f"segment_reduce {name}",
+            [(6, 3)],
+            lambda i, v, name=name: oarlock.segment_reduce(
+                v, i(IDS), name, 5, fill=2, correction=1
+            ),
+            # Group 1 has a single value.
+            lambda v, reduce=reduce: by_group(v, [3, 0, 3, -1, 3, 0], reduce, 2),
+        )
+    yield Call(
+        "var_mean",
+        [(3, 4)],
+        lambda i, x: _mixed(i, *oarlock.var_mean(x, 1)),
+        lambda x: x.var(1, correction=0).index_add(0, torch.tensor([2, 0, 2]), x.mean(1)),
+    )
+    yield Call(
+        "var_mean with one result unused",
+        [(3, 4)],
+        lambda i, x: oarlock.var_mean(x, 0, keepdims=True)[1],
+        lambda x: x.mean(0, keepdim=True),
+    )
+
+
+def _stacked_products():
+    for left, right in [((2,), (2,)), ((2, 3), ()), ((), (2,)), ((2, 1), (3,))]:
+        yield Call(
+            f"addmm {left} by {right}",
+            [(2,), (*left, 3, 4), (*right, 4, 2)],
+            lambda i, b, x, y: oarlock.addmm(b, x, y, 0.5, 2),
+            lambda b, x, y: 0.5 * b + 2 * x @ y,
+        )
+
+
 def _aggregates():
     for how, combine, shape in [
         ("max", "mul", (6, 2, 1)),
@@ -194,7 +240,17 @@ CALLS = [
         lambda i, b, x, y: oarlock.addmm(b, x, y, 0.5, 2),
         lambda b, x, y: 0.5 * b + 2 * x @ y,
     ),
+    *_stacked_products(),
     *_segments(),
+    *_statistics(),
+    Call(
+        "segment_cumsum",
+        [(6, 3)],
+        lambda i, v: oarlock.segment_cumsum(v, i(IDS), 5),
+        lambda v: torch.stack(
+            [v[: k + 1][torch.tensor(IDS[: k + 1]) == g].sum(0) for k, g in enumerate(IDS)]
+        ),
+    ),
     Call(
         "segment_reduce with offsets",
         [(6, 3)],

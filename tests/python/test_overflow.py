@@ -49,6 +49,8 @@ def spellings(x, reduce):
     for ids in (zeros, oarlock.Groups(zeros)):
         yield oarlock.segment_reduce(x, ids, reduce)[0]
     yield oarlock.scatter(x[:1], zeros[1:], x[1:], reduce=reduce)[0]
+    table = x[:1].clone()
+    yield oarlock.scatter(table, zeros[1:], x[1:], reduce=reduce, out=table)[0]
     yield oarlock.scatter_nd(start, zeros[:, None], x, reduce, False)[0]
     yield oarlock.put_along_axis(start, zeros[:, None].expand(x.shape), x, 0, reduce, False)[0]
     if reduce != "prod":
@@ -103,6 +105,35 @@ def test_the_gradients_of_a_product():
     x = torch.tensor([2.0**100] * 20 + [2.0**-100] * 20, requires_grad=True)
     for product in (oarlock.prod(x), oarlock.segment_reduce(x, [0] * 40, "prod")[0]):
         assert torch.equal(torch.autograd.grad(product, x, torch.tensor(3.0))[0], 3 / x)
+
+
+def test_the_gradient_of_a_product_that_is_zero_or_out_of_range():
+    for last, expected in ((0.0, 3.0), (2.0**-1000, 3.0)):
+        factors = [2.0**1000] * 3 + [2.0**-1000] * 3 + [last]
+        x = torch.tensor(factors, dtype=torch.float64, requires_grad=True)
+        (gradient,) = torch.autograd.grad(oarlock.prod(x), x, x.new_tensor(3))
+        assert gradient.tolist() == [0] * 3 + [3 * last * 2.0**1000] * 3 + [expected]
+
+
+@on_wide_ranges
+@pytest.mark.parametrize("rows", [1, 40])
+def test_matrix_products(dtype, rows):
+    terms = torch.tensor([1, 1, 1, -1, -1], dtype=dtype).repeat_interleave(32) * LARGEST[dtype]
+    terms[:31] = 0
+    x, y = terms.expand(rows, -1), torch.ones(160, rows, dtype=dtype)
+    for product in (
+        oarlock.addmm(None, x, y),
+        oarlock.addmm(None, x, y.expand(2, -1, -1).clone()),
+        oarlock.segment_addmm(None, x, y[None], [0, rows]),
+    ):
+        assert (product == LARGEST[dtype]).all()
+
+
+@on_wide_ranges
+def test_running_sums_and_deviations(dtype):
+    x = torch.tensor([1, 1, -1], dtype=dtype) * LARGEST[dtype]
+    assert oarlock.segment_cumsum(x, [0, 0, 0]).tolist() == [x[0], math.inf, x[0]]
+    assert oarlock.std(x[1:]) == oarlock.segment_reduce(x[1:], [0, 0], "std") == x[0]
 
 
 def test_skipped_factors_and_empty_groups_of_a_mended_product():

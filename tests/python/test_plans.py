@@ -164,3 +164,34 @@ def test_numpy_indices_are_inputs_of_compiled_code():
             lambda x, ids=ids: compiled(x, np.array(ids), np.array([0, 1, 2, 3])),
             lambda x, ids=ids: x[ids][ids],
         )
+
+
+@kinds
+def test_a_graph_from_an_edge_index(kind):
+    graph = oarlock.Graph.from_edge_index(kind([[0, 2, 2], [1, 0, 1]]), 3, 2)
+    assert oarlock.aggregate(kind([1.0, 10.0, 100.0]), graph).tolist() == [100, 101]
+    with pytest.raises(ValueError, match=r"must be \[2, E\], but it is \[3, 2\]"):
+        oarlock.Graph.from_edge_index(kind([[0, 1], [2, 0], [2, 1]]), 3)
+
+
+MATRIX = np.array([[0.0, 2, 0, 3], [0, 0, 0, 0], [5, 7, 0, 0]])
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "lil", "bsr"])
+def test_a_graph_from_a_scipy_matrix(layout):
+    matrix = pytest.importorskip("scipy.sparse").coo_array(MATRIX).asformat(layout)
+    values = matrix.data if layout in ("csr", "csc", "coo") else matrix.tocoo().data
+    x = np.arange(8.0).reshape(4, 2)
+    found = oarlock.aggregate(x, oarlock.Graph.from_sparse(matrix), weight=values)
+    assert np.array_equal(found, MATRIX @ x)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc], ids=str)
+def test_a_graph_from_a_pytorch_matrix(layout):
+    dense, x = torch.tensor(MATRIX), torch.arange(8.0, dtype=torch.float64).view(4, 2)
+    matrix = dense.to_sparse(layout=layout)
+    found = oarlock.aggregate(x, oarlock.Graph.from_sparse(matrix), weight=matrix.values())
+    assert torch.equal(found, dense @ x)
+    with pytest.raises(TypeError, match=r"but it is a torch\.strided"):
+        oarlock.Graph.from_sparse(dense)

@@ -1,5 +1,6 @@
 """What users stored with earlier releases opens, and gives the results that it gave then."""
 
+import json
 import pickle
 
 import pytest
@@ -37,6 +38,18 @@ def test_an_exported_program(release, name):
     x, edges, results = inputs_and_results(release)
     program = torch.export.load(STORED / release / f"{name}.pt2")
     assert_close(program.module()(x, edges), results["exported"])
+
+
+def test_steps_of_a_backward_pass(release):
+    """As that release wrote them, with a symbolic size that its rule had negated."""
+    region = {"starts": [0], "ends": [-0x03A5_C96E_1B47_0000], "steps": [1], "dropped_axes": 0}
+    text = json.dumps(["slice_view", {"kind": 7, **region}])
+    x = torch.arange(5.0)
+    assert torch.ops.oarlock.step_0_3_1(text, [2], x, None, None, None, 0, None, 0).tolist() == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_calls_whose_meaning_has_since_changed(release):

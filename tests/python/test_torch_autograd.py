@@ -69,6 +69,27 @@ def test_jacobians_and_hessians_of_torch_func(call):
             assert_close(torch.func.jacfwd(slopes, every)(*tensors), expected)
 
 
+def test_vmap_over_both_operands_of_a_product_is_one_call():
+    x, y = torch.randn(7, 3, 4), torch.randn(7, 4, 2)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert_close(torch.vmap(lambda x, y: oarlock.addmm(None, x, y))(x, y), x @ y)
+    assert sum(event.name.startswith("oarlock::step") for event in profile.events()) == 1
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [(torch.float32, 1e6), (torch.float64, 1e14)])
+def test_a_variance_and_its_gradient_are_accurate_for_a_large_mean(dtype, mean):
+    x = (torch.randn(1000, 3, dtype=torch.float64) + mean).to(dtype).requires_grad_()
+    centred = (x.detach().double() - mean).requires_grad_()
+    expected = gradients_of(lambda x: x.var(0, correction=0), [centred])
+    for variance in (
+        lambda x: oarlock.var(x, 0),
+        lambda x: oarlock.segment_reduce(x, [0] * 1000, "var")[0],
+    ):
+        found = gradients_of(lambda x, variance=variance: variance(x).double(), [x])
+        eps = torch.finfo(dtype).eps
+        assert_close(found, expected, rtol=100 * eps, atol=eps, check_dtype=False)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_vmap_over_an_index(axis):
     x, index = torch.randn(4, 4), torch.randint(4, (3, 5))

@@ -70,6 +70,12 @@ def _operator_samples():
     yield "edge_dot", (x, x + 1, torch.tensor(SRC), ids, 5, 5)
     yield "segment_softmax", (updates, ids, None, 5, 0, "raise")
     yield "segment_addmm", (None, updates, cube, ids, 5)
+    yield "segment_reduce_v2", (updates, ids, None, "std", 5, 0, None, None, 1.0, "raise")
+    yield "segment_cumsum", (updates, ids, None, 5, 0, True, "raise")
+    yield "aggregate_v2", (x, torch.tensor(SRC), ids, 5, 5, "max", updates, "add", 0)
+    yield "embedding_bag", (x, ids, None, torch.tensor([0, 2, 6]), None, "sum", None, 1, "raise")
+    yield "segment_addmm_v2", (None, updates, cube[:2], torch.tensor([0, 2, 5]), None)
+    yield "var_mean", (cube, [0], True, 1.0)
     for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "all", "any"):
         yield name, (cube, [0, 2], False, None)
     for name in ("argmax", "argmin"):
@@ -157,6 +163,12 @@ def test_a_plan_is_not_reused_once_its_tensor_has_other_ids():
     values = torch.tensor([1.0, 2.0, 4.0])
     sums = torch.ops.oarlock.segment_reduce(values, ids, 2, "sum", None, 0, None, None, "raise")
     assert sums.tolist() == [2, 5]
+
+
+def test_a_tensor_for_a_number_is_read_at_each_call():
+    x = torch.ones(2, 2)
+    compiled = torch.compile(lambda a: oarlock.addmm(None, x, x, alpha=a), backend="eager")
+    assert [compiled(torch.tensor(a))[0, 0].item() for a in (2.0, 3.0)] == [4, 6]
 
 
 def test_dispatch_modes_see_our_calls():

@@ -16,6 +16,8 @@ def flops_of(function, *shapes):
 def test_products_count_as_those_of_pytorch_do():
     shapes = [(2,), (3, 4), (4, 2)]
     assert flops_of(oarlock.addmm, *shapes) == flops_of(torch.addmm, *shapes) == 3 * 48
+    for shapes in ([(2, 3, 4), (2, 4, 5)], [(2, 3, 4), (4, 5)]):
+        assert flops_of(lambda x, y: oarlock.addmm(None, x, y), *shapes) == 3 * 240
     shapes = [(5, 4), (2, 4, 3)]
     ours = flops_of(lambda x, y: oarlock.segment_addmm(None, x, y, [0, 2, 5]), *shapes)
     assert ours == flops_of(lambda x, y: torch.cat([x[:2] @ y[0], x[2:] @ y[1]]), *shapes)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import oarlock
 from oarlock._torch import portable
 from properties.case import to_torch, widened
 from properties.checks import derivatives, gradients, noise, require_derivatives_close
@@ -72,3 +73,13 @@ def test_gradients_by_aten_and_by_the_steps_of_a_backward_pass(name, without_ker
         require_derivatives_close(by_aten, expected, dtype)
         by_steps = without_kernels(gradients, result, inputs, upstream)
         require_derivatives_close(by_steps, expected, dtype)
+
+
+@pytest.mark.parametrize("axes", [0, (0, 2), ()])
+def test_the_second_derivative_of_a_product(axes, without_kernels):
+    x, direction = torch.randn(2, 5, 2, 3, dtype=torch.float64)
+    x[1, 0, 2] = 0
+    product = oarlock.prod(x.requires_grad_(), axes)
+    (first,) = torch.autograd.grad(product, x, torch.randn_like(product), create_graph=True)
+    expected = gradients(first, [x], direction, retain_graph=True)
+    torch.testing.assert_close(without_kernels(gradients, first, [x], direction), expected)

@@ -118,7 +118,7 @@ def test_numpy_indices_of_any_layout_go_through_a_transform():
         (lambda how: oarlock.embedding_bag(X, [0], [0, 1], how), "sum, mean, max, min"),
         (lambda how: oarlock.scatter(X, [0], 1, reduce=how), "assign, .* min"),
         (lambda how: oarlock.scatter_nd(X, [[0]], 1, how), "assign, .* min"),
-        (lambda how: oarlock.segment_reduce(X, [0, 0, 0], how), "sum, .* argmin"),
+        (lambda how: oarlock.segment_reduce(X, [0, 0, 0], how), "sum, .* count"),
     ],
 )
 def test_an_unknown_reduction_is_told_only_the_choices_that_work(call, first_and_last):

@@ -5,6 +5,7 @@ import functools
 from properties import moving, reducing
 
 _DENSE = ["sum", "mean", "prod", "max", "min", "logsumexp", "all", "any", "argmax", "argmin"]
+_DENSE += ["var", "std"]
 
 FAMILIES = {
     "gather": moving.gather,
@@ -20,6 +21,7 @@ FAMILIES = {
     "addmm": reducing.addmm,
     "segment_reduce": reducing.segment_reduce,
     "segment_softmax": reducing.segment_softmax,
+    "segment_cumsum": reducing.segment_cumsum,
     "aggregate": reducing.aggregate,
     "edge_dot": reducing.edge_dot,
     "embedding_bag": reducing.embedding_bag,

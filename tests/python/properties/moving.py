@@ -12,12 +12,15 @@ from properties.case import Case, as_given
 from properties.draw import ARITHMETIC, EVERY_TYPE, FLOATS
 
 ERRORS = {"sum": "terms", "mean": "terms", "prod": "result", "logsumexp": "logarithm"}
+ERRORS |= {"var": "result", "std": "result"}
 
 
 def value_kinds(reduce):
     if reduce == "prod":
         return ["factors"]
-    own = {"max": ["masked"], "logsumexp": ["masked", "far"]}.get(reduce, [])
+    own = {"max": ["masked"], "logsumexp": ["masked", "far"], "var": ["far"], "std": ["far"]}.get(
+        reduce, []
+    )
     return ["normal", "normal", "ties", "special", *own]
 
 

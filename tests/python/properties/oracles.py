@@ -47,8 +47,22 @@ def _shifted_exponentials(values, ids, size):
     return shift, terms, _fold(terms, ids, size, "sum")
 
 
+def _variance(values, ids, counts, how, correction):
+    """Shifted by each group's largest value, so that a constant group gives exactly 0."""
+    size, values = len(counts), values.double()
+    values = values - _fold(values.detach(), ids, size, "amax")[ids]
+    deviations = values - (_fold(values, ids, size, "sum") / counts.clamp(min=1))[ids]
+    divisors = torch.where(counts > correction, counts.double() - correction, 1)
+    variances = _fold(deviations * deviations, ids, size, "sum") / divisors
+    if how == "var":
+        return variances
+    return torch.where(variances == 0, 0, torch.where(variances == 0, 1, variances).sqrt())
+
+
 def _reduce(values, ids, counts, how):
     size = len(counts)
+    if how == "count":
+        return counts.expand(size, *values.shape[1:])
     if how in ("sum", "prod"):
         return _fold(values, ids, size, how)
     if how == "mean":
@@ -65,7 +79,7 @@ def _reduce(values, ids, counts, how):
     return _fold(torch.where(wins, values, 0), ids, size, "sum") / ties
 
 
-def by_group(values, ids, size, how, fill=None):
+def by_group(values, ids, size, how, fill=None, correction=0):
     """Reduces the rows of `values`. An id of -1 is absent."""
     positions = torch.from_numpy(np.flatnonzero(ids >= 0))
     values, ids = values[positions], torch.from_numpy(ids)[positions]
@@ -73,9 +87,13 @@ def by_group(values, ids, size, how, fill=None):
     if how.startswith("arg"):
         wins = _winners(values, ids, size, how[-3:])[1]
         result = _fold(torch.where(wins, per_row(positions, values), 2**62), ids, size, "amin")
+    elif how in ("var", "std"):
+        result = _variance(values, ids, counts, how, correction)
     else:
         result = _reduce(values, ids, counts, how)
-    return torch.where(counts == 0, DEFAULT_FILLS.get(how, 0) if fill is None else fill, result)
+    return torch.where(
+        counts <= correction, DEFAULT_FILLS.get(how, 0) if fill is None else fill, result
+    )
 
 
 def softmax_by_group(values, ids, size):
@@ -83,6 +101,14 @@ def softmax_by_group(values, ids, size):
     _, terms, totals = _shifted_exponentials(values[present], kept, size)
     totals = torch.where(totals == 0, 1, torch.where(totals == math.inf, math.nan, totals))
     return spread(terms / totals[kept], ids >= 0)
+
+
+def cumsum_by_group(values, ids):
+    result = torch.zeros_like(values)
+    for group in np.unique(ids[ids >= 0]):
+        places = torch.from_numpy(np.flatnonzero(ids == group))
+        result = result.index_copy(0, places, values[places].cumsum(0))
+    return result
 
 
 def taken(x, places):

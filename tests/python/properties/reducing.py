@@ -22,7 +22,7 @@ def _product(terms):
     return terms[0]
 
 
-def _dense_oracle(name, axes, keepdims):
+def _dense_oracle(name, axes, keepdims, correction=0):
     def oracle(x):
         kept = [size for i, size in enumerate(x.shape) if i not in axes]
         terms = x.movedim(axes, tuple(range(len(axes))))
@@ -30,8 +30,10 @@ def _dense_oracle(name, axes, keepdims):
         if name == "prod":
             result = _product(terms)
         else:
-            fill = math.nan if name == "mean" else None
-            result = oracles.by_group(terms, np.zeros(len(terms), np.int64), 1, name, fill)[0]
+            fill = math.nan if name in ("mean", "var", "std") else None
+            result = oracles.by_group(
+                terms, np.zeros(len(terms), np.int64), 1, name, fill, correction
+            )[0]
         ones = [1 if i in axes else size for i, size in enumerate(x.shape)]
         return result.reshape(ones if keepdims else kept)
 
@@ -57,9 +59,13 @@ def dense_reduction(name, draw):
     elif name in ("sum", "mean", "prod") and draw.chance("widens", 0.2):
         result = options["dtype"] = "float64"
     operator, reference = getattr(oarlock, name), getattr(np, name, None)
+    if name in ("var", "std"):
+        result, reference = dtype if dtype in FLOATS else np.float64, None
+        has_two = math.prod(shape[i] for i in axes) > 1
+        options["correction"] = draw.choice("correction", [0, 1, 0.5] if has_two else [0])
     return Case(
         lambda x, **out: operator(x, axis, keepdims, **options, **out),
-        _dense_oracle(name, axes, keepdims),
+        _dense_oracle(name, axes, keepdims, options.get("correction", 0)),
         [draw.values(shape, dtype, value_kinds(name))],
         dtype=result,
         error=ERRORS.get(name, "nothing"),
@@ -94,21 +100,43 @@ def _from_offsets(offsets):
 def segment_reduce(draw):
     shape, axis, ids, size, index, plan, options = _segments(draw)
     reduce = draw.choice(
-        "reduce", ["sum", "sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin"]
+        "reduce",
+        [
+            "sum",
+            "sum",
+            "mean",
+            "prod",
+            "max",
+            "min",
+            "logsumexp",
+            "argmax",
+            "argmin",
+            "var",
+            "std",
+            "count",
+        ],
     )
     dtype, fill = draw.dtype(types_for(reduce)), draw.choice("fill", [None, None, 2])
     if reduce in ("sum", "mean", "prod") and dtype in FLOATS and draw.chance("widens", 0.2):
         options["dtype"] = "float64"
-    gives_int64 = reduce.startswith("arg") or (reduce in ("sum", "prod") and dtype not in FLOATS)
+    correction, result = 0, options.get("dtype")
+    if reduce in ("var", "std"):
+        correction = options["correction"] = draw.choice("correction", [0, 1, 2.5])
+        result = dtype if dtype in FLOATS else np.float64
+    gives_int64 = reduce.startswith(("arg", "count")) or (
+        reduce in ("sum", "prod") and dtype not in FLOATS
+    )
     return Case(
         lambda values, ids, **out: oarlock.segment_reduce(
             values, ids, reduce, fill=fill, **options, **out
         ),
-        lambda v: oracles.by_group(v.movedim(axis, 0), ids, size, reduce, fill).movedim(0, axis),
+        lambda v: oracles.by_group(v.movedim(axis, 0), ids, size, reduce, fill, correction).movedim(
+            0, axis
+        ),
         [draw.poisoned(draw.values(shape, dtype, value_kinds(reduce)), ids < 0, axis)],
         [index],
         plan,
-        dtype=np.int64 if gives_int64 else options.get("dtype"),
+        dtype=np.int64 if gives_int64 else result,
         error=ERRORS.get(reduce, "nothing"),
         linear_in=([0],) if reduce in ("sum", "mean") else (),
         highest_order=1 if reduce == "prod" else 2,
@@ -125,6 +153,28 @@ def segment_softmax(draw):
         [index],
         plan,
         error="result",
+    )
+
+
+def segment_cumsum(draw):
+    shape, axis, ids, _, index, plan, options = _segments(draw)
+    dtype, reverse = draw.dtype(EVERY_TYPE), draw.chance("reverse", 0.3)
+
+    def oracle(values):
+        rows = values.movedim(axis, 0)
+        if reverse:
+            return oracles.cumsum_by_group(rows.flip(0), ids[::-1]).flip(0).movedim(0, axis)
+        return oracles.cumsum_by_group(rows, ids).movedim(0, axis)
+
+    return Case(
+        lambda v, ids, **out: oarlock.segment_cumsum(v, ids, reverse=reverse, **options, **out),
+        oracle,
+        [draw.poisoned(draw.values(shape, dtype), ids < 0, axis)],
+        [index],
+        plan,
+        dtype=dtype if dtype in FLOATS else np.int64,
+        error="terms",
+        linear_in=([0],),
     )
 
 
@@ -244,7 +294,13 @@ def _factors(draw, left, right, added):
 
 def addmm(draw):
     m, k, n = draw.size("m"), draw.size("k"), draw.size("n")
-    values, linear_in = _factors(draw, (m, k), (k, n), (m, n))
+    left = right = ()
+    if draw.chance("batched", 0.4):
+        batch = draw.shape("batch", (1, 1, 2, 3))
+        left, right = (batch[draw.random.choice([0, 0, 1, 3]) :] for _ in range(2))
+        left, right = draw.broadcasting_to(left), draw.broadcasting_to(right)
+    added = (*np.broadcast_shapes(left, right), m, n)
+    values, linear_in = _factors(draw, (*left, m, k), (*right, k, n), added)
     beta, alpha = draw.choice("beta", [1, 0, -0.5]), draw.choice("alpha", [1, 1, 0, -1.5])
 
     def oracle(x, y, input=None, beta=beta, alpha=alpha):

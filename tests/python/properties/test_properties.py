@@ -13,7 +13,7 @@ RUN_TIME |= {"blas_fallbacks", "set_num_threads", "set_simd_target", "simd_targe
 
 def test_every_public_operator_has_a_property():
     operators = {name for name in oarlock.__all__ if name[0].islower()} - RUN_TIME
-    assert operators == {*FAMILIES, "embedding_bag_grad"}
+    assert operators == {*FAMILIES, "embedding_bag_grad", "var_mean"}  # which `calls.py` has
 
 
 @pytest.mark.parametrize("name", [name for name, each in PROPERTIES.items() if each.share > 0])

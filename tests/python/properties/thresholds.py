@@ -15,6 +15,7 @@ _PLAIN = {
     "finds size": False,
     "planned": False,
     "widens": False,
+    "batched": False,
     "reduce": "sum",
     "alpha": -1.5,
 }
@@ -286,6 +287,38 @@ def _products():
     yield from _around("BLAS", "result/segment_addmm", "k", 384, **runs)
 
 
+def _variances_and_running_sums():
+    for limit in (16, 2048, 65536):
+        yield from _around(
+            "spans", "result/var", "shape", limit, lambda n: (3, n), axis=1, values="far"
+        )
+    yield from _around("columns", "result/std", "shape", 512, lambda n: (300, n), axis=0)
+    yield from _around("blocks", "gradient/std", "shape", 1024, lambda n: (600, n), axis=1)
+    for limit in (8, 512):
+        yield from _around(
+            "width",
+            "result/segment_reduce",
+            "inner",
+            limit,
+            _one,
+            reduce="var",
+            count=300,
+            extent=7,
+        )
+    for count, extent in ((65536, 3), (1 << 19, 1 << 18)):
+        yield from _around(
+            "variance", "result/segment_reduce", "extent", extent, reduce="var", count=count
+        )
+    for limit in (8, 256):
+        yield from _around(
+            "width", "result/segment_cumsum", "inner", limit, _one, count=700, extent=9
+        )
+    yield from _around("chunks", "result/segment_cumsum", "count", 131072, extent=3)
+    yield from _around("few ids", "result/segment_cumsum", "extent", 400, count=100)
+    stacks = {"batched": True, "batch": (5,), "m": 128, "n": 128}
+    yield from _around("serial members", "gradient/addmm", "k", 128, **stacks)
+
+
 def loosened(fixed):
     """A row's sizes, with whatever it did not ask for left to chance."""
     kept = {"outer", "inner"}
@@ -307,6 +340,7 @@ THRESHOLDS = [
         _edges,
         _softmaxes,
         _products,
+        _variances_and_running_sums,
     )
     for row in rows()
 ]
