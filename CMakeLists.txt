@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 4.4)
-project(oarlock VERSION 0.4.0 LANGUAGES CXX
+project(oarlock VERSION 0.5.0 LANGUAGES CXX
   DESCRIPTION "Fast, repeatable, differentiable gather, scatter, slice, reduce and addmm")
 include(cmake/compiler.cmake)
 
