@@ -49,6 +49,19 @@ class Recorded:
     def program(self) -> Program: ...
     def input_kinds(self) -> Sequence[Kind]: ...
 
+class Router:
+    """As python/src/router.h defines it."""
+
+    def __init__(
+        self,
+        probes: Sequence[tuple[Callable[[], Any], Any]],
+        plain_types: Sequence[type],
+        is_lazy: Callable[[Any], bool],
+        requires_gradient: Callable[[Any], bool],
+        is_recording: Callable[[], bool],
+    ) -> None: ...
+    def __call__(self, *arrays: Any) -> int: ...
+
 class Operator:
     """A record, as src/dispatch/operator.h defines it."""
 

@@ -59,7 +59,8 @@ def _sparse_indices(matrix: Any) -> tuple[str, Any, Any]:
     if layout == "torch.sparse_csc":
         return "csc", matrix.ccol_indices(), matrix.row_indices()
     if layout is not None:
-        return "coo", *matrix.detach().coalesce().indices()
+        rows, columns = matrix.detach().coalesce().indices()
+        return "coo", rows, columns
     if matrix.format in ("csr", "csc"):
         return matrix.format, matrix.indptr, matrix.indices[: matrix.nnz]
     entries = matrix.tocoo()
@@ -246,7 +247,7 @@ class Graph:
         """
         if are_traced(offsets, src):
             # `len` of a tensor would fix a dynamic size.
-            count = src.shape[0] if hasattr(src, "shape") else len(src)
+            count = src.shape[0] if hasattr(src, "shape") else len(src)  # type: ignore[arg-type]
             rows = traced_plans().groups_from_offsets(offsets, count)
             return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
         built = _native.graph_from_csr(offsets, src, num_src, out_of_range)

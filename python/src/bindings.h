@@ -14,6 +14,7 @@ nb::object call_function(const ops::Operator& op, const nb::args& given,
                          std::optional<Route> route);
 
 void bind_functions(nb::module_& module);
+void bind_router(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_recorded(nb::module_& module);

@@ -14,6 +14,7 @@
 #include "core/launch.h"
 #include "framework_allocator.h"
 #include "oarlock/runtime.h"
+#include "router.h"
 #include "unlocked.h"
 
 namespace oarlock::python {
@@ -150,6 +151,7 @@ nb::object Framework::give(const Tensor& x) const {
 
 Route Framework::route(std::span<PyObject*> arrays) const {
   if (!route_.is_valid()) return Route::direct;
+  if (nb::isinstance<Router>(route_)) return nb::inst_ptr<Router>(route_)->route(arrays);
   const nb::object answer =
       nb::steal(PyObject_Vectorcall(route_.ptr(), arrays.data(), arrays.size(), nullptr));
   if (!answer.is_valid()) throw nb::python_error();

@@ -36,6 +36,7 @@ NB_MODULE(_native, module) {
   module.attr("promotion_ranks") = promotion_ranks;
   import_numpy();
   bind_dlpack_source(module);
+  bind_router(module);
   bind_runtime(module);
   bind_plans(module);
   bind_recorded(module);

@@ -200,7 +200,8 @@ bool has_huge_values(const Launch& launch, const Tensor& terms) {
     for (; at < end; at += 8) read(at, std::min<int64_t>(8, end - at));
     if ((both & top_bits) != 0) found = true;
   };
-  bytes <= kChunk ? search(0) : launch.in_parallel((bytes + kChunk - 1) / kChunk, search);
+  bytes <= kChunk ? search(0)
+                  : launch.in_parallel((bytes + kChunk - 1) / kChunk, std::cref(search));
   return found;
 }
 

@@ -101,7 +101,7 @@ def test_an_empty_table_of_decompositions_keeps_the_public_operators(program):
         targets = {str(node.target) for node in program.graph.nodes}
         return {target for target in targets if target.startswith("oarlock.")}
 
-    assert ours(program.run_decompositions({})) == ours(program) >= {"oarlock.bag_ids.default"}
+    assert ours(program.run_decompositions({})) == ours(program) >= {"oarlock.edge_ids.default"}
     assert not any("step" in target or "native" in target for target in ours(program))
 
 

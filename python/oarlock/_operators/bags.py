@@ -51,6 +51,11 @@ def embedding_bag(
     )
 
 
+def _readable(x: Any) -> Any:
+    """DLPack ignores PyTorch's flag for a negated view."""
+    return x.resolve_neg() if is_tensor_of("torch", x) else x
+
+
 def embedding_bag_grad(
     upstream: Array,
     table: Array,
@@ -72,10 +77,5 @@ def embedding_bag_grad(
     >>> oarlock.embedding_bag_grad(np.array([1.0, 2.0]), np.zeros(9), [7, 3, 7], [0, 2, 3])
     SparseRows(rows=array([3, 7]), values=array([1., 3.]), height=9)
     """
-    # DLPack ignores PyTorch's flag for a negated view.
-    upstream, table, weight = (
-        x.resolve_neg() if is_tensor_of("torch", x) else x  # type: ignore[union-attr, attr-defined]
-        for x in (upstream, table, weight)
-    )
     arguments = (table, ids, offsets, reduce, weight, padding_index, False, out_of_range)
-    return SparseRows(*engine().embedding_bag_grad(*arguments, upstream))
+    return SparseRows(*engine().embedding_bag_grad(*map(_readable, (*arguments, upstream))))

@@ -11,7 +11,7 @@ from oarlock._adapter import DELEGATED, DIRECT, RECORDED
 from oarlock._programs import without_first_gradient
 from oarlock._torch import plans, profiling, sparse
 from oarlock._torch.private import has_storage, is_zero_tensor, may_be_profiling
-from oarlock._torch.routing import first_route, is_only_watched
+from oarlock._torch.routing import is_only_watched, route
 from oarlock._torch.steps import run_program
 
 
@@ -46,7 +46,7 @@ def _gradients(ctx: Any, *upstreams: Tensor) -> Sequence[Tensor | None]:
     is_in_memory = True
     for upstream in upstreams:
         is_in_memory = is_in_memory and has_storage(upstream) and not is_zero_tensor(upstream)
-    way = first_route(*tensors, ignores=1) if is_in_memory else DELEGATED
+    way = route(*tensors) if is_in_memory else DELEGATED
     is_sparse = ctx.call.sparse_grad and ctx.needs_input_grad[3]
     if is_sparse:
         sparse.keep_coalesced(ctx)

@@ -75,7 +75,7 @@ is_jit_tracing = _find("torch._C", "_is_tracing", torch.jit.is_tracing)  # type:
 may_have_modes = _find("torch._C", "_len_torch_dispatch_stack", lambda: True)
 may_autocast = _find("torch._C", "_is_any_autocast_enabled", lambda: True)
 may_be_profiling = _reader("torch.autograd.profiler", "_is_profiler_enabled", lambda: True)
-#: It is negative outside `forward_ad.dual_level`.
+#: It is -1 outside `forward_ad.dual_level`.
 forward_level = _reader("torch.autograd.forward_ad", "_current_level", _probe_forward_level)
 _exporting_flag = _reader("torch.compiler", "_is_exporting_flag", lambda: True)
 

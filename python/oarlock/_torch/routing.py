@@ -1,9 +1,14 @@
 """Says whether a call may go straight to the kernels. `oarlock._adapter` explains the routes."""
 
+import operator
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from oarlock._adapter import DELEGATED, DIRECT, RECORDED
+from oarlock import _native
+from oarlock._adapter import DELEGATED
 from oarlock._torch.private import (
     forward_level,
     has_tracing_mode,
@@ -15,41 +20,28 @@ from oarlock._torch.private import (
     may_have_modes,
 )
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+def _router(*probes: tuple[Callable[[], Any], Any]) -> _native.Router:
+    transforms = [(is_transforming, False), (is_jit_tracing, False), (forward_level, -1)]
+    plain_types = [Tensor, torch.nn.Parameter]
+    requires_grad = operator.attrgetter("requires_grad")
+    return _native.Router(
+        [*probes, *transforms], plain_types, Tensor.is_neg, requires_grad, torch.is_grad_enabled
+    )
 
 
-def first_route(*tensors: Tensor | None, ignores: int = 0) -> int:
-    """What the native module asks of each call. Anything unusual hands the call to `observed`.
-
-    `ignores` is 1 to ignore autocast and the profiler, and 2 to ignore dispatch modes too.
-    """
-    if ignores < 1 and (may_autocast() or may_be_profiling()):
-        return DELEGATED
-    if ignores < 2 and may_have_modes():
-        return DELEGATED
-    if is_transforming() or is_jit_tracing() or forward_level() >= 0:
-        return DELEGATED
-    chosen = DIRECT
-    for x in tensors:
-        if x is None:
-            continue
-        if type(x) not in _PLAIN_TYPES or x.is_neg():
-            return DELEGATED
-        if x.requires_grad and torch.is_grad_enabled():
-            chosen = RECORDED
-    return chosen
-
-
-def route(*tensors: Tensor | None) -> int:
-    """`DELEGATED` only if the call must pass through PyTorch's dispatcher."""
-    return first_route(*tensors, ignores=1)
+#: What the native module asks of each call. Anything unusual hands the call to `observed`.
+first_route = _router((may_have_modes, 0), (may_autocast, False), (may_be_profiling, False))
+#: `DELEGATED` only if the call must pass through PyTorch's dispatcher.
+route = _router((may_have_modes, 0))
+_route_without_modes = _router()
 
 
 def is_only_watched(*tensors: Tensor | None) -> bool:
     """Whether these could go straight to the kernels, but for modes such as `FlopCounterMode`."""
     if not may_have_modes() or has_tracing_mode():
         return False
-    return first_route(*tensors, ignores=2) != DELEGATED
+    return _route_without_modes(*tensors) != DELEGATED
 
 
 def can_read_values(tensor: Tensor) -> bool:

@@ -29,7 +29,7 @@ def with_out(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     return out.copy_(result)
 
 
-@private.disable_dynamo
+@private.disable_dynamo  # type: ignore[untyped-decorator]
 def _untraced(name: str, *arguments: Any) -> Any:
     return getattr(_native, name)(*arguments)
 
