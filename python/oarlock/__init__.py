@@ -4,9 +4,10 @@ Each operator takes NumPy arrays, PyTorch tensors, Paddle tensors or other DLPac
 nothing, and returns the same kind. With `out=`, the result is written there and returned.
 """
 
-# Each module lists its own public names, so that a new operator needs no line here.
+# Each module lists its own public names, so only a new module needs a line here.
 # ruff: noqa: F403
 import importlib
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,13 @@ if not TYPE_CHECKING:
         for name, value in globals().items()
         if getattr(value, "__module__", "").startswith("oarlock")
     ] + ["__version__"]
+
+    # A pickle names a function by its module, so that must be one that never moves. Pickles from
+    # 0.3.1 and 0.4.0 name these others.
+    for _name in __all__[:-1]:
+        globals()[_name].__module__ = __name__
+    for _name in ("addmm", "bags", "grouped", "indexing", "reductions", "slicing"):
+        sys.modules[f"{__name__}._{_name}"] = sys.modules[__name__]
 
     def __getattr__(name: str) -> ModuleType:
         """These modules are imported on first use, since most of them import a framework."""

@@ -13,7 +13,6 @@ class DeviceArray:
     Every operator takes these and returns one. It records no gradient.
     """
 
-    __module__ = "oarlock"
     _oarlock_adapter: ClassVar[Adapter]
     _source: _native.DLPackSource
 

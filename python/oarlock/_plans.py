@@ -80,7 +80,6 @@ class Groups:
     array([ 10,   0, 101])
     """
 
-    __module__ = "oarlock"
     _adapter: Adapter = NUMPY
     _size: int
     _skips: bool
@@ -214,7 +213,6 @@ class Graph:
     (array([1, 0, 2]), array([1, 2, 0]))
     """
 
-    __module__ = "oarlock"
     _src: Groups
     _dst: Groups
     _built: _native.Graph | None = None
@@ -266,9 +264,9 @@ class Graph:
         >>> oarlock.Graph.from_edge_index([[0, 1], [2, 2]], 3)
         <Graph of 2 edges from 3 nodes to 3>
         """
-        rows = edge_index.shape[0] if getattr(edge_index, "ndim", 0) else len(edge_index)
-        if rows != 2 or getattr(edge_index, "ndim", 2) != 2:
-            shape = list(getattr(edge_index, "shape", [rows, "..."]))
+        is_list = isinstance(edge_index, (list, tuple))
+        shape = [len(edge_index), "E"] if is_list else list(getattr(edge_index, "shape", ()))
+        if len(shape) != 2 or shape[0] != 2:
             raise ValueError(f"Graph.from_edge_index: edge_index must be [2, E], but it is {shape}")
         return cls(edge_index[0], edge_index[1], num_src, num_dst, out_of_range)
 

@@ -24,12 +24,14 @@ def interpret(
     saved: Sequence[Any],
     upstreams: Sequence[Any],
     plan: Any,
-    zeros_like_input: Callable[[int], Any],
+    kinds: Sequence[Any],
+    zeros: Callable[[Any, Any], Any],
     run_step: Callable[[str, Attributes, Any, list[Any]], Sequence[Any]],
 ) -> list[Any]:
-    """`saved` has the inputs and then the outputs. Returns each result, or `None` for zero.
+    """Returns each result, or `None` for zero. src/gradient/rule.h says how slots are numbered.
 
-    The slots are numbered as `Slots` in src/gradient/rule.h says.
+    `saved` has the inputs and then the outputs, and `kinds` the shape and type of each of those,
+    which `zeros` takes. An upstream is `None` if nothing has flowed into its output.
     """
     steps, results = program
     # For each slot that is needed, the last step that reads it.
@@ -38,16 +40,25 @@ def interpret(
         if any(slot in last_use for slot in outputs):
             last_use = dict.fromkeys(inputs, i) | last_use
     values = {NO_SLOT: None, **dict(enumerate([*saved, *upstreams]))}
-    first_zeros = len(saved) + len(upstreams)
-    for i in range(len(saved) - len(upstreams)):
-        if first_zeros + i in last_use:
-            values[first_zeros + i] = zeros_like_input(i)
+    first_output, first_zeros = len(saved) - len(upstreams), len(saved) + len(upstreams)
+    given = {len(saved) + k for k, x in enumerate(upstreams) if x is not None}
+    absent = set(range(len(saved), first_zeros)) - given
+    for slot in last_use:
+        if slot in absent:
+            values[slot] = zeros(*kinds[slot - len(upstreams)])
+        elif 0 <= slot - first_zeros < first_output:
+            values[slot] = zeros(*kinds[slot - first_zeros])
     for i, (name, attributes, use, inputs, outputs) in enumerate(steps):
         if not any(slot in last_use for slot in outputs):
             continue
         own_plan = None if use == _NO_PLAN else plan if use == _SAME_PLAN else plan.reversed()
         tensors = [values[slot] for slot in inputs]
         values.update(zip(outputs, run_step(name, attributes, own_plan, tensors), strict=True))
+        if given.intersection(inputs):
+            given.update(outputs)
+        elif absent.intersection(inputs):  # it is 0, even where it came out as 0 times infinity
+            absent.update(outputs)
+            values.update({k: zeros(values[k].shape, values[k].dtype) for k in outputs})
         for slot in inputs:  # releasing early keeps the peak of memory low
             if last_use[slot] == i:
                 values[slot] = None

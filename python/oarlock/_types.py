@@ -21,7 +21,7 @@ Integers: TypeAlias = Shaped | int | Sequence[int] | Sequence[Sequence[Any]]
 #: An array of the call's framework, a number, or nested lists of them.
 ArrayLike: TypeAlias = Shaped | complex | Sequence[Any]
 Axes: TypeAlias = int | Sequence[int] | None
-Bounds: TypeAlias = int | Sequence[int | None]
+Bounds: TypeAlias = int | Sequence[int | None] | None
 #: A name such as "float64", or the type object of NumPy or of a framework.
 DType: TypeAlias = Any
 OutOfRange: TypeAlias = Literal["raise", "skip", "defer"]
@@ -34,6 +34,7 @@ Program: TypeAlias = tuple[list[tuple[str, Attributes, int, Slots, Slots]], Slot
 Kind: TypeAlias = tuple[Sequence[int], str]
 #: A call that is only described: its attributes, its inputs, the sizes of its plan (positions,
 #: groups or destinations, and sources), and a function that does arithmetic on symbolic sizes.
+#: With no such function, sizes that disagree raise.
 Sketch: TypeAlias = tuple[
-    Attributes, Sequence[Kind | None], Sequence[int], Callable[[str, int, int], int]
+    Attributes, Sequence[Kind | None], Sequence[int], Callable[[str, int, int], int] | None
 ]

@@ -72,11 +72,12 @@ class FunctionCall {
 
   /// An open bound is the first or the last place, by the sign of the step.
   Dims bounds(Place place, nb::handle given, int64_t rising, int64_t falling) const {
-    return integers_from(place, given, [&](int i) {
-      const Dims steps =
-          integers_from({op_.name, "steps"}, object(place_of(Takes::steps)), [](int) { return 1; });
-      return i < steps.size() && steps[i] < 0 ? falling : rising;
-    });
+    return integers_from(
+        place, given.is_none() ? nb::object(nb::make_tuple(given)) : nb::borrow(given), [&](int i) {
+          const Dims steps = integers_from({op_.name, "steps"}, object(place_of(Takes::steps)),
+                                           [](int) { return 1; });
+          return i < steps.size() && steps[i] < 0 ? falling : rising;
+        });
   }
 
   Argument converted(Arguments& args, const Parameter& parameter, nb::handle given) const {

@@ -41,10 +41,12 @@ nb::object run(const Operator& op, const nb::dict& attributes, nb::handle plan, 
 class SketchedCall {
  public:
   SketchedCall(const Operator& op, const nb::tuple& sketch)
-      : scope_([apply = nb::object(sketch[3])](const char* operation, int64_t a, int64_t b) {
-          return nb::cast<int64_t>(apply(operation, a, b));
-        }),
-        call{op, {}, attributes_from_dict(op, nb::cast<nb::dict>(sketch[0]))} {
+      : call{op, {}, attributes_from_dict(op, nb::cast<nb::dict>(sketch[0]))} {
+    if (const nb::object apply = sketch[3]; !apply.is_none()) {
+      scope_.emplace([apply](const char* operation, int64_t a, int64_t b) {
+        return nb::cast<int64_t>(apply(operation, a, b));
+      });
+    }
     for (const nb::handle kind : nb::object(sketch[1])) {
       inputs_.push_back(kind.is_none()
                             ? Tensor()
@@ -62,13 +64,12 @@ class SketchedCall {
     plan_.lend_to(call);
   }
 
+  Call call;
+
  private:
-  const SymbolicScope scope_;
+  std::optional<SymbolicScope> scope_;
   Tensors inputs_;
   Plan plan_;
-
- public:
-  Call call;
 };
 
 nb::tuple infer(const Operator& op, const nb::tuple& sketch) {

@@ -41,8 +41,8 @@ void require_as_recorded(const Recorded& call, int slot, const Tensor& saved) {
 }
 
 /// The whole gradient program in one call. `arrays` has what `prepare` returned, and then the
-/// upstream gradients. A gradient that is the first of those comes back as that object, and a
-/// sparse one as the adapter makes it.
+/// upstream gradients. A gradient that is the first upstream itself is returned as that same
+/// object. A sparse gradient is built by the adapter.
 nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   const Slots slots = call.slots();
   SmallVector<nb::handle, 8> objects;
@@ -151,8 +151,8 @@ void bind_recorded(nb::module_& module) {
       .def("backward", backward)
       .def_ro("sparse_grad", &Recorded::sparse_grad)
       .def("program", [](const Recorded& call) { return describe(call.prepared); })
-      .def("input_kinds", [](const Recorded& call) {
-        return tuple_of(call.slots().inputs, [&](int i) {
+      .def("kinds", [](const Recorded& call) {
+        return tuple_of(call.slots().saved(), [&](int i) {
           const Tensor& x = call.tensors[i];
           return nb::make_tuple(list_of(x.shape()), name_of(x.dtype()).data());
         });

@@ -17,7 +17,7 @@ using FieldPointer = std::variant<bool*, int*, uint32_t*, int64_t*, double*, Sca
                                   std::optional<DType>*, Device*, Reduce*, OutOfRange*>;
 using FieldVisitor = std::function<void(const char* name, FieldPointer field)>;
 
-/// Holds any plain struct that lists its fields, so that an operator can define its own:
+/// Holds any plain struct that lists all its fields, so that an operator can define its own:
 ///
 ///     struct GemmAttributes {
 ///       double beta, alpha;
@@ -39,7 +39,8 @@ class Attributes {
 
   template <class T>
   const T& get() const {
-    if (visit_ != visit_fields<T>) throw std::logic_error("the attributes have another type");
+    if (visit_ != visit_fields<T>)
+      throw std::logic_error("attributes were read as another type; is .attributes set?");
     return *std::launder(reinterpret_cast<const T*>(bytes_));
   }
 
@@ -54,7 +55,8 @@ class Attributes {
     std::launder(reinterpret_cast<T*>(bytes))->fields([&]<class F>(const char* name, F& field) {
       if constexpr (std::is_constructible_v<FieldPointer, F*>) {
         visitor(name, &field);
-      } else {  // any other enum appears as its number
+      } else {
+        static_assert(std::is_enum_v<F>, "a field must be an enum, or have a type of FieldPointer");
         auto number = static_cast<int>(field);
         visitor(name, &number);
         field = static_cast<F>(number);

@@ -12,7 +12,7 @@ namespace oarlock::ops {
 ///     batch.edit<ReduceAttributes>().axes <<= 1;
 class Batch {
  public:
-  /// How an input is viewed, in the order of these fields. It starts with its batch axis first.
+  /// How to view an input, whose batch axis starts out first: expand, move that axis, insert axes.
   struct Input {
     bool is_batched = false;
     /// Whether it gets a batch axis, as a broadcast, if it has none.
@@ -55,7 +55,8 @@ class Batch {
   uint32_t dropped_output_axes = 0;
 };
 
-/// The rule of an operator whose inputs broadcast against each other.
+/// The rule of an operator whose inputs broadcast against each other. If they must have one shape,
+/// call `expand` on each instead.
 inline bool batch_elementwise(Batch& batch) {
   int rank = 0;
   for (int i = 0; i < batch.member.op.input_count(); ++i) rank = std::max(rank, batch.rank(i));

@@ -119,6 +119,8 @@ Results execute_all(const Call& call, const Context& context, const Tensor& out)
   QueuedChecks checks(launch);
   for (const auto& [shape, dtype] : call.op.infer(call))
     results.push_back(launch.empty(shape, dtype));
+  if (results.size() != call.op.outputs)
+    refuse_record(call.op, ".infer must give a type for each output");
   call.op.lower(call, launch, {results[0]});
   checks.wait();
   return results;

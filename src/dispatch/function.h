@@ -17,7 +17,8 @@ namespace oarlock::ops {
 /// case in python/src/functions.cpp and a row in python/oarlock/_torch/schemas.py.
 enum class Takes {
   // Arrays come first.
-  /// The main tensor. Each function has exactly one.
+  /// The tensor whose type lists and numbers take. A function has exactly one; its peers are
+  /// operands.
   data,
   /// A tensor of the same type. A list or a number is converted to that type.
   operand,
@@ -122,6 +123,9 @@ struct Function {
   /// Takes an argument for each parameter. Null if the operator has no public function.
   SmallVector<Tensor, 1> (*call)(const Function&, const Argument*, const Tensor& out,
                                  const Context&) = nullptr;
+  /// The number of the C++ function's parameters before its options, and of its results.
+  int leading_count = 0;
+  int result_count = 0;
 };
 
 /// Sets the fields of `options` for which there are arguments.
@@ -153,7 +157,10 @@ template <auto kFunction, class Result, class... Types>
 struct Caller<kFunction, Result (*)(Types...)> {
   template <size_t kIndex>
   using Type = std::remove_cvref_t<std::tuple_element_t<kIndex, std::tuple<Types...>>>;
-  using Options = Type<sizeof...(Types) - 1>;
+  static constexpr int kLeading = sizeof...(Types) - 1;
+  static constexpr int kResults = std::tuple_size_v<
+      std::conditional_t<std::is_same_v<Result, Tensor>, std::tuple<Tensor>, Result>>;
+  using Options = Type<kLeading>;
 
   static SmallVector<Tensor, 1> call(const Function& function, const Argument* arguments,
                                      const Tensor& out, const Context& context) {
@@ -162,7 +169,7 @@ struct Caller<kFunction, Result (*)(Types...)> {
     assign_options(options, function, arguments);
     Result result = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
       return kFunction(argument_as<Type<kIndex>>(arguments[kIndex])..., options);
-    }(std::make_index_sequence<sizeof...(Types) - 1>());
+    }(std::make_index_sequence<kLeading>());
     SmallVector<Tensor, 1> results;
     if constexpr (std::is_same_v<Result, Tensor>) {
       results.push_back(std::move(result));
@@ -210,7 +217,12 @@ Function function(
     std::initializer_list<detail::ParameterOf<typename detail::Caller<kFunction>::Options>>
         parameters,
     OtherTypes other_types = OtherTypes::refused) {
-  return {{parameters.begin(), parameters.end()}, other_types, detail::Caller<kFunction>::call};
+  using Caller = detail::Caller<kFunction>;
+  return {{parameters.begin(), parameters.end()},
+          other_types,
+          Caller::call,
+          Caller::kLeading,
+          Caller::kResults};
 }
 
 }  // namespace oarlock::ops

@@ -48,7 +48,8 @@ struct Operator {
 
   /// The shape and type of each output. It must also work on symbolic sizes; see sizes.h.
   OutputTypes (*infer)(const Call&);
-  /// Computes the outputs, by calling the back end through the `Launch`. They may be empty.
+  /// Computes the outputs, by calling the back end through the `Launch`. An output may have no
+  /// elements.
   Lower lower = nullptr;
   /// Tried before `lower`. It gives the result as a view of an input, or an undefined tensor.
   Tensor (*view)(const Call&, const Launch&) = nullptr;
@@ -56,7 +57,7 @@ struct Operator {
   /// that must do without Oarlock holds it.
   void (*definition)(Rule&) = nullptr;
 
-  /// Null if nothing flows back.
+  /// Null if nothing flows back. It is not derived from the definition.
   void (*gradient)(Rule&) = nullptr;
   /// For an operator that has the option `sparse_grad`.
   SparseGradients (*sparse_gradient)(const SparseRequest&) = nullptr;
@@ -66,14 +67,16 @@ struct Operator {
   /// low precision.
   int64_t (*multiply_adds)(const Call&) = nullptr;
 
-  /// A mask of the inputs that `lower` lets be the very view that it writes.
+  /// Bit i says that `lower` is right when `out` is input i. Otherwise an overlap costs a copy.
   unsigned in_place_inputs = 0;
+  /// Whether each element of the output depends only on the same element of each input. A gradient
+  /// program may then keep a transposed layout, and write over a temporary.
   bool is_elementwise = false;
 
   int input_count() const { return static_cast<int>(inputs.size()); }
 };
 
-// GCC takes the reference that `define` returns for one to its argument.
+// GCC wrongly thinks that the result of `define` refers to its temporary argument.
 #ifndef __clang__
 #pragma GCC diagnostic ignored "-Wdangling-reference"
 #endif
@@ -84,5 +87,8 @@ struct Operator {
 const Operator& define(Operator record);
 
 const std::deque<Operator>& all_operators();
+
+/// Throws `std::logic_error`, for a mistake in a record.
+[[noreturn]] void refuse_record(const Operator& op, const char* mistake);
 
 }  // namespace oarlock::ops

@@ -59,7 +59,7 @@ struct Size {
 };
 
 /// Throws `ValueError`, but returns while a compiler traces: two symbols may yet turn out equal,
-/// and the real call checks again.
+/// and the kernel's call checks again.
 template <class... Values>
 void refuse_sizes(const char* name, std::format_string<const Values&...> complaint,
                   const Values&... values) {

@@ -82,6 +82,10 @@ bool can_overwrite(const Call& call, const Tensor& operand) {
   return result.shape == operand.shape() && result.dtype == operand.dtype();
 }
 
+/// The latest of these that a value depends on. A gradient is linear in the upstreams, so a value
+/// that depends only on absent ones is 0, even where computing it gives 0 times infinity.
+enum class Source : char { saved, absent_upstream, upstream };
+
 Tensors run(const Program& program, const Tensors& saved, Results upstreams, const Plan& plan,
             const Context& context, const Destinations& destinations) {
   // Each value is released after its last use, which keeps the peak of memory low.
@@ -97,10 +101,12 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
 
   std::vector<Tensor> values(program.slot_count);
   std::ranges::copy(saved, values.begin());
+  auto sources = SmallVector<Source, 64>::of_size(program.slot_count);
   for (int k = 0; k < upstreams.size(); ++k) {
-    values[slots.upstream(k)] = upstreams[k].defined()
-                                    ? std::move(upstreams[k])
-                                    : constant_like(saved[slots.output(k)], 0, context);
+    const bool is_given = upstreams[k].defined();
+    sources[slots.upstream(k)] = is_given ? Source::upstream : Source::absent_upstream;
+    values[slots.upstream(k)] =
+        is_given ? std::move(upstreams[k]) : constant_like(saved[slots.output(k)], 0, context);
   }
   for (int i = 0; i < slots.inputs; ++i) {
     if (uses[slots.zeros(i)] > 0) values[slots.zeros(i)] = constant_like(saved[i], 0, context);
@@ -137,8 +143,15 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
       value =
           dead_operand != nullptr ? execute(call, context, *dead_operand) : run_step(call, context);
     }
+    Source source = Source::saved;
     for (const int slot : step.inputs) {
-      if (slot != kNoSlot && --uses[slot] == 0) values[slot] = {};
+      if (slot == kNoSlot) continue;
+      source = std::max(source, sources[slot]);
+      if (--uses[slot] == 0) values[slot] = {};
+    }
+    for (int slot = step.result; slot < step.result + step.op->outputs; ++slot) {
+      sources[slot] = source;
+      if (source == Source::absent_upstream) values[slot] = constant_like(values[slot], 0, context);
     }
   }
   Tensors results;
@@ -203,7 +216,15 @@ Tensors evaluate(const Program& program, const Tensors& saved, Results upstreams
       // It gives a position in one block. The whole will fail too, and give the true one.
     }
   }
-  return run_fastest(program, saved, std::move(upstreams), plan, context, {});
+  Tensors gradients = run_fastest(program, saved, std::move(upstreams), plan, context, {});
+  // A sparse gradient, for which the reversed graph is replaced, has fewer rows.
+  for (int i = 0; i < gradients.size() && !plan.reversed; ++i) {
+    if (gradients[i].defined() && gradients[i].shape() != saved[i].shape()) {
+      throw std::logic_error(
+          "a rule gave a gradient whose shape is not its input's; see sum_for_input");
+    }
+  }
+  return gradients;
 }
 
 Tensor evaluate_into(const Tensor& buffer, int input, const Program& program, const Tensors& saved,

@@ -25,6 +25,10 @@ void prune(Program& program) {
   std::erase_if(program.steps, is_unused);
 }
 
+int first_present(const CallKinds& kinds) {
+  return static_cast<int>(std::ranges::find(kinds, true, &TensorKind::present) - kinds.begin());
+}
+
 }  // namespace
 
 bool Program::reads(int slot) const {
@@ -56,7 +60,13 @@ Program differentiate(const Operator& op, const Attributes& attributes, const Ca
   rule.attributes_.for_each_field([](const char*, FieldPointer field) {
     if (auto* const* mode = std::get_if<OutOfRange*>(&field)) **mode = without_waiting(**mode);
   });
-  if (op.gradient != nullptr) op.gradient(rule);
+  if (op.outputs > 1)
+    rule.any_tensor_ = rule.zeros(first_present(kinds)).slot;  // an upstream may be absent
+  if (op.gradient != nullptr) {
+    op.gradient(rule);
+  } else if (op.definition != nullptr && is_float(rule.output_kind().dtype)) {
+    refuse_record(op, "a gradient is not derived from the definition; set .gradient");
+  }
   const auto keep_wanted = [&](Program& program) {
     for (int i = 0; i < op.input_count(); ++i) {
       if (!kinds[i].present || !is_float(kinds[i].dtype) || !wanted(i))
@@ -80,8 +90,9 @@ CallKinds kinds_of(const Call& call) {
 Program expand_definition(const Call& call) {
   const CallKinds kinds = kinds_of(call);
   Rule rule(call.op, call.attributes, kinds, call.op.outputs);
-  rule.any_tensor_ =
-      static_cast<int>(std::ranges::find(kinds, true, &TensorKind::present) - kinds.begin());
+  rule.any_tensor_ = first_present(kinds);
+  if (call.op.definition == nullptr)
+    refuse_record(call.op, "lower_by_definition needs a .definition");
   call.op.definition(rule);
   prune(rule.program_);
   return std::move(rule.program_);

@@ -13,8 +13,8 @@ namespace oarlock::ops {
 
 inline constexpr int kNoSlot = -1;
 
-/// The numbering of a program's values: the inputs, the outputs, an upstream gradient for each
-/// output, zeros like each input, and then the results of the steps.
+/// A program's values are numbered by *slot*: the inputs, the outputs, an upstream gradient for
+/// each output, zeros like each input, and then the results of the steps.
 struct Slots {
   explicit Slots(const Operator& op) : inputs(op.input_count()), outputs(op.outputs) {}
 
@@ -89,7 +89,7 @@ struct Value {
   int slot = kNoSlot;
 };
 
-/// What a rule writes its program with. It gives every gradient; the unwanted ones are pruned.
+/// What a rule writes its program with. It sets every gradient; the unwanted ones are pruned.
 class Rule {
  public:
   template <class T>
@@ -104,22 +104,25 @@ class Rule {
   /// Broadcast zeros with the shape and type of an input. Unlike the input, they need nothing
   /// saved.
   Value zeros(int i) { return {this, program_.slots.zeros(i)}; }
-  /// A definition has neither of these two.
+  /// `output` and `upstream` are for gradient rules only.
   Value output(int k = 0) { return {this, program_.slots.output(k)}; }
   Value upstream(int k = 0) { return {this, program_.slots.upstream(k)}; }
   /// Some tensor on the call's device.
   Value any_tensor() { return {this, any_tensor_}; }
 
-  /// Adds a step, and returns its first output. Output k has the slot k further on.
+  /// Adds a step, and returns its first output. Output k is in that value's slot plus k.
   Value emit(const Operator& op, std::initializer_list<Value> inputs,
              const Attributes& attributes = {}, PlanUse plan = PlanUse::none);
-  /// Sets the gradient of input `i`, if that is present and a float; in a definition, output `i`.
-  void give(int i, Value value) { program_.results[i] = value.slot; }
+  /// Replaces any earlier value. It is ignored if input `i` is absent or not a float. The gradient
+  /// must have the input's shape and type; `sum_for_input` undoes a broadcast.
+  void set_gradient(int i, Value gradient) { program_.results[i] = gradient.slot; }
+  /// For a definition.
+  void set_output(int k, Value value) { program_.results[k] = value.slot; }
   /// For a rule with large temporaries.
   void allow(const Split& split) { program_.splits.push_back(split); }
   /// Whether the call is large enough for a fast path to pay.
   bool wants_fast_path() const { return wants_fast_path_; }
-  /// Makes what has been given so far the fast path.
+  /// Makes what has been set so far the fast path.
   void keep_as_fast_path() { program_.fast_path = std::make_shared<Program>(program_); }
 
  private:

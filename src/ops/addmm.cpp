@@ -163,8 +163,10 @@ Tensor with_deeper_sum(const Launch& launch, const Tensor& stack, int count, int
   return launch.reshaped(with_axes_together(stack, joined), shape);
 }
 
+/// Whether float32 can scale by `factor`. A huge one would magnify a product that has underflowed.
 bool fits_single(double factor) {
-  return factor == 0 || !std::isfinite(factor) || std::isnormal(static_cast<float>(factor));
+  const double size = std::abs(factor);
+  return size == 0 || !std::isfinite(size) || (size > 0x1p-126 && size < 0x1p24);
 }
 
 void lower_addmm(const Call& call, const Launch& launch, const Target& target) {
@@ -231,19 +233,19 @@ void addmm_gradient(Rule& rule) {
   const Value upstream = rule.upstream();
   const auto transposed_input = [&](int i) { return transposed(rule.input(i), rule.kind(i).rank); };
   const int rank = std::max(rule.kind(kX).rank, rule.kind(kY).rank);
-  const auto give = [&](int i, Value left, Value right) {
+  const auto set = [&](int i, Value left, Value right) {
     const Value product = rule.emit(kAddmm, {Value(), left, right},
                                     GemmAttributes{0, how.alpha, rank - rule.kind(i).rank});
-    rule.give(i, rule.kind(i).rank > 2 ? sum_for_input(product, i) : product);
+    rule.set_gradient(i, rule.kind(i).rank > 2 ? sum_for_input(product, i) : product);
   };
-  give(kX, upstream, transposed_input(kY));
-  give(kY, transposed_input(kX), upstream);
+  set(kX, upstream, transposed_input(kY));
+  set(kY, transposed_input(kX), upstream);
   if (how.beta == 1) {
-    rule.give(kInput, sum_for_input(upstream, kInput));
+    rule.set_gradient(kInput, sum_for_input(upstream, kInput));
   } else if (how.beta != 0) {
     const DType dtype = rule.kind(kX).dtype;
     const Value sum = sum_for_input(upstream, kInput, compute_type(dtype));
-    rule.give(kInput, multiply(sum, constant(rule, how.beta, DType::float64), dtype));
+    rule.set_gradient(kInput, multiply(sum, constant(rule, how.beta, DType::float64), dtype));
   }
 }
 

@@ -234,19 +234,21 @@ void aggregate_gradient(Rule& rule) {
     share = share / rule.emit(kAggregate, {ones, Value(), mask}, counting, PlanUse::same);
   }
   const bool multiplies = how.combine == Combine::mul;
-  rule.give(kX, rule.emit(kAggregate, {share, multiplies ? rule.input(kWeight) : Value(), mask},
-                          summing(rule, rule.kind(kX).dtype), PlanUse::reversed));
-  rule.give(kWeight, rule.emit(kEdgeDot, {multiplies ? rule.input(kX) : ones, share, mask},
-                               summing(rule, rule.kind(kWeight).dtype), PlanUse::same));
+  rule.set_gradient(kX,
+                    rule.emit(kAggregate, {share, multiplies ? rule.input(kWeight) : Value(), mask},
+                              summing(rule, rule.kind(kX).dtype), PlanUse::reversed));
+  rule.set_gradient(kWeight, rule.emit(kEdgeDot, {multiplies ? rule.input(kX) : ones, share, mask},
+                                       summing(rule, rule.kind(kWeight).dtype), PlanUse::same));
 }
 
 void edge_dot_gradient(Rule& rule) {
-  const auto give = [&](Input input, Input other, PlanUse direction) {
-    rule.give(input, rule.emit(kAggregate, {rule.input(other), rule.upstream(), rule.input(kMask)},
-                               summing(rule, rule.kind(input).dtype), direction));
+  const auto set = [&](Input input, Input other, PlanUse direction) {
+    rule.set_gradient(input,
+                      rule.emit(kAggregate, {rule.input(other), rule.upstream(), rule.input(kMask)},
+                                summing(rule, rule.kind(input).dtype), direction));
   };
-  give(kX, kY, PlanUse::reversed);
-  give(kY, kX, PlanUse::same);
+  set(kX, kY, PlanUse::reversed);
+  set(kY, kX, PlanUse::same);
 }
 
 const Operator& kAggregate = define(aggregate_record(

@@ -24,13 +24,9 @@ struct TransferAttributes {
 };
 
 OutputTypes infer_map(const Call& call) {
-  TensorType result{call[0].shape(), call[0].dtype()};
-  for (int i = 1; call[i].defined(); ++i) {
-    result.shape = broadcast_shapes(call.name(), result.shape, call[i].shape());
-    result.dtype = promote(result.dtype, call[i].dtype());
-  }
-  result.dtype = call.get<ResultType>().dtype.value_or(result.dtype);
-  return {result};
+  OutputTypes types = broadcast_of_inputs(call);
+  types[0].dtype = call.get<ResultType>().dtype.value_or(types[0].dtype);
+  return types;
 }
 
 template <OarlockMap kOp>
@@ -50,41 +46,41 @@ const Operator& define_map(const char* name, Lower lower, void (*gradient)(Rule&
                  .is_elementwise = true});
 }
 
-void give_summed(Rule& rule, Value to_a, Value to_b) {
-  rule.give(0, sum_for_input(to_a, 0));
-  rule.give(1, sum_for_input(to_b, 1));
+void set_summed_gradients(Rule& rule, Value to_a, Value to_b) {
+  rule.set_gradient(0, sum_for_input(to_a, 0));
+  rule.set_gradient(1, sum_for_input(to_b, 1));
 }
 
 const Operator& kAdd = define_map("add", lower_map<OARLOCK_ADD>, [](Rule& rule) {
-  give_summed(rule, rule.upstream(), rule.upstream());
+  set_summed_gradients(rule, rule.upstream(), rule.upstream());
 });
 
 const Operator& kSub = define_map("sub", lower_map<OARLOCK_SUB>, [](Rule& rule) {
-  rule.give(0, sum_for_input(rule.upstream(), 0));
-  rule.give(1, sum_for_input(rule.upstream(), 1) * constant(rule, -1));
+  rule.set_gradient(0, sum_for_input(rule.upstream(), 0));
+  rule.set_gradient(1, sum_for_input(rule.upstream(), 1) * constant(rule, -1));
 });
 
 const Operator& kMul = define_map("mul", lower_map<OARLOCK_MUL>, [](Rule& rule) {
   const Value to_a = rule.upstream() * rule.input(1);
-  give_summed(rule, to_a, rule.upstream() * rule.input(0));
+  set_summed_gradients(rule, to_a, rule.upstream() * rule.input(0));
 });
 
 const Operator& kDiv = define_map("div", lower_map<OARLOCK_DIV>, [](Rule& rule) {
   const Value to_a = rule.upstream() / rule.input(1);
-  rule.give(0, sum_for_input(to_a, 0));
-  rule.give(1, sum_for_input(to_a * rule.output(), 1) * constant(rule, -1));
+  rule.set_gradient(0, sum_for_input(to_a, 0));
+  rule.set_gradient(1, sum_for_input(to_a * rule.output(), 1) * constant(rule, -1));
 });
 
 const Operator& kExp = define_map("exp", lower_map<OARLOCK_EXP>, [](Rule& rule) {
-  rule.give(0, rule.upstream() * rule.output());
+  rule.set_gradient(0, rule.upstream() * rule.output());
 });
 
 const Operator& kLog = define_map("log", lower_map<OARLOCK_LOG>, [](Rule& rule) {
-  rule.give(0, rule.upstream() / rule.input(0));
+  rule.set_gradient(0, rule.upstream() / rule.input(0));
 });
 
 const Operator& kSqrt = define_map("sqrt", lower_map<OARLOCK_SQRT>, [](Rule& rule) {
-  rule.give(0, rule.upstream() / (rule.output() + rule.output()));
+  rule.set_gradient(0, rule.upstream() / (rule.output() + rule.output()));
 });
 
 const Operator& kEqual = define_map("equal", lower_map<OARLOCK_EQUAL>);
@@ -95,13 +91,13 @@ const Operator& kMaximumCount = define_map("maximum_count", lower_map<OARLOCK_MA
 const Operator& kWhere = define_map("where", lower_map<OARLOCK_WHERE>, [](Rule& rule) {
   const Value zero = constant(rule, 0);
   const Value to_a = where(rule.input(kCondition), rule.upstream(), zero);
-  give_summed(rule, to_a, where(rule.input(kCondition), zero, rule.upstream()));
+  set_summed_gradients(rule, to_a, where(rule.input(kCondition), zero, rule.upstream()));
 });
 
 /// The larger of its input and a constant.
 const Operator& kRelu = define_map("relu", lower_map<OARLOCK_MAXIMUM>, [](Rule& rule) {
   const Value zero = constant(rule, 0);
-  rule.give(0, where(greater(rule.output(), zero), rule.upstream(), zero));
+  rule.set_gradient(0, where(greater(rule.output(), zero), rule.upstream(), zero));
 });
 
 const Operator& kCast = define({
@@ -111,7 +107,7 @@ const Operator& kCast = define({
     .infer = infer_map,
     .lower = [](const Call& call, const Launch& launch,
                 const Target& out) { launch.copy(out.tensor, call[0]); },
-    .gradient = [](Rule& rule) { rule.give(0, sum_for_input(rule.upstream(), 0)); },
+    .gradient = [](Rule& rule) { rule.set_gradient(0, sum_for_input(rule.upstream(), 0)); },
     .batch = batch_elementwise,
 });
 
@@ -152,7 +148,8 @@ const Operator& kToDevice = define({
     .gradient =
         [](Rule& rule) {
           const auto [from, to] = rule.get<TransferAttributes>();
-          rule.give(0, rule.emit(kToDevice, {rule.upstream()}, TransferAttributes{to, from}));
+          rule.set_gradient(0,
+                            rule.emit(kToDevice, {rule.upstream()}, TransferAttributes{to, from}));
         },
 });
 
@@ -188,6 +185,15 @@ Tensor unary(const Operator& op, const Tensor& x, const CallOptions& options) {
 
 }  // namespace
 
+OutputTypes broadcast_of_inputs(const Call& call) {
+  TensorType result{call[0].shape(), call[0].dtype()};
+  for (int i = 1; call[i].defined(); ++i) {
+    result.shape = broadcast_shapes(call.name(), result.shape, call[i].shape());
+    result.dtype = promote(result.dtype, call[i].dtype());
+  }
+  return {result};
+}
+
 Value constant(Rule& rule, Scalar value, DType dtype) {
   return rule.emit(kConstant, {rule.any_tensor()}, ConstantAttributes{value, dtype});
 }
@@ -195,9 +201,6 @@ Value operator+(Value a, Value b) { return a.rule->emit(kAdd, {a, b}); }
 Value operator-(Value a, Value b) { return a.rule->emit(kSub, {a, b}); }
 Value operator*(Value a, Value b) { return a.rule->emit(kMul, {a, b}); }
 Value operator/(Value a, Value b) { return a.rule->emit(kDiv, {a, b}); }
-Value subtract(Value a, Value b, DType dtype) {
-  return a.rule->emit(kSub, {a, b}, ResultType{dtype});
-}
 Value multiply(Value a, Value b, DType dtype) {
   return a.rule->emit(kMul, {a, b}, ResultType{dtype});
 }

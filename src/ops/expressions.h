@@ -16,13 +16,16 @@ struct ResultType {
 
 // elementwise.cpp
 
-/// Of rank 0. The default type gives way to any other operand's.
+/// The `infer` of an operator whose inputs broadcast against each other.
+OutputTypes broadcast_of_inputs(const Call& call);
+
+/// Of rank 0. The default, int8, never changes the type of a result. Give a type for any value but
+/// a small integer.
 Value constant(Rule& rule, Scalar value, DType dtype = DType::int8);
 Value operator+(Value a, Value b);
 Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);
 Value operator/(Value a, Value b);
-Value subtract(Value a, Value b, DType dtype);
 Value multiply(Value a, Value b, DType dtype);
 Value divide(Value a, Value b, DType dtype);
 Value exp(Value x);

@@ -227,7 +227,8 @@ const Operator& kUpdateCounts = define({
 });
 
 void gather_gradient(Rule& rule) {
-  rule.give(kTable, SameIndex(rule).scatter(rule.zeros(kTable), rule.upstream(), Reduce::sum));
+  rule.set_gradient(kTable,
+                    SameIndex(rule).scatter(rule.zeros(kTable), rule.upstream(), Reduce::sum));
 }
 
 void scatter_gradient(Rule& rule) {
@@ -235,18 +236,18 @@ void scatter_gradient(Rule& rule) {
   const SameIndex index(rule);
   allow_splits(rule);
   const bool with_self = how.include_self && how.reduce != Reduce::assign;
-  const auto give = [&](const Gradients& gradients) {
-    if (!rule.kind(kTable).present) return rule.give(kUpdates, gradients.updates);
-    rule.give(kUpdates, sum_for_input(gradients.updates, kUpdates));
+  const auto set = [&](const Gradients& gradients) {
+    if (!rule.kind(kTable).present) return rule.set_gradient(kUpdates, gradients.updates);
+    rule.set_gradient(kUpdates, sum_for_input(gradients.updates, kUpdates));
     const Value zero = constant(rule, 0, rule.output_kind().dtype);
-    rule.give(kTable,
-              with_self ? gradients.table : index.scatter(rule.upstream(), zero, Reduce::assign));
+    rule.set_gradient(
+        kTable, with_self ? gradients.table : index.scatter(rule.upstream(), zero, Reduce::assign));
   };
   if (how.reduce == Reduce::prod && rule.wants_fast_path()) {
-    give(of_plain_prod(rule, index, with_self));
+    set(of_plain_prod(rule, index, with_self));
     rule.keep_as_fast_path();
   }
-  give(of_reduction(rule, index, with_self));
+  set(of_reduction(rule, index, with_self));
 }
 
 }  // namespace oarlock::ops

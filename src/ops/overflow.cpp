@@ -9,18 +9,19 @@
 namespace oarlock::ops {
 namespace {
 
-/// No sum of finite terms overflows float64 once they are this much smaller. The terms that vanish
-/// are far below the rounding of those that caused the overflow.
-constexpr double kShrinking = 0x1p-64;
+/// The powers of 2 by which terms are shrunk, until nothing overflows float64. The first is enough
+/// for any plain sum, and the last for any sum of products. The terms that vanish are far below the
+/// rounding of those that caused the overflow.
+constexpr int kShrinkings[] = {64, 576, 1088};
 
 std::span<double> elements_of(const Tensor& dense) {
   return {static_cast<double*>(dense.data()), static_cast<size_t>(dense.numel())};
 }
 
 /// In float64. What a broadcast repeats is not written out.
-Tensor scaled(const Launch& launch, const Tensor& x, double factor) {
+Tensor scaled(const Launch& launch, const Tensor& x, int exponent) {
   const Tensor distinct = launch.copied(without_repeats(x), DType::float64);
-  for (double& value : elements_of(distinct)) value *= factor;
+  for (double& value : elements_of(distinct)) value = std::ldexp(value, exponent);
   return broadcast(distinct, x.shape());
 }
 
@@ -85,23 +86,27 @@ void lower_sum(Lower lower, unsigned scaled_inputs, const Call& call, const Laun
   lower(call, launch, target);
   if (flags.raised() == 0) return;
 
-  Call wide = call;
-  std::vector<Tensor> inputs(call.inputs.size());
-  for (int i = 0; i < call.inputs.size(); ++i) {
-    const bool is_scaled = has_axis(scaled_inputs, i);
-    if (!call[i].defined() || !(is_scaled || is_float(call[i].dtype()))) continue;
-    inputs[i] = scaled(launch, call[i], is_scaled ? kShrinking : 1);
-    wide.inputs[i] = &inputs[i];
-  }
   const Tensor& out = target.tensor;
-  const Tensor shrunk = launch.empty(out.shape(), DType::float64);
-  lower(wide, launch, {shrunk});
-  // The finite results stay, so that their bits do not depend on their neighbours.
   const Tensor results = launch.copied(out, DType::float64);
-  const std::span<double> repaired = elements_of(shrunk);
-  for (size_t i = 0; double& result : elements_of(results)) {
-    if (!std::isfinite(result)) result = repaired[i] / kShrinking;
-    ++i;
+  for (const int exponent : kShrinkings) {
+    Call wide = call;
+    std::vector<Tensor> inputs(call.inputs.size());
+    for (int i = 0; i < call.inputs.size(); ++i) {
+      const bool is_scaled = has_axis(scaled_inputs, i);
+      if (!call[i].defined() || !(is_scaled || is_float(call[i].dtype()))) continue;
+      inputs[i] = scaled(launch, call[i], is_scaled ? -exponent : 0);
+      wide.inputs[i] = &inputs[i];
+    }
+    const Tensor shrunk = launch.empty(out.shape(), DType::float64);
+    const RaisedFlags again(FE_OVERFLOW);
+    lower(wide, launch, {shrunk});
+    const bool is_enough = again.raised() == 0;
+    // The finite results stay, so that their bits do not depend on their neighbours.
+    for (size_t i = 0; double& result : elements_of(results)) {
+      if (!std::isfinite(result)) result = std::ldexp(elements_of(shrunk)[i], exponent);
+      ++i;
+    }
+    if (is_enough) break;
   }
   launch.copy(out, results);
 }

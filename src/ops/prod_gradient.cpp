@@ -59,8 +59,8 @@ const Operator& kScan = define({
           const auto& scan = rule.get<ScanAttributes>();
           const Value carried = rule.emit(kScan, {rule.input(kFactors), rule.upstream()},
                                           ScanAttributes{scan.axes, 0, !scan.reverse});
-          rule.give(kFactors, carried * rule.output());
-          rule.give(kTerms, carried);
+          rule.set_gradient(kFactors, carried * rule.output());
+          rule.set_gradient(kTerms, carried);
         },
     .batch = batch_scan,
 });
@@ -96,7 +96,9 @@ bool divide_out(const Launch& launch, const Tensor& out, const Tensor& x, const 
     return std::abs(value) > 1e-150 && std::abs(value) < 1e150;
   };
   if (!std::all_of(values, values + products.numel(), is_ordinary)) return false;
+  const RaisedFlags flags(kRangeFlags);
   launch.map(OARLOCK_MUL, products, products, restride(upstream, kept, upstream.strides()));
+  if (flags.raised() != 0) return false;
   launch.map(OARLOCK_DIV, out, products, x);
   return true;
 }
@@ -131,8 +133,8 @@ void second_gradient_of_prod(Rule& rule) {
     return scanned * rule.emit(kScan, {x, flowing}, ScanAttributes{axes, 0, !reverse});
   };
   const Value through_before = through(before, after, false);
-  rule.give(0, sum_for_input(through_before + through(after, before, true), 0));
-  rule.give(1, sum_for_input(before * after * rule.upstream(), 1));
+  rule.set_gradient(0, sum_for_input(through_before + through(after, before, true), 0));
+  rule.set_gradient(1, sum_for_input(before * after * rule.upstream(), 1));
 }
 
 const Operator& kProdGradient = define({

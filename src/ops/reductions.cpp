@@ -63,7 +63,8 @@ const Operator& kSpread = define({
         },
     .gradient =
         [](Rule& rule) {
-          rule.give(0, ops::sum(rule.upstream(), rule.get<ReduceAttributes>(), rule.kind(0).dtype));
+          rule.set_gradient(
+              0, ops::sum(rule.upstream(), rule.get<ReduceAttributes>(), rule.kind(0).dtype));
         },
 });
 
@@ -97,24 +98,26 @@ const Operator& kScaledExp = define({
 Value spread(Value reduced) { return ops::spread(reduced, reduced.rule->get<ReduceAttributes>()); }
 Value sum(Value x, DType dtype) { return ops::sum(x, x.rule->get<ReduceAttributes>(), dtype); }
 
-void sum_gradient(Rule& rule) { rule.give(0, spread(as_type_of_input(rule.upstream(), 0))); }
+void sum_gradient(Rule& rule) {
+  rule.set_gradient(0, spread(as_type_of_input(rule.upstream(), 0)));
+}
 
 void mean_gradient(Rule& rule) {
   const Value count = rule.emit(kTermCount, {rule.zeros(0)}, rule.get<ReduceAttributes>());
-  rule.give(0, spread(divide(rule.upstream(), count, rule.kind(0).dtype)));
+  rule.set_gradient(0, spread(divide(rule.upstream(), count, rule.kind(0).dtype)));
 }
 
 void prod_gradient(Rule& rule) {
   allow_splits_on_kept_axes(rule, rule.get<ReduceAttributes>());
-  rule.give(0, gradient_of_prod(rule.input(0), spread(rule.upstream()),
-                                rule.get<ReduceAttributes>().axes));
+  rule.set_gradient(0, gradient_of_prod(rule.input(0), spread(rule.upstream()),
+                                        rule.get<ReduceAttributes>().axes));
 }
 
 void winner_gradient(Rule& rule) {
   allow_splits_on_kept_axes(rule, rule.get<ReduceAttributes>());
   const Value wins = same(rule.input(0), spread(rule.output()));
   const Value share = rule.upstream() / sum(wins, DType::int64);
-  rule.give(0, where(wins, spread(share), constant(rule, 0)));
+  rule.set_gradient(0, where(wins, spread(share), constant(rule, 0)));
 }
 
 /// exp(x - result) over the sum of those, which is not 1 because the result was rounded. Where all
@@ -128,7 +131,8 @@ void logsumexp_gradient(Rule& rule) {
     // NaN, which rejects the fast path.
     const Value is_small = greater(constant(rule, 64 * 64, dtype), rule.output() * rule.output());
     const Value scale = where(is_small, rule.upstream(), constant(rule, NAN, dtype));
-    rule.give(0, rule.emit(kScaledExp, {rule.input(0), spread(rule.output()), spread(scale)}));
+    rule.set_gradient(0,
+                      rule.emit(kScaledExp, {rule.input(0), spread(rule.output()), spread(scale)}));
     rule.keep_as_fast_path();
   }
   const Value is_masked = equal(rule.output(), constant(rule, -INFINITY, DType::float32));
@@ -136,7 +140,7 @@ void logsumexp_gradient(Rule& rule) {
   const Value terms = exp(rule.input(0) - spread(shift));
   const Value totals = sum(terms, wide);
   const Value divisors = where(equal(totals, constant(rule, 0)), constant(rule, 1), totals);
-  rule.give(0, multiply(terms, spread(rule.upstream() / divisors), dtype));
+  rule.set_gradient(0, multiply(terms, spread(rule.upstream() / divisors), dtype));
 }
 
 /// The parameters of a reduction's public function, which has one of three structs of options.

@@ -165,7 +165,8 @@ const Operator& kRunSums = define({
     .lower = lower_linear<lower_run_sums, 0b1>,
     .gradient =
         [](Rule& rule) {
-          rule.give(0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
+          rule.set_gradient(
+              0, rule.emit(kRunSpread, {rule.upstream(), rule.zeros(0)}, {}, PlanUse::same));
         },
 });
 
@@ -179,18 +180,19 @@ Value run_sums(Value x, DType dtype) {
 
 void segment_addmm_gradient(Rule& rule) {
   const Value upstream = rule.upstream();
-  rule.give(kX, product(kSegmentAddmm, upstream, transposed(rule.input(kY), 3)));
-  rule.give(kY, product(kSegmentOuter, rule.input(kX), upstream));
-  rule.give(kInput, sum_for_input(run_sums(upstream, compute_type(rule.kind(kX).dtype)), kInput));
+  rule.set_gradient(kX, product(kSegmentAddmm, upstream, transposed(rule.input(kY), 3)));
+  rule.set_gradient(kY, product(kSegmentOuter, rule.input(kX), upstream));
+  rule.set_gradient(kInput,
+                    sum_for_input(run_sums(upstream, compute_type(rule.kind(kX).dtype)), kInput));
 }
 
 void segment_outer_gradient(Rule& rule) {
-  rule.give(kX, product(kSegmentAddmm, rule.input(kY), transposed(rule.upstream(), 3)));
-  rule.give(kY, product(kSegmentAddmm, rule.input(kX), rule.upstream()));
+  rule.set_gradient(kX, product(kSegmentAddmm, rule.input(kY), transposed(rule.upstream(), 3)));
+  rule.set_gradient(kY, product(kSegmentAddmm, rule.input(kX), rule.upstream()));
 }
 
 void run_spread_gradient(Rule& rule) {
-  rule.give(0, run_sums(rule.upstream(), rule.kind(0).dtype));
+  rule.set_gradient(0, run_sums(rule.upstream(), rule.kind(0).dtype));
 }
 
 }  // namespace

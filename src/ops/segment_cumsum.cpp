@@ -86,8 +86,8 @@ const Operator& kSegmentCumsum = define({
         [](Rule& rule) {
           CumsumAttributes backwards = rule.get<CumsumAttributes>();
           backwards.reverse = !backwards.reverse;
-          rule.give(kValues, rule.emit(kSegmentCumsum, {rule.upstream(), rule.input(kIds)},
-                                       backwards, PlanUse::same));
+          rule.set_gradient(kValues, rule.emit(kSegmentCumsum, {rule.upstream(), rule.input(kIds)},
+                                               backwards, PlanUse::same));
         },
     .batch =
         [](Batch& batch) {

@@ -35,7 +35,7 @@ void lower_count(const Call& call, const Launch& launch, const Target& out) {
     plan->write_counts(launch, try_reshape(counts, {how.size}));
   } else {
     addressing.scatter(launch, {counts}, kAbsent,
-                       element_of(call.name(), "fill", how.fill, DType::int64),
+                       element_of("segment_reduce", "fill", how.fill, DType::int64),
                        launch.full({}, 1, DType::int64), Reduce::sum, false);
   }
   launch.copy(out.tensor, counts);
@@ -58,7 +58,8 @@ const Operator& kSegmentCount = define({
     .definition =
         [](Rule& rule) {
           const Value ones = broadcast_like(constant(rule, 1, DType::int64), rule.zeros(kUpdates));
-          rule.give(0, reduce_groups(ones, rule.get<IndexAttributes>(), Reduce::sum, DType::int64));
+          rule.set_output(
+              0, reduce_groups(ones, rule.get<IndexAttributes>(), Reduce::sum, DType::int64));
         },
     .batch = batch_indexed,
 });
@@ -95,10 +96,9 @@ void lower_variance(const Call& call, const Launch& launch, const Target& target
 /// What the variance's definition and its gradient share. variance.cpp says why the means are taken
 /// so.
 struct GroupMoments {
-  GroupMoments(Rule& rule, DType deviation_type)
-      : rule(rule), how(rule.get<SegmentVarianceAttributes>()) {
+  explicit GroupMoments(Rule& rule) : rule(rule), how(rule.get<SegmentVarianceAttributes>()) {
     const Value means = reduce_groups(rule.input(kUpdates), how, Reduce::mean, DType::float64);
-    deviations = subtract(rule.input(kUpdates), at_positions(means), deviation_type);
+    deviations = rule.input(kUpdates) - at_positions(means);
     if (size_of(rule.kind(kUpdates).dtype) == 8) {
       deviations =
           deviations - at_positions(reduce_groups(deviations, how, Reduce::mean, DType::float64));
@@ -106,9 +106,7 @@ struct GroupMoments {
     const Value counts =
         rule.emit(kUpdateCounts, {means, rule.input(kIndex)}, IndexAttributes(how), PlanUse::same);
     const Value difference = counts - constant(rule, how.correction, DType::float64);
-    is_large_enough =
-        where(greater(counts, constant(rule, 0)), greater(difference, constant(rule, 0)),
-              constant(rule, 0, DType::boolean));
+    is_large_enough = greater(difference, constant(rule, 0));
     divisors = where(is_large_enough, difference, constant(rule, 1));
   }
 
@@ -122,25 +120,24 @@ struct GroupMoments {
 };
 
 void define_variance(Rule& rule) {
-  const auto [_, how, deviations, is_large_enough, divisors] = GroupMoments(rule, DType::float64);
+  const auto [_, how, deviations, is_large_enough, divisors] = GroupMoments(rule);
   const Value variances =
       reduce_groups(deviations * deviations, how, Reduce::sum, DType::float64) / divisors;
   const Value results = how.reduce == Reduce::std ? root_with_flat_zero(variances) : variances;
-  rule.give(0, cast(where(is_large_enough, results, constant(rule, how.fill, DType::float64)),
-                    how.dtype));
+  rule.set_output(0, cast(where(is_large_enough, results, constant(rule, how.fill, DType::float64)),
+                          how.dtype));
 }
 
 void variance_gradient(Rule& rule) {
   const DType dtype = rule.kind(kUpdates).dtype;
-  const GroupMoments moments(rule, compute_type(dtype));
+  const GroupMoments moments(rule);
   const Value shares = rule.upstream() / moments.divisors;
   const Value slopes = moments.how.reduce == Reduce::std ? divide_or_zero(shares, rule.output())
                                                          : shares * constant(rule, 2);
-  const Value gradient =
-      multiply(moments.deviations, moments.at_positions(cast(slopes, compute_type(dtype))), dtype);
+  const Value gradient = multiply(moments.deviations, moments.at_positions(slopes), dtype);
   // A value that is skipped, or whose group gives `fill`, gets 0 even if it is NaN.
-  rule.give(kUpdates,
-            where(moments.at_positions(moments.is_large_enough), gradient, constant(rule, 0)));
+  rule.set_gradient(
+      kUpdates, where(moments.at_positions(moments.is_large_enough), gradient, constant(rule, 0)));
 }
 
 const Operator& kSegmentVariance = define({
@@ -258,8 +255,10 @@ Tensor segment_reduce(const Tensor& values, IndexArg ids, const SegmentOptions& 
   require_reduce(name, reduce, kSegmentReduces);
   const bool accumulates = reduce <= Reduce::prod;
   const bool is_variance = reduce == Reduce::var || reduce == Reduce::std;
-  if (!std::isfinite(options.correction) || (options.correction != 0 && !is_variance)) {
-    fail<ValueError>(name, "correction must be finite, and is for var and std only, but it is {}",
+  if (!std::isfinite(options.correction) || options.correction < 0 ||
+      (options.correction != 0 && !is_variance)) {
+    fail<ValueError>(name,
+                     "correction must be 0 or more, and is for var and std only, but it is {}",
                      Scalar(options.correction));
   }
   if (!accumulates && !is_variance && reduce != Reduce::count)

@@ -235,16 +235,16 @@ const Operator& kPad = define({
 });
 
 void slice_gradient(Rule& rule) {
-  rule.give(0,
-            rule.emit(kSliceAssign, {rule.zeros(0), rule.upstream()}, rule.get<SliceAttributes>()));
+  rule.set_gradient(
+      0, rule.emit(kSliceAssign, {rule.zeros(0), rule.upstream()}, rule.get<SliceAttributes>()));
 }
 
 void slice_assign_gradient(Rule& rule) {
   SliceAttributes region = rule.get<SliceAttributes>();
-  rule.give(1, sum_for_input(rule.emit(kSliceView, {rule.upstream()}, region), 1));
+  rule.set_gradient(1, sum_for_input(rule.emit(kSliceView, {rule.upstream()}, region), 1));
   region.dropped_axes = 0;
   const Value zero = constant(rule, 0, rule.kind(0).dtype);
-  rule.give(0, rule.emit(kSliceAssign, {rule.upstream(), zero}, region));
+  rule.set_gradient(0, rule.emit(kSliceAssign, {rule.upstream(), zero}, region));
 }
 
 void pad_gradient(Rule& rule) {
@@ -252,7 +252,7 @@ void pad_gradient(Rule& rule) {
   SliceAttributes region{padding.before, {}, Dims::filled(padding.before.size(), 1)};
   for (const Size after : padding.after)
     region.ends.push_back(after > 0 ? (Size(0) - after).value : INT64_MAX);
-  rule.give(0, rule.emit(kSliceView, {rule.upstream()}, region));
+  rule.set_gradient(0, rule.emit(kSliceView, {rule.upstream()}, region));
 }
 
 SliceAttributes checked_region(const char* name, const Tensor& x, const Dims& axes,

@@ -106,8 +106,8 @@ void gradient_of_gradient(Rule& rule) {
     return rule.emit(kGather, {sums, rule.input(kIds)}, summing, PlanUse::same);
   };
   const Value first = u * (g - weighted_sums(g));
-  rule.give(kValues, sum_for_input(first - g * weighted_sums(u), kValues));
-  rule.give(kUpstream, through_softmax(rule, y, u, rule.kind(kUpstream).dtype));
+  rule.set_gradient(kValues, sum_for_input(first - g * weighted_sums(u), kValues));
+  rule.set_gradient(kUpstream, through_softmax(rule, y, u, rule.kind(kUpstream).dtype));
 }
 
 }  // namespace
@@ -126,8 +126,8 @@ const Operator& kSegmentSoftmax = define({
     .lower = lower_softmax,
     .gradient =
         [](Rule& rule) {
-          rule.give(kValues, through_softmax(rule, rule.output(), rule.upstream(),
-                                             rule.kind(kValues).dtype));
+          rule.set_gradient(kValues, through_softmax(rule, rule.output(), rule.upstream(),
+                                                     rule.kind(kValues).dtype));
         },
     .batch = batch_softmax,
 });

@@ -36,17 +36,26 @@ void lower_variance(const Call& call, const Launch& launch, const Target& out) {
       .values = view_of(call[0]),
       .correction = how.correction,
       .takes_root = how.takes_root};
-  if (call[0].numel() == 0 || !launch.run_fused("variance", &args))
-    lower_by_definition(call, launch, out);
+  if (call[0].numel() == 0 || !launch.run_fused("variance", &args)) {
+    return lower_by_definition(call, launch, out);
+  }
+  if (call.op.outputs == 1 || launch.are_equal(out[1], out[1])) return;
+  // The kernel subtracts a shift from each value, which turns an infinite mean into NaN.
+  const Tensor means = with_kept_axes(out[1], how);
+  const Tensor plain = launch.empty(means.shape(), DType::float64);
+  const Tensor is_number = launch.empty(means.shape(), DType::boolean);
+  launch.reduce(OARLOCK_MEAN, plain, call[0]);
+  launch.map(OARLOCK_EQUAL, is_number, means, means);
+  launch.map(OARLOCK_WHERE, means, means, plain, is_number);
 }
 
 /// What the definition and the gradient share. The mean is kept in float64: rounded to the type of
 /// x, a large one could be further off than the deviations are wide.
 struct Moments {
-  Moments(Rule& rule, DType deviation_type)
+  explicit Moments(Rule& rule)
       : how(rule.get<VarianceAttributes>()),
         means(mean(rule.input(0), how, DType::float64)),
-        deviations(subtract(rule.input(0), spread(means, how), deviation_type)),
+        deviations(rule.input(0) - spread(means, how)),
         counts(sum(broadcast_like(constant(rule, 1), rule.zeros(0)), how, DType::float64)) {
     if (size_of(rule.kind(0).dtype) == 8) {  // for float64 itself, a second pass removes that error
       deviations = deviations - spread(mean(deviations, how, DType::float64), how);
@@ -60,26 +69,25 @@ struct Moments {
 };
 
 void define_variance(Rule& rule) {
-  const auto [how, means, deviations, counts, divisors] = Moments(rule, DType::float64);
+  const auto [how, means, deviations, counts, divisors] = Moments(rule);
   const Value variances = sum(deviations * deviations, how, DType::float64) / divisors;
-  rule.give(0, cast(how.takes_root ? root_with_flat_zero(variances) : variances, how.dtype));
-  if (rule.slots().outputs > 1) rule.give(1, cast(means, how.dtype));
+  rule.set_output(0, cast(how.takes_root ? root_with_flat_zero(variances) : variances, how.dtype));
+  if (rule.slots().outputs > 1) rule.set_output(1, cast(means, how.dtype));
 }
 
 void variance_gradient(Rule& rule) {
   const DType dtype = rule.kind(0).dtype;
-  const DType wide = compute_type(dtype);
-  const auto [how, means, deviations, counts, divisors] = Moments(rule, wide);
+  const auto [how, means, deviations, counts, divisors] = Moments(rule);
   allow_splits_on_kept_axes(rule, how);
   const Value zero = constant(rule, 0);
-  const Value denominators = how.takes_root
-                                 ? where(greater(divisors, zero), divisors * rule.output(), zero)
-                                 : divisors / constant(rule, 2);
-  const Value slopes = divide_or_zero(rule.upstream(), denominators);
-  const Value scales = spread(cast(slopes, wide), how);
-  if (rule.slots().outputs == 1) return rule.give(0, multiply(deviations, scales, dtype));
-  const Value through_mean = spread(divide(rule.upstream(1), counts, wide), how);
-  rule.give(0, sum_for_input(deviations * scales + through_mean, 0));
+  const Value shares = divide_or_zero(rule.upstream(), divisors);
+  const Value slopes =
+      how.takes_root ? divide_or_zero(shares, where(greater(divisors, zero), rule.output(), zero))
+                     : shares * constant(rule, 2);
+  if (rule.slots().outputs == 1)
+    return rule.set_gradient(0, multiply(deviations, spread(slopes, how), dtype));
+  const Value through_mean = spread(rule.upstream(1) / counts, how);
+  rule.set_gradient(0, sum_for_input(deviations * spread(slopes, how) + through_mean, 0));
 }
 
 template <auto kFunction>

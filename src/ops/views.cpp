@@ -45,7 +45,9 @@ const Operator& kReshape = define({
           return launch.reshaped(call[0], infer_reshape(call)[0].shape);
         },
     .gradient =
-        [](Rule& rule) { rule.give(0, rule.emit(kReshape, {rule.upstream(), rule.zeros(0)})); },
+        [](Rule& rule) {
+          rule.set_gradient(0, rule.emit(kReshape, {rule.upstream(), rule.zeros(0)}));
+        },
 });
 
 Dims permuted(const Dims& values, const Call& call) {
@@ -72,7 +74,7 @@ const Operator& kPermute = define({
           const Dims& axes = rule.get<DimsAttribute>().dims;
           Dims inverse = axes;
           for (int i = 0; i < axes.size(); ++i) inverse[static_cast<int>(axes[i])] = i;
-          rule.give(0, rule.emit(kPermute, {rule.upstream()}, DimsAttribute{inverse}));
+          rule.set_gradient(0, rule.emit(kPermute, {rule.upstream()}, DimsAttribute{inverse}));
         },
 });
 
@@ -89,7 +91,7 @@ const Operator& kBroadcast = define({
           require_broadcast(call.name(), "x", call[0].shape(), wanted_shape(call));
           return broadcast(call[0], wanted_shape(call));
         },
-    .gradient = [](Rule& rule) { rule.give(0, sum_for_input(rule.upstream(), 0)); },
+    .gradient = [](Rule& rule) { rule.set_gradient(0, sum_for_input(rule.upstream(), 0)); },
 });
 
 DType type_of_sum_like(const Call& call) {
@@ -121,7 +123,7 @@ const Operator& kSumLike = define({
         [](Rule& rule) {
           const Value typed = rule.emit(kSumLike, {rule.upstream(), rule.upstream()},
                                         ResultType{rule.kind(0).dtype});
-          rule.give(0, broadcast_like(typed, rule.zeros(0)));
+          rule.set_gradient(0, broadcast_like(typed, rule.zeros(0)));
         },
     .batch =
         [](Batch& batch) {
@@ -153,8 +155,9 @@ const Operator& kRefusal = define({
     },
 });
 
-const Operator& kFirstOrderOnly = define_identity(
-    "first_order_only", [](Rule& rule) { rule.give(0, rule.emit(kRefusal, {rule.upstream()})); });
+const Operator& kFirstOrderOnly = define_identity("first_order_only", [](Rule& rule) {
+  rule.set_gradient(0, rule.emit(kRefusal, {rule.upstream()}));
+});
 
 }  // namespace
 

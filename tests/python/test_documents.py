@@ -28,7 +28,7 @@ def test_docstring_examples(name):
     for test in doctest.DocTestFinder().find(public, name, False, {"np": np, "oarlock": oarlock}):
         runner.run(test)
     assert runner.failures == 0
-    if public.__module__.startswith("oarlock._operators"):
+    if "_operators" in getattr(getattr(public, "__code__", None), "co_filename", ""):
         assert runner.tries > 0
         assert "Shapes: " in public.__doc__
         assert typing.get_type_hints(public)

@@ -129,6 +129,22 @@ def test_matrix_products(dtype, rows):
         assert (product == LARGEST[dtype]).all()
 
 
+def test_a_product_that_alpha_brings_back_into_range():
+    huge, tiny = np.full((1, 1), 2.0**700), np.full((1, 1), 2.0**-100, np.float32)
+    assert oarlock.addmm(None, huge, huge, alpha=2.0**-700) == huge
+    assert oarlock.addmm(None, tiny, tiny, alpha=2.0**100) == tiny
+
+
+def test_gradients_at_the_ends_of_the_range():
+    x = torch.tensor([2.0**400, 1], dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(oarlock.prod(x), x, x.new_tensor(2.0**700))
+    assert gradient.tolist() == [2.0**700, math.inf]
+    x = torch.tensor([3e38, -3e38, 3e38], requires_grad=True)
+    for deviation in (oarlock.std(x), oarlock.segment_reduce(x, [0] * 3, "std")[0]):
+        assert_allclose(torch.autograd.grad(deviation, x)[0] * 18**0.5, [1, -2, 1], rtol=1e-6)
+    assert oarlock.var_mean(np.array([1, np.inf]))[1] == np.inf
+
+
 @on_wide_ranges
 def test_running_sums_and_deviations(dtype):
     x = torch.tensor([1, 1, -1], dtype=dtype) * LARGEST[dtype]

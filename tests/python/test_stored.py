@@ -27,6 +27,12 @@ def test_plans(release):
     assert_close(oarlock.segment_reduce(oarlock.aggregate(x, graph), groups), results["plans"])
 
 
+def test_a_pickled_operator(release):
+    """A model may keep one as an attribute, and that release named it by a private module."""
+    assert pickle.loads(b"coarlock._grouped\nsegment_reduce\n.") is oarlock.segment_reduce
+    assert b"oarlock._" not in pickle.dumps(oarlock.segment_reduce)
+
+
 def test_an_accelerated_model(geometric, release):
     x, edges, results = inputs_and_results(release)
     model = torch.load(STORED / release / "accelerated_model.pt", weights_only=False)

@@ -90,6 +90,17 @@ def test_a_variance_and_its_gradient_are_accurate_for_a_large_mean(dtype, mean):
         assert_close(found, expected, rtol=100 * eps, atol=eps, check_dtype=False)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_an_unused_result_adds_no_nan_to_a_gradient(create_graph):
+    x = torch.tensor([1, torch.inf], requires_grad=True)
+    (gradient,) = torch.autograd.grad(oarlock.var_mean(x)[1], x, create_graph=create_graph)
+    assert (
+        gradient.tolist()
+        == torch.func.grad(lambda x: oarlock.var_mean(x)[1])(x).tolist()
+        == [0.5, 0.5]
+    )
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_vmap_over_an_index(axis):
     x, index = torch.randn(4, 4), torch.randint(4, (3, 5))

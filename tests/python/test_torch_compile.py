@@ -171,6 +171,20 @@ def test_a_tensor_for_a_number_is_read_at_each_call():
     assert [compiled(torch.tensor(a))[0, 0].item() for a in (2.0, 3.0)] == [4, 6]
 
 
+def test_a_compiled_sum_does_not_wrap_into_a_narrow_out():
+    x, out = torch.full((4, 3), 2**30, dtype=torch.int32), torch.empty(3, dtype=torch.int32)
+    with pytest.raises(TypeError, match=r"out is .*int32"):
+        torch.compile(lambda: oarlock.sum(x, 0, out=out), backend="eager")()
+
+
+def test_an_open_bound_of_a_single_axis():
+    def odd(x):
+        return oarlock.slice(x, 0, 1, None, 2)
+
+    x = torch.arange(5)
+    assert odd(x).tolist() == torch.compile(odd, backend="eager")(x).tolist() == [1, 3]
+
+
 def test_dispatch_modes_see_our_calls():
     class Listener(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):

@@ -29,6 +29,11 @@ def test_the_profiler_names_each_operator_and_its_gradient():
     assert "oarlock::argmax" in seen
 
 
+def test_a_watched_lookup_in_a_list_may_ask_for_a_sparse_gradient():
+    with FlopCounterMode(display=False):
+        assert oarlock.gather([1.0, 2.0], torch.tensor([1]), sparse_grad=True).tolist() == [2]
+
+
 WATCHERS = {"counter": lambda: FlopCounterMode(display=False), "profiler": profiler}
 LOOKUPS = {
     "gather": lambda x, ids, sparse: oarlock.gather(x, ids, sparse_grad=sparse),

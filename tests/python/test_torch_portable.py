@@ -83,3 +83,8 @@ def test_the_second_derivative_of_a_product(axes, without_kernels):
     (first,) = torch.autograd.grad(product, x, torch.randn_like(product), create_graph=True)
     expected = gradients(first, [x], direction, retain_graph=True)
     torch.testing.assert_close(without_kernels(gradients, first, [x], direction), expected)
+
+
+def test_fixed_sizes_that_disagree_are_refused(without_kernels):
+    with pytest.raises(ValueError, match="there are 1 ids, but axis 0 of values has size 3"):
+        without_kernels(oarlock.segment_softmax, torch.ones(3), torch.tensor([0]), 1)

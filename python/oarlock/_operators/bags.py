@@ -21,9 +21,6 @@ class SparseRows(NamedTuple):
     height: int
 
 
-SparseRows.__module__ = "oarlock"
-
-
 def embedding_bag(
     table: Array,
     ids: Ids,

@@ -82,11 +82,11 @@ def scatter(
     out_of_range: OutOfRange = "raise",
     out: Array | None = None,
 ) -> Array:
-    """The inverse of `gather`. `updates` broadcasts to the shape that `gather` would return.
+    """A copy of `x`, with `updates` written or reduced at `index`.
 
-    With "assign", the last update of a place wins. `include_self=False` leaves the old value out
-    of the reduction at the places that are touched. `out=x` works in place, in time by the number
-    of updates.
+    `updates` broadcasts to the shape that `gather` would return. With "assign", the last update of
+    a place wins. `include_self=False` leaves the old value out of the reduction at the places that
+    are touched. `out=x` works in place, in time proportional to the number of updates.
 
     Shapes: x `[*A, n, *B]`, index `[*I]`, updates `[*A, *I, *B]` -> `[*A, n, *B]`.
 
@@ -106,7 +106,7 @@ def scatter_nd(
     out_of_range: OutOfRange = "raise",
     out: Array | None = None,
 ) -> Array:
-    """The inverse of `gather_nd`, with the options of `scatter`.
+    """`scatter`, to the places that `gather_nd` would read.
 
     Shapes: x `[n1, ..., nk, *B]`, index `[*I, k]`, updates `[*I, *B]` -> as x.
 
@@ -128,7 +128,7 @@ def put_along_axis(
     out_of_range: OutOfRange = "raise",
     out: Array | None = None,
 ) -> Array:
-    """The inverse of `take_along_axis`, with the options of `scatter`.
+    """`scatter`, to the places that `take_along_axis` would read.
 
     Shapes: x `[*A, n, *B]`, index and updates `[*A, k, *B]` -> `[*A, n, *B]`.
 

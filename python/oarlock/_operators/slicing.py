@@ -13,7 +13,7 @@ def slice(
     axes: int | Sequence[int],
     starts: Bounds,
     ends: Bounds,
-    steps: Bounds | None = None,
+    steps: Bounds = None,
     decrease_axes: int | Sequence[int] = (),
     *,
     out: Array | None = None,
@@ -37,7 +37,7 @@ def slice_assign(
     axes: int | Sequence[int],
     starts: Bounds,
     ends: Bounds,
-    steps: Bounds | None = None,
+    steps: Bounds = None,
     *,
     out: Array | None = None,
 ) -> Array:

@@ -30,7 +30,10 @@ class OarlockAutograd(torch.autograd.Function):
         if may_be_profiling():
             ctx.operator = profiling.running.get()
         ctx.save_for_backward(*call.prepare(ctx.needs_input_grad[3:], inputs + results))
-        return results[0] if len(results) == 1 else results
+        if len(results) == 1:
+            return results[0]
+        ctx.set_materialize_grads(False)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor) -> Any:
@@ -45,7 +48,8 @@ def _gradients(ctx: Any, *upstreams: Tensor) -> Sequence[Tensor | None]:
     tensors = saved + upstreams
     is_in_memory = True
     for upstream in upstreams:
-        is_in_memory = is_in_memory and has_storage(upstream) and not is_zero_tensor(upstream)
+        if upstream is not None:
+            is_in_memory = is_in_memory and has_storage(upstream) and not is_zero_tensor(upstream)
     way = route(*tensors) if is_in_memory else DELEGATED
     is_sparse = ctx.call.sparse_grad and ctx.needs_input_grad[3]
     if is_sparse:
@@ -54,7 +58,7 @@ def _gradients(ctx: Any, *upstreams: Tensor) -> Sequence[Tensor | None]:
             way = RECORDED if torch.is_grad_enabled() else DIRECT
     if way == DIRECT:
         return ctx.call.backward(False, tensors)
-    kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.input_kinds()]
+    kinds = [(shape, getattr(torch, dtype)) for shape, dtype in ctx.call.kinds()]
     program, plan = ctx.call.program(), plans.public_plan(ctx.plan)
     if way == DELEGATED or not is_sparse:
         return run_program(program, saved, kinds, upstreams, plan)

@@ -55,8 +55,8 @@ class Function:
         Exports and transforms settle for a dense one.
         """
         given = self.by_kind(arguments)
-        table = given["data"]
-        if not (given.get("sparse_grad") and table.requires_grad and torch.is_grad_enabled()):
+        is_learnt = isinstance(given["data"], Tensor) and given["data"].requires_grad
+        if not (given.get("sparse_grad") and is_learnt and torch.is_grad_enabled()):
             return False
         if torch.compiler.is_dynamo_compiling():
             return not private.is_exporting()

@@ -79,7 +79,7 @@ def _closed(bounds: Any, given: Given, rising: int, falling: int) -> list[Any]:
     steps = _steps(given["steps"])
     return [
         bound if bound is not None else falling if i < len(steps) and steps[i] < 0 else rising
-        for i, bound in enumerate(_listed(bounds))
+        for i, bound in enumerate([None] if bounds is None else _listed(bounds))
     ]
 
 

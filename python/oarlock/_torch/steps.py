@@ -1,7 +1,7 @@
 """Any operator record as a differentiable PyTorch call, and programs made of such steps.
 
-The programs come from the C++ rules. Running one through `Step` records it in turn, which gives
-higher orders, forward mode and traced backward passes with no rule written again.
+The programs come from the C++ rules. Running one through `Step` differentiates it in turn, which
+gives higher orders, forward mode and traced backward passes with no rule written again.
 """
 
 import dataclasses
@@ -139,6 +139,7 @@ class Step:
         if (view := portable.as_view(self.name, self.attributes, *inputs)) is not None:
             return (view,)
         if portable.is_wanted():
+            self.ask(self.record.infer, _kinds_of(inputs), checks=True)  # no kernel will check them
             if portable.covers(self.name):
                 return (portable.run(self.name, self.attributes, self.plan, inputs),)
             if program := self.ask(self.record.definition, kinds := _kinds_of(inputs)):
@@ -153,15 +154,25 @@ class Step:
     def with_attributes(self, attributes: Attributes) -> "Step":
         return Step(self.name, attributes, self.plan)
 
-    def ask(self, method: Callable[..., Any], kinds: Sequence[Kind], *arguments: Any) -> Any:
-        """Calls a method of the record that takes a `Sketch`, whose sizes may be symbolic."""
+    def ask(
+        self,
+        method: Callable[..., Any],
+        kinds: Sequence[Kind],
+        *arguments: Any,
+        checks: bool = False,
+    ) -> Any:
+        """Calls a method of the record that takes a `Sketch`, whose sizes may be symbolic.
+
+        With `checks`, sizes that disagree raise, unless some are symbolic.
+        """
         sides = [side for side in self._sides() if side is not None]
         sizes = (
             [plans.tensor_of(sides[0]).shape[0], *(side.size for side in sides)] if sides else []
         )
         inputs = [kind and (list(kind[0]), dtype_name(kind[1])) for kind in kinds]
         with symbols.collecting() as values:
-            sketch = (*symbols.stand_in([self.attributes, inputs, sizes]), symbols.apply)
+            fields = symbols.stand_in([self.attributes, inputs, sizes])
+            sketch = (*fields, None if checks and not values else symbols.apply)
             return symbols.restore(method(sketch, *arguments), values)
 
     def _sides(self) -> tuple[Groups | None, Groups | None]:
@@ -212,14 +223,13 @@ def run_program(
         ):
             raise ValueError(f"grad: a tensor that was saved is now {x.dtype}{list(x.shape)}")
 
-    def zeros(i: int) -> Tensor:
-        shape, dtype = kinds[i]
+    def zeros(shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
         return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
     def run_step(name: str, attributes: Attributes, plan: Any, inputs: Inputs) -> Results:
         return Step(name, attributes, plan)(*inputs)
 
-    return interpret(program, saved, upstreams, plan, zeros, run_step)
+    return interpret(program, saved, upstreams, plan, kinds, zeros, run_step)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -232,6 +242,7 @@ class _Differentiable(torch.autograd.Function):
         ctx.step, ids, src, *inputs = arguments
         tensors = (*inputs, *outputs)
         ctx.kinds = _kinds_of(tensors)
+        ctx.set_materialize_grads(len(outputs) == 1)
         ctx.save_for_forward(ids, src, *tensors)
         if any(x.is_floating_point() for x in outputs) and any(ctx.needs_input_grad):
             ctx.program = ctx.step.gradient_program(ctx.kinds, ctx.needs_input_grad[3:])

@@ -39,8 +39,8 @@ def _default(kind: str, given: dict[str, Any]) -> Any:
     if kind == "group_count" and not isinstance(given["index"], Groups):
         return plans.group_count(as_integers(given["index"]))
     out = given.get("out")
-    if kind == "dtype" and out is not None and out.dtype == given["data"].dtype == torch.int32:
-        return torch.int32
+    if kind == "dtype" and out is not None and given.get("reduce") in ("sum", "prod"):
+        return torch.int32 if out.dtype == given["data"].dtype == torch.int32 else None
     return None
 
 
