@@ -50,7 +50,7 @@ class DeviceArray:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on {self.device}>"
 
 
-def _around(source: _native.DLPackSource) -> DeviceArray:
+def _wrap(source: _native.DLPackSource) -> DeviceArray:
     array = object.__new__(DeviceArray)
     array._source = source
     return array
@@ -64,7 +64,7 @@ class _DeviceAdapter(Adapter):
         return array._source
 
 
-_DEVICE = DeviceArray._oarlock_adapter = _DeviceAdapter(_around)
+_DEVICE = DeviceArray._oarlock_adapter = _DeviceAdapter(_wrap)
 
 
 def adapter_on(device: Any, adapter: Adapter) -> Adapter:
@@ -83,4 +83,4 @@ def to_device(x: ArrayLike, device: str) -> Any:
     if not isinstance(device, str):
         raise TypeError(f"to_device: device must be a name such as 'opencl:0', not {device!r}")
     copy = _native.to_device(x, device)
-    return _around(copy) if isinstance(copy, _native.DLPackSource) else copy
+    return _wrap(copy) if isinstance(copy, _native.DLPackSource) else copy

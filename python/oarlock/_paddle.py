@@ -15,10 +15,11 @@ _ANCHOR = paddle.from_dlpack(np.zeros(1, np.float32))
 
 
 class _Anchor(paddle.autograd.PyLayer):  # type: ignore[misc]
-    """A tensor that depends on every input, and passes no gradient on.
+    """A dummy tensor that depends on every input, and passes no gradient on.
 
-    `paddle.grad` prunes inputs without telling a layer, and then refuses a gradient for them. Of a
-    list it checks only the first, and this is never pruned while one of the others is kept.
+    `paddle.grad` prunes inputs without telling the layer, and then raises if it returns a gradient
+    for one. In a list of inputs it checks only the first. So this goes first: it is never pruned
+    while any of the others is kept.
     """
 
     @staticmethod
@@ -54,7 +55,7 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
 
         if paddle.is_grad_enabled():  # the backward pass is itself being recorded
             if tensors[first_output] is not None:
-                tensors[first_output:] = _attach_again(ctx, tensors[first_output:])
+                tensors[first_output:] = _reattach(ctx, tensors[first_output:])
             gradients = interpret(
                 ctx.call.program(), tensors, upstreams, ctx.plan, zeros, _run_step
             )
@@ -96,18 +97,18 @@ def _attach(
     attached = _Recorded.apply(fill_context, sources)
     attached = (attached,) if len(results) == 1 else tuple(attached)
     for result in attached:
-        _refuse_second_pass(result, context)
+        _forbid_second_backward(result, context)
     return attached
 
 
-def _attach_again(ctx: Any, results: list[Any]) -> tuple[Any, ...]:
-    """A higher order flows through the saved results to the inputs."""
+def _reattach(ctx: Any, results: list[Any]) -> tuple[Any, ...]:
+    """Reconnects the detached results to the inputs, for gradients of a higher order."""
     for i, version in zip(ctx.wanted, ctx.input_versions, strict=True):
         _require_version(ctx.inputs[i], version)
     return _attach(ctx.call, ctx.plan, tuple(x.detach() for x in results), ctx.inputs, ctx.wanted)
 
 
-def _refuse_second_pass(result: Any, context: Any) -> None:
+def _forbid_second_backward(result: Any, context: Any) -> None:
     """`backward` frees a layer's context even with `retain_graph`, and Paddle then crashes."""
 
     def check(_: Any) -> None:
@@ -154,7 +155,7 @@ class _PaddleAdapter(Adapter):
 
     def record(self, call: _native.Recorded, plan: Any, results: Any, *inputs: Any) -> Any:
         wanted = [i for i, x in enumerate(inputs) if x is not None and not x.stop_gradient]
-        if wanted:  # or else it was the ids of a plan that asked for a gradient
+        if wanted:  # empty if only a plan's ids had stop_gradient=False
             results = _attach(call, getattr(plan, "_plan", plan), results, inputs, wanted)
         return results[0] if len(results) == 1 else results
 

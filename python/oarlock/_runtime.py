@@ -45,7 +45,7 @@ def load_backend(path: str | os.PathLike[str]) -> list[str]:
     A string must name a folder, as "./libnpu.so" does: nothing is searched. Raises `ValueError`
     for a file that is missing, is not a back end, or has another major version.
     """
-    # pathlib drops a leading "./", so a path object cannot be asked to spell it.
+    # pathlib drops a leading "./", so it is put back for a path object.
     folder = b"." if isinstance(path, os.PathLike) else b""
     return _native.load_backend(os.path.join(folder, os.fsencode(path)))
 
@@ -56,7 +56,7 @@ def blas_fallbacks() -> int:
 
 
 def check_errors() -> None:
-    """Waits for every device, and raises any error that was put off. The CPU puts none off.
+    """Waits for every device, and raises any deferred error. The CPU defers none.
 
     On a GPU, that is for the default stream and for the current one of each framework.
     """

@@ -17,11 +17,12 @@ from oarlock._torch.routing import can_read_values, without_negatives
 
 __all__ = ["Embedding", "EmbeddingBag"]
 
-#: No size has yet been measured at which these modules win there. `bench/gpu.py` lifts this.
+#: These modules have not beaten PyTorch's on a GPU at any measured size. `bench/gpu.py` lowers
+#: this.
 _LEAST_IDS_ON_A_GPU = math.inf
 
 
-def _is_covered(module: "Embedding | EmbeddingBag", input: Tensor) -> bool:
+def _is_supported(module: "Embedding | EmbeddingBag", input: Tensor) -> bool:
     return (
         (input.is_cpu or (input.is_cuda and input.numel() >= _LEAST_IDS_ON_A_GPU))
         and not input.is_nested
@@ -31,7 +32,7 @@ def _is_covered(module: "Embedding | EmbeddingBag", input: Tensor) -> bool:
     )
 
 
-def _limit_norms(module: "Embedding | EmbeddingBag", input: Tensor) -> None:
+def _renorm(module: "Embedding | EmbeddingBag", input: Tensor) -> None:
     if module.max_norm is not None:
         torch.embedding_renorm_(
             module.weight.detach(), input.contiguous(), module.max_norm, module.norm_type
@@ -40,7 +41,7 @@ def _limit_norms(module: "Embedding | EmbeddingBag", input: Tensor) -> None:
 
 def _embed(module: "Embedding", input: Tensor) -> Tensor:
     ids = without_negatives(input, module.num_embeddings, "Embedding: input")
-    _limit_norms(module, ids)
+    _renorm(module, ids)
     rows = oarlock.gather(module.weight, ids, sparse_grad=module.sparse)
     if module.padding_idx is None or not rows.requires_grad:
         return rows
@@ -62,33 +63,35 @@ def _pool(module: "EmbeddingBag", ids: Tensor, offsets: Tensor, weights: Tensor 
     mode: Any = module.mode
     if module.max_norm is not None:
         ids = without_negatives(ids, module.num_embeddings, "EmbeddingBag: input")
-        _limit_norms(module, ids)
-        learns = table if mode == "max" else weights
-        if learns is not None and learns.requires_grad and torch.is_grad_enabled():
-            # This gradient reads the rows, and the next call may rescale them in place before it
-            # does. So the bags are made from a copy.
+        _renorm(module, ids)
+        trained = table if mode == "max" else weights
+        if trained is not None and trained.requires_grad and torch.is_grad_enabled():
+            # The backward pass reads the rows, which the next call may renormalise in place first.
+            # So the bags are made from a copy.
             rows = oarlock.gather(table, ids, sparse_grad=module.sparse)
-            places = torch.arange(ids.shape[0], device=ids.device)
+            positions = torch.arange(ids.shape[0], device=ids.device)
             if padding is not None:
-                places = places.masked_fill(ids == padding, -1)
-            return oarlock.embedding_bag(rows, places, offsets, mode, weights, out_of_range="skip")
+                positions = positions.masked_fill(ids == padding, -1)
+            return oarlock.embedding_bag(
+                rows, positions, offsets, mode, weights, out_of_range="skip"
+            )
     return oarlock.embedding_bag(table, ids, offsets, mode, weights, padding, module.sparse)
 
 
 def _embed_bags(
     module: "EmbeddingBag", input: Tensor, offsets: Tensor | None, weights: Tensor | None
 ) -> Tensor:
-    ids, has_spare_bag = input.flatten(), False
+    ids, has_extra_bag = input.flatten(), False
     if offsets is None:
         offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
     elif module.include_last_offset and can_read_values(offsets) and offsets.numel() > 0:
         ids = ids[: max(0, int(offsets[-1]))]  # PyTorch lets the last bag end early
     else:
         offsets = torch.cat([offsets, offsets.new_full((1,), ids.shape[0])])
-        has_spare_bag = module.include_last_offset  # which takes the ids after such an end
+        has_extra_bag = module.include_last_offset  # it absorbs any ids past the last offset
     weights = None if weights is None else weights.flatten()[: ids.shape[0]]
     bags = _pool(module, ids, offsets, weights)
-    return bags[:-1] if has_spare_bag else bags
+    return bags[:-1] if has_extra_bag else bags
 
 
 # TorchScript skips a branch under a bare `if not is_scripting()`, and cannot call `super()`.
@@ -100,7 +103,7 @@ class Embedding(torch.nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():  # noqa: SIM102
             # `run_decompositions` drops the `detach` that keeps gradient from the padding row.
-            if _is_covered(self, input) and (self.padding_idx is None or not is_exporting()):
+            if _is_supported(self, input) and (self.padding_idx is None or not is_exporting()):
                 return _embed(self, input)
         return functional.embedding(
             input,
@@ -121,7 +124,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
     ) -> Tensor:
         weights = per_sample_weights
         if not is_scripting():  # noqa: SIM102
-            if _is_covered(self, input) and _is_well_formed(self, input, offsets, weights):
+            if _is_supported(self, input) and _is_well_formed(self, input, offsets, weights):
                 return _embed_bags(self, input, offsets, weights)
         if offsets is not None and self.include_last_offset and (is_scripting() or is_tracing()):
             # The last bag may end early, but some of PyTorch's kernels would read on.

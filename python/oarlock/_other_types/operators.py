@@ -11,7 +11,7 @@ from oarlock._other_types.parts import PART_TYPES, as_numpy, needs_numpy, parts_
 
 
 def call(name: str, *arguments: Any) -> Any:
-    """The result of the native function `name`, or None if its refusal stands."""
+    """The result of the native function `name`, or None to re-raise its `TypeError`."""
     if _native.operators[name].other_types == "refused":
         return None
     x, *options, out = arguments

@@ -35,7 +35,7 @@ def _buffers_in(outputs: Any) -> Slots:
 
 
 def run_op_by_parts(type: Any, inputs: Any, attrs: Any, outputs: Any) -> Slots | None:
-    """None if the native function's refusal stands."""
+    """None to re-raise the native function's `TypeError`."""
     attrs = {} if attrs is None else attrs
     if not (isinstance(type, str) and isinstance(inputs, Mapping) and isinstance(attrs, Mapping)):
         return None

@@ -23,7 +23,7 @@ _INT, _UINT, _COMPLEX, _FIRST_FLOAT8, _LAST_FLOAT8 = 0, 1, 5, 7, 14
 
 
 class Parts(ABC):
-    """Takes apart arrays of the framework and the type of `model`, and puts results together."""
+    """Splits arrays with the framework and type of `model` into parts, and joins the results."""
 
     #: Sums and their gradients can be taken part by part. Bits can only be moved.
     is_complex = False
@@ -153,7 +153,7 @@ class _NumpyBits(Parts):
         return str(array.dtype.newbyteorder("="))
 
     def views(self, array: Any) -> Sequence[Any]:
-        # A copy with its bytes swapped is read-only, which refuses it as `out`.
+        # A copy with its bytes swapped is read-only, so that using it as `out` raises.
         if array.dtype != self.dtype:
             array = array.astype(self.dtype)
             array.flags.writeable = False
@@ -286,14 +286,14 @@ def needs_numpy(x: Any) -> bool:
 
 
 def as_numpy(value: Any, adapter: Adapter) -> Any:
-    """A view of an array of that framework. Anything else stays, to be judged by the call."""
+    """A view of an array of that framework. Anything else is left for the call to check."""
     if _native.adapter_of(value) is not adapter or needs_gradient(value):
         return value
     return np.from_dlpack(adapter.exportable(value))
 
 
 def parts_for(x: Any, *others: Any) -> Parts | None:
-    """None if the kernels have the type of `x`, or it has no fixed width. `others` go with it."""
+    """None if the kernels have the type of `x`, or it has no fixed width. `others` are operands."""
     if isinstance(x, np.ndarray):
         if x.dtype.name in _KERNEL_TYPES or x.dtype.hasobject or x.dtype.itemsize == 0:
             return None

@@ -1,4 +1,4 @@
-"""The plans of an `edge_index`, kept while some layer's latest call had those edges.
+"""A cache of the plans of an `edge_index`. Each layer keeps alive the edges of its last call.
 
 Edges are recognised by their values. A tensor's identity and version would miss writes through
 `.data` or NumPy.
@@ -18,8 +18,8 @@ from oarlock._adapter import NUMPY
 from oarlock._torch import TORCH
 
 
-def _around(built: _native.Graph) -> oarlock.Graph:
-    """As NumPy's, a plan keeps no second copy of its ids for tracing."""
+def _wrap(built: _native.Graph) -> oarlock.Graph:
+    """With NumPy's adapter, since PyTorch's would keep a second copy of the ids for tracing."""
     return object.__new__(oarlock.Graph)._hold(built, NUMPY)
 
 
@@ -27,18 +27,18 @@ def _stream_of(edge_index: Tensor) -> Any:
     return torch.cuda.current_stream(edge_index.device) if edge_index.is_cuda else None
 
 
-#: What is made in inference mode could not be saved for a later backward pass.
-_for_any_mode = torch.inference_mode(False)
+#: Cached tensors outlive the call, and inference tensors cannot be saved for a backward pass.
+_outside_inference_mode = torch.inference_mode(False)
 
 
 class Edges:
-    """On a GPU it serves one stream, since nothing orders its tensors for another."""
+    """One `edge_index` and its plans. On a GPU it is valid only on the stream that made it."""
 
-    @_for_any_mode
+    @_outside_inference_mode
     def __init__(self, edge_index: Tensor, num_src: int, num_dst: int) -> None:
         self.sizes = num_src, num_dst
         self.count = edge_index.shape[1]
-        self._place = edge_index.device, _stream_of(edge_index)
+        self._device_and_stream = edge_index.device, _stream_of(edge_index)
         least, most = map(int, torch.aminmax(edge_index)) if self.count > 0 else (0, 0)
         fits = least >= -(2**31) and max(most, num_src + self.count) < 2**31
         self.ends = edge_index.new_empty((2, self.count), dtype=torch.int32 if fits else torch.long)
@@ -48,16 +48,16 @@ class Edges:
     def matches(self, edge_index: Tensor, num_src: int, num_dst: int) -> bool:
         if (self.count, *self.sizes) != (edge_index.shape[1], num_src, num_dst):
             return False
-        if self._place != (edge_index.device, _stream_of(edge_index)):
+        if self._device_and_stream != (edge_index.device, _stream_of(edge_index)):
             return False
         step = self.count // 16 + 1
-        # A sample turns most other edges away early. On a GPU it would only be one more wait.
+        # Comparing a sample rejects most mismatches early. On a GPU it would only add a sync.
         if edge_index.is_cpu and not torch.equal(self.ends[:, ::step], edge_index[:, ::step]):
             return False
         return _native.same_integers(self.ends, edge_index)
 
     def _build(self, ends: Tensor) -> oarlock.Graph:
-        return _around(_native.make_graph(ends[0], ends[1], *self.sizes, "raise"))
+        return _wrap(_native.make_graph(ends[0], ends[1], *self.sizes, "raise"))
 
     @functools.cached_property
     def graph(self) -> oarlock.Graph:
@@ -66,36 +66,36 @@ class Edges:
     def _looped_ends(self) -> Tensor:
         """As PyTorch Geometric orders them: the other edges, then a loop at each node."""
         src, dst = self.ends
-        # A loop at a node that does not exist stays, so that it is refused.
+        # A self-loop at a node that does not exist is kept, so that it raises.
         is_other = (src != dst) | (src < 0) | (src >= min(self.sizes))
-        others = self.ends if is_other.all() else oarlock.gather(self.ends, _places(is_other), 1)
+        others = self.ends if is_other.all() else oarlock.gather(self.ends, _nonzero(is_other), 1)
         nodes = torch.arange(min(self.sizes), dtype=others.dtype, device=others.device)
         return torch.cat([others, nodes.expand(2, -1)], dim=1)
 
     @functools.cached_property
-    @_for_any_mode
+    @_outside_inference_mode
     def _looped(self) -> tuple[oarlock.Graph, Tensor]:
         built, order = self._build(self._looped_ends())._plan.sorted(TORCH)
-        return _around(built), order.to(self.ends.dtype)
+        return _wrap(built), order.to(self.ends.dtype)
 
     @property
     def looped_graph(self) -> oarlock.Graph:
-        """With one loop at each node, in destination order."""
+        """With one self-loop at each node, in destination order."""
         return self._looped[0]
 
     def in_looped_order(self, values: Tensor) -> Tensor:
-        """From a value for each edge as `_looped_ends` has them."""
+        """Permutes per-edge values from the order of `_looped_ends` to that of `looped_graph`."""
         return oarlock.gather(values, self._looped[1], out_of_range="defer")
 
     @functools.cached_property
-    @_for_any_mode
+    @_outside_inference_mode
     def _origins(self) -> Tensor:
-        """For each edge of `looped_graph`, the given edge that it is, or `count` if it is new."""
+        """For each edge of `looped_graph`, its position in `edge_index`, or `count` if added."""
         is_loop = self.ends[0] == self.ends[1]
-        given_loops = _places(is_loop)
+        given_loops = _nonzero(is_loop)
         loops = given_loops.new_full((min(self.sizes),), self.count)
         loops = oarlock.scatter(loops, self.ends[0][given_loops], given_loops)
-        return self.in_looped_order(torch.cat([_places(~is_loop), loops])).to(self.ends.dtype)
+        return self.in_looped_order(torch.cat([_nonzero(~is_loop), loops])).to(self.ends.dtype)
 
     def looped_weights(self, weights: Tensor, fill: float) -> Tensor:
         padded = oarlock.pad(weights, [(0, 1)], fill)
@@ -111,7 +111,7 @@ class Edges:
         return self._gcn_weights[loops, dtype]
 
 
-def _places(mask: Tensor) -> Tensor:
+def _nonzero(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 0]
 
 
@@ -122,16 +122,16 @@ def normalized(weights: Tensor, graph: oarlock.Graph) -> Tensor:
     return oarlock.gather(scales, graph.src).mul_(weights).mul_(oarlock.gather(scales, graph.dst))
 
 
-_latest: weakref.WeakKeyDictionary[torch.nn.Module, Edges] = weakref.WeakKeyDictionary()
+_last_edges: weakref.WeakKeyDictionary[torch.nn.Module, Edges] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 def edges_for(layer: torch.nn.Module, edge_index: Tensor, num_src: int, num_dst: int) -> Edges:
     """The layers of a model mostly see the same edges, and then share their plans."""
     with _lock:
-        known = dict.fromkeys(_latest.values())
+        known = dict.fromkeys(_last_edges.values())
     edges = next((each for each in known if each.matches(edge_index, num_src, num_dst)), None)
     edges = edges or Edges(edge_index, num_src, num_dst)
     with _lock:
-        _latest[layer] = edges
+        _last_edges[layer] = edges
     return edges

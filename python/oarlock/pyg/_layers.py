@@ -20,20 +20,20 @@ _REDUCES = {
     stock.MaxAggregation: "max",
     stock.MinAggregation: "min",
 }
-#: No size has yet been measured at which the fused path wins there. `bench/gpu.py` lifts this.
+#: The fused path has not won on a GPU at any measured size. The benchmark lowers this.
 _LEAST_EDGES_ON_A_GPU = math.inf
 _STAGES = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("", "_pre")]
 
 
-def _is_observed(module: Any) -> bool:
+def _has_hooks(module: Any) -> bool:
     hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
     return any(getattr(module, name) for name in hooks) or "forward" in vars(module)
 
 
 def _is_plain(linear: Any) -> bool:
-    """Whether its product may be computed without calling it. A lazy one still has a hook."""
-    return type(linear) is stock.Linear and not _is_observed(linear)
+    """Whether `addmm` may replace a call of this layer. An uninitialised lazy one has a hook."""
+    return type(linear) is stock.Linear and not _has_hooks(linear)
 
 
 def _linear(linear: Any, x: Tensor) -> Tensor:
@@ -41,10 +41,10 @@ def _linear(linear: Any, x: Tensor) -> Tensor:
 
 
 def _aggregates_first(linear: Any, x: Tensor) -> bool:
-    """A sum and a linear map commute, so the sum takes the side where it reads less."""
-    wider, narrower = linear.weight.shape
-    learns = torch.is_grad_enabled()
-    return narrower * (1 + (learns and x.requires_grad)) <= wider * (1 + learns)
+    """A sum and a linear map commute, so aggregate at the width that reads less, with backward."""
+    out_width, in_width = linear.weight.shape
+    is_training = torch.is_grad_enabled()
+    return in_width * (1 + (is_training and x.requires_grad)) <= out_width * (1 + is_training)
 
 
 def _plus(result: Tensor, addend: Tensor | None, reduce: str = "sum") -> Tensor:
@@ -60,7 +60,7 @@ def _pair(x: Any) -> tuple[Any, Any]:
 
 def _suits_device(edge_index: Tensor) -> bool:
     if edge_index.is_cuda and edge_index.shape[1] >= _LEAST_EDGES_ON_A_GPU:
-        # To recognise the edges is to wait for the device, which a capture forbids.
+        # Looking the edges up in the cache waits for the device, which stream capture forbids.
         return not (torch.is_autocast_enabled("cuda") or torch.cuda.is_current_stream_capturing())
     return edge_index.is_cpu and not torch.is_autocast_enabled("cpu")
 
@@ -80,7 +80,7 @@ class _Fused:
         if torch.compiler.is_compiling():
             return None
         x_src, x_dst = _pair(x)
-        is_covered = (
+        is_supported = (
             type(edge_index) is Tensor
             and edge_index.layout == torch.strided
             and edge_index.dtype in (torch.int32, torch.int64)
@@ -97,13 +97,13 @@ class _Fused:
             )
             and route(x_src, x_dst) != DELEGATED
             and self._reduce is not None
-            and not _is_observed(self.aggr_module)
+            and not _has_hooks(self.aggr_module)
             and self.flow == "source_to_target"
             and self.node_dim in (0, -2)
             and not self.explain
             and not any(getattr(self, hooks) for hooks in _HOOKS)
         )
-        if not is_covered:
+        if not is_supported:
             return None
         given_src, given_dst = size or (None, None)
         num_src = x_src.shape[0]
@@ -117,7 +117,9 @@ class GCNConv(_Fused, stock.GCNConv):  # type: ignore[misc]
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         sizes = self._sizes(x, edge_index) if isinstance(x, Tensor) else None
-        if sizes is None or not (edge_weight is None or _weighs(edge_weight, edge_index, x)):
+        if sizes is None or not (
+            edge_weight is None or _is_edge_weight(edge_weight, edge_index, x)
+        ):
             return super().forward(x, edge_index, edge_weight)
         if self.normalize and self.cached and self._cached_edge_index is None:
             self._cached_edge_index = gcn_norm(
@@ -144,7 +146,7 @@ class GCNConv(_Fused, stock.GCNConv):  # type: ignore[misc]
         return _plus(pooled, self.bias, reduce)
 
 
-def _weighs(weight: Tensor, edge_index: Tensor, x: Tensor) -> bool:
+def _is_edge_weight(weight: Tensor, edge_index: Tensor, x: Tensor) -> bool:
     return (weight.shape, weight.dtype, weight.device) == (edge_index.shape[1:], x.dtype, x.device)
 
 

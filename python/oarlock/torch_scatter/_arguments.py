@@ -23,7 +23,7 @@ def resized(shape: Sequence[int], axis: int, size: int) -> list[int]:
 
 
 def compact(index: Tensor, shape: Sequence[int], axis: int) -> Tensor:
-    """The least that says the same as `index` broadcast to `shape`.
+    """The smallest index that is equivalent to `index` broadcast to `shape`.
 
     That is 1-d if it varies along `axis` alone. Otherwise it has the rank of `shape`, with size 1
     on the axes along which it repeats.
@@ -63,7 +63,7 @@ def check_out(out: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> None:
 
 
 def output_size(src: Tensor, axis: int, out: Tensor | None, dim_size: Any) -> int | None:
-    """The number of groups, if the caller has told it. `out` overrules `dim_size`."""
+    """The number of groups, if the caller gave it. `out` overrules `dim_size`."""
     if out is None:
         return int(dim_size) if isinstance(dim_size, Tensor) else dim_size
     size = out.shape[axis] if axis < out.dim() else 0

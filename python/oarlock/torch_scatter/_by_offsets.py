@@ -36,12 +36,15 @@ def _rows_of(indptr: Tensor, src: Tensor) -> tuple[Tensor, int]:
 
 
 def _padded_groups(rows: Tensor, length: int) -> oarlock.Groups:
-    """The rows end to end, each with two more groups, for what lies before and after its runs."""
+    """Concatenates the rows, with two more groups each for the positions outside its runs.
+
+    With a `length` of 4, the rows `[[1, 3], [0, 2]]` give the offsets `[0, 1, 3, 4, 4, 6, 8]`.
+    """
     rows = torch.atleast_2d(rows)
     starts = torch.arange(rows.shape[0] + 1, device=rows.device)[:, None] * length
     padded = torch.cat([starts[:-1], rows + starts[:-1]], 1)
     offsets = torch.cat([padded.flatten(), starts[-1]])
-    if torch.compiler.is_compiling():  # told the count, the graph need not read it from the data
+    if torch.compiler.is_compiling():  # pass the count, so the graph has no data-dependent size
         return traced_plans.groups_from_offsets(offsets, rows.shape[0] * length)
     return oarlock.Groups.from_offsets(offsets)
 
@@ -57,7 +60,7 @@ def _span(indptr: Tensor, length: int) -> tuple[int, int]:
 
 
 class _Runs:
-    """A grouping of `values`, which stand for `src`, and the way back from its results."""
+    """`src` as `values` and a `grouping` of them. `restore` maps a result back to its layout."""
 
     def __init__(self, src: Tensor, indptr: Tensor) -> None:
         rows, self._axis = _rows_of(indptr, src)

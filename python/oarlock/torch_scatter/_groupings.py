@@ -31,7 +31,7 @@ class Slices:
         return oarlock.segment_reduce(values, self.ids, "logsumexp", self.size, self.axis, fill)
 
     def winners(self, values: Tensor, reduce: Reduce) -> Tensor:
-        """Each group's first winner, or the length of the axis if it is empty."""
+        """Each group's first argmax or argmin, or the length of the axis if it is empty."""
         which: Any = "arg" + reduce
         length = values.shape[self.axis]
         return oarlock.segment_reduce(values, self.ids, which, self.size, self.axis, length)
@@ -46,11 +46,11 @@ class Slices:
         return counts.view(resized([1] * values.dim(), self.axis, counts.shape[0]))
 
     def spread(self, results: Tensor) -> Tensor:
-        """Each entry's group's result, in a new tensor."""
+        """Gathers each group's result back to its entries, in a new tensor."""
         return oarlock.gather(results, self.ids, self.axis)
 
     def add_into(self, out: Tensor, values: Tensor) -> Tensor:
-        """In place, with no gradient, and in time by the size of `values`."""
+        """In place, with no gradient. The time does not depend on the size of `out`."""
         ids = self.ids
         if isinstance(ids, Tensor):
             ids = without_negatives(ids, out.shape[self.axis])
@@ -76,7 +76,7 @@ class Elements:
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
         shift = self.reduce(wide.detach(), "max").nan_to_num(0, 0, 0)
         total = self.reduce((wide - self.spread(shift)).exp(), "sum")
-        is_zero = total == 0  # kept from the logarithm, whose gradient there would give NaN
+        is_zero = total == 0  # masked, since the gradient of log at 0 would give NaN
         result = (total.masked_fill(is_zero, 1).log() + shift).masked_fill(is_zero, -math.inf)
         return result.masked_fill(self.counts(values) == 0, fill).to(values.dtype)
 

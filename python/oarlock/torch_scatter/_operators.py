@@ -1,6 +1,6 @@
 """Entry points that TorchScript can compile.
 
-It cannot follow Oarlock's Python, so scripted and traced programs call each kernel as an operator
+It cannot compile Oarlock's Python, so scripted and traced programs call each kernel as an operator
 of `torch.ops.oarlock_scatter`. Other calls skip the dispatcher, to save its overhead.
 """
 

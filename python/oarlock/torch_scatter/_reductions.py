@@ -26,7 +26,7 @@ def first_extremes(grouping: Grouping, src: Tensor, reduce: Reduce) -> tuple[Ten
 
 def reduced(grouping: Grouping, src: Tensor, reduce: Reduce, rounding: str) -> Tensor:
     if reduce in ("max", "min") and may_be_differentiated(src):
-        return first_extremes(grouping, src, reduce)[0]  # Oarlock's own would share among ties
+        return first_extremes(grouping, src, reduce)[0]  # Oarlock's gradient is split among ties
     if reduce == "mean" and not src.is_floating_point():
         total = grouping.reduce(src.long(), "sum")
         return divided(total, grouping.counts(src), rounding).to(src.dtype)

@@ -1,4 +1,4 @@
-"""What takes several passes over one grouping. 16-bit floats pass through float32."""
+"""Softmax, logsumexp and std by an index. 16-bit floats are computed in float32."""
 
 import math
 
@@ -74,6 +74,6 @@ def std(
         total = total + out
     divisor = (grouping.counts(src) - int(unbiased)).clamp(min=1).to(total.dtype)
     variance = total / (divisor + _DIVISOR_OFFSET)
-    is_zero = variance == 0  # kept from the root, whose gradient there would give NaN
+    is_zero = variance == 0  # masked, since the gradient of sqrt at 0 would give NaN
     result = variance.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
     return as_type(result, src.dtype) if out is None else out.copy_(result)

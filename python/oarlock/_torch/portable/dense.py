@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._torch.portable.rows import along_rows, count_to, doubling_distances, take, widened
+from oarlock._torch.portable.rows import along_rows, arange, doubling_distances, take, widened
+from oarlock._types import Attributes
 
 _OPEN_END = (1 << 63) - 1
 
 
-def _axes(how: dict[str, Any], x: Tensor) -> list[int]:
-    return [i for i in range(x.dim()) if how["axes"] >> i & 1]
+def _axes(attrs: Attributes, x: Tensor) -> list[int]:
+    return [i for i in range(x.dim()) if attrs["axes"] >> i & 1]
 
 
 def _product(x: Tensor, axes: list[int]) -> Tensor:
@@ -25,22 +26,22 @@ def _any(flags: Tensor, axes: list[int]) -> Tensor:
     return flags.long().sum(axes, keepdim=True) > 0
 
 
-def _winner(x: Tensor, axes: list[int], reduce: str) -> Tensor:
+def _arg_extreme(x: Tensor, axes: list[int], reduce: str) -> Tensor:
     """`axes` is one axis, or all of them."""
     terms, axis = (x, axes[0]) if len(axes) == 1 else (x.flatten(), 0)
-    place = getattr(terms, reduce)(axis, keepdim=True)
+    index = getattr(terms, reduce)(axis, keepdim=True)
     if x.is_floating_point():
         is_nan = terms.isnan()
-        place = torch.where(_any(is_nan, [axis]), is_nan.int().argmax(axis, keepdim=True), place)
-    return place if len(axes) == 1 else place.reshape([1] * x.dim())
+        index = torch.where(_any(is_nan, [axis]), is_nan.int().argmax(axis, keepdim=True), index)
+    return index if len(axes) == 1 else index.reshape([1] * x.dim())
 
 
 def _reduced(x: Tensor, axes: list[int], reduce: str, dtype: torch.dtype) -> Tensor:
-    """It keeps the axes. ONNX Runtime would pass over a NaN in a max or min."""
+    """With keepdims. NaN is restored by hand, since ONNX Runtime's max and min ignore it."""
     if dtype == torch.bool:  # `any` and `all` are the max and min of bool
         return _any(x.bool(), axes) if reduce == "max" else ~_any(~x.bool(), axes)
     if reduce in ("argmax", "argmin"):
-        return _winner(widened(x, x.dtype), axes, reduce)
+        return _arg_extreme(widened(x, x.dtype), axes, reduce)
     x = widened(x, dtype, reduce)
     if reduce == "prod":
         return _product(x, axes)
@@ -57,27 +58,27 @@ def _reduced(x: Tensor, axes: list[int], reduce: str, dtype: torch.dtype) -> Ten
     return result.masked_fill(_any(x.isnan(), axes), math.nan) if x.is_floating_point() else result
 
 
-def reduce(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
-    axes, keepdims, dtype = _axes(how, x), how["keepdims"], getattr(torch, how["dtype"])
+def reduce(attrs: Attributes, _: None, x: Tensor) -> Tensor:
+    axes, keepdims, dtype = _axes(attrs, x), attrs["keepdims"], getattr(torch, attrs["dtype"])
     if not axes:  # to ATen, no axes means all of them
         x, axes, keepdims = x[None], [0], False
-    result = _reduced(x, axes, how["reduce"], dtype).to(dtype)
-    return result if keepdims else _without(result, axes)
+    result = _reduced(x, axes, attrs["reduce"], dtype).to(dtype)
+    return result if keepdims else _drop_axes(result, axes)
 
 
-def term_count(how: dict[str, Any], _: None, like: Tensor) -> Tensor:
-    count = math.prod(like.shape[axis] for axis in _axes(how, like))
+def term_count(attrs: Attributes, _: None, like: Tensor) -> Tensor:
+    count = math.prod(like.shape[axis] for axis in _axes(attrs, like))
     return like.new_full((), count, dtype=torch.int64).clamp(min=1)
 
 
-def sum_like(how: dict[str, Any], _: None, x: Tensor, like: Tensor) -> Tensor:
-    dtype = getattr(torch, how["dtype"]) if how["dtype"] else like.dtype
+def sum_like(attrs: Attributes, _: None, x: Tensor, like: Tensor) -> Tensor:
+    dtype = getattr(torch, attrs["dtype"]) if attrs["dtype"] else like.dtype
     return widened(x, dtype).sum_to_size(like.shape).to(dtype)
 
 
-def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor) -> Tensor:
+def prod_gradient(attrs: Attributes, _: None, x: Tensor, upstream: Tensor) -> Tensor:
     """The product of the other factors. A zero cannot be divided out, so zeros are counted."""
-    axes = _axes(how, x)
+    axes = _axes(attrs, x)
     if not axes:
         return upstream
     is_zero, wide = x == 0, widened(x, x.dtype, "prod")
@@ -89,44 +90,44 @@ def prod_gradient(how: dict[str, Any], _: None, x: Tensor, upstream: Tensor) -> 
     return (_product(plain, axes) / plain * factor * upstream).to(x.dtype)
 
 
-def scan(how: dict[str, Any], _: None, factors: Tensor, terms: Tensor | None) -> Tensor:
-    """y[0] = first and y[i + 1] = factors[i] * y[i] + terms[i], by doubling."""
-    axes = _axes(how, factors)
+def scan(attrs: Attributes, _: None, factors: Tensor, terms: Tensor | None) -> Tensor:
+    """y[0] = first and y[i + 1] = factors[i] * y[i] + terms[i], in log(n) steps (Hillis-Steele)."""
+    axes = _axes(attrs, factors)
     front = list(range(len(axes)))
     moved = factors.movedim(axes, front) if axes else factors
 
     def as_rows(x: Tensor) -> Tensor:
         x = x.movedim(axes, front).flatten(0, len(axes) - 1) if axes else x[None]
-        return x.flip(0) if how["reverse"] else x
+        return x.flip(0) if attrs["reverse"] else x
 
     # Row i stands for the function y -> scales[i] * y + sums[i], of all the steps so far.
     scales = as_rows(factors)
     sums = torch.zeros_like(scales) if terms is None else as_rows(terms)
-    places = count_to(scales.shape[0], scales)
+    positions = arange(scales.shape[0], scales)
     for distance in doubling_distances(scales.shape[0]):
-        earlier = (places - distance).clamp(min=-1)
+        earlier = (positions - distance).clamp(min=-1)
         is_done = along_rows(earlier < 0, scales.dim())
         if terms is not None:
             sums = torch.where(is_done, sums, scales * take(sums, earlier) + sums)
         scales = scales * take(scales, earlier).masked_fill(is_done, 1)
-    result = take(sums if how["first"] == 0 else scales * how["first"] + sums, places - 1)
-    result = result.masked_fill(along_rows(places == 0, result.dim()), how["first"])
-    result = (result.flip(0) if how["reverse"] else result).reshape(moved.shape)
+    result = take(sums if attrs["first"] == 0 else scales * attrs["first"] + sums, positions - 1)
+    result = result.masked_fill(along_rows(positions == 0, result.dim()), attrs["first"])
+    result = (result.flip(0) if attrs["reverse"] else result).reshape(moved.shape)
     return result.movedim(front, axes) if axes else result
 
 
-def _without(x: Tensor, axes: list[int]) -> Tensor:
+def _drop_axes(x: Tensor, axes: list[int]) -> Tensor:
     """Unlike `squeeze`, this fails unless those axes have size 1."""
     return x.reshape([size for i, size in enumerate(x.shape) if i not in axes]) if axes else x
 
 
-def _rising(how: dict[str, Any]) -> tuple[list[int], list[tuple[Any, ...]]]:
+def _forward_bounds(attrs: Attributes) -> tuple[list[int], list[tuple[Any, ...]]]:
     """ATen's steps are positive, so this gives axes to flip and `(axis, start, end, step)` after.
 
     Flipping takes position `i` to `-1 - i`, whether `i` counts from the start or from the end.
     """
     flipped, bounds = [], []
-    for axis, each in enumerate(zip(how["starts"], how["ends"], how["steps"], strict=True)):
+    for axis, each in enumerate(zip(attrs["starts"], attrs["ends"], attrs["steps"], strict=True)):
         start, end, step = each
         if step < 0:
             flipped.append(axis)
@@ -141,46 +142,46 @@ def _flip(x: Tensor, axes: list[int]) -> Tensor:
     return x.flip(axes) if axes else x
 
 
-def _part(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
+def _slice_axis(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     if isinstance(start, Tensor) or isinstance(end, Tensor):  # only this form is traced
         return x[(*[slice(None)] * axis, slice(start, end, step))]
     return torch.ops.aten.slice(x, axis, start, end, step)
 
 
-def take_slice(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
-    flipped, bounds = _rising(how)
+def slice_view(attrs: Attributes, _: None, x: Tensor) -> Tensor:
+    flipped, bounds = _forward_bounds(attrs)
     x = _flip(x, flipped)
     for each in bounds:
-        x = _part(x, *each)
-    return _without(x, [i for i in range(x.dim()) if how["dropped_axes"] >> i & 1])
+        x = _slice_axis(x, *each)
+    return _drop_axes(x, [i for i in range(x.dim()) if attrs["dropped_axes"] >> i & 1])
 
 
-def assign_slice(how: dict[str, Any], _: None, x: Tensor, value: Tensor) -> Tensor:
+def slice_assign(attrs: Attributes, _: None, x: Tensor, value: Tensor) -> Tensor:
     def assigned(whole: Tensor, bounds: list[tuple[Any, ...]]) -> Tensor:
         if not bounds:
             return value.expand_as(whole)
-        return whole.slice_scatter(assigned(_part(whole, *bounds[0]), bounds[1:]), *bounds[0])
+        return whole.slice_scatter(assigned(_slice_axis(whole, *bounds[0]), bounds[1:]), *bounds[0])
 
     for axis in range(x.dim()):
-        value = value.unsqueeze(axis) if how["dropped_axes"] >> axis & 1 else value
-    flipped, bounds = _rising(how)
+        value = value.unsqueeze(axis) if attrs["dropped_axes"] >> axis & 1 else value
+    flipped, bounds = _forward_bounds(attrs)
     return _flip(assigned(_flip(x, flipped), bounds), flipped)
 
 
-def pad(how: dict[str, Any], _: None, x: Tensor) -> Tensor:
-    pairs = list(zip(how["before"], how["after"], strict=True))
+def pad(attrs: Attributes, _: None, x: Tensor) -> Tensor:
+    pairs = list(zip(attrs["before"], attrs["after"], strict=True))
     amounts = [amount for pair in reversed(pairs) for amount in pair]
-    return torch.constant_pad_nd(x, amounts, how["value"]) if amounts else x
+    return torch.constant_pad_nd(x, amounts, attrs["value"]) if amounts else x
 
 
-def addmm(how: dict[str, Any], _: None, input: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
-    alpha, beta = how["alpha"], how["beta"]
+def addmm(attrs: Attributes, _: None, input: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
+    alpha, beta = attrs["alpha"], attrs["beta"]
     has_input = input is not None and beta != 0
     # With an alpha of 0, ATen would not read the product, and so lose a NaN.
     if has_input and alpha != 0 and x.dim() == y.dim() == 2:
         return torch.addmm(input, x, y, beta=beta, alpha=alpha)  # type: ignore[arg-type]
     product = x @ y
-    if count := how.get("summed_axes"):
+    if count := attrs.get("summed_axes"):
         product = product.sum(list(range(count)))
     product = product if alpha == 1 else product * alpha
     return product + input * beta if has_input else product

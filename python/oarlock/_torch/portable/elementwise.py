@@ -10,12 +10,13 @@ from torch import Tensor
 from oarlock._adapter import dtype_name
 from oarlock._native import promotion_ranks
 from oarlock._torch.portable import rows
+from oarlock._types import Attributes
 
 
-def _map(function: Callable[..., Tensor], how: dict[str, Any], _: None, *inputs: Any) -> Tensor:
+def _map(function: Callable[..., Tensor], attrs: Attributes, _: None, *inputs: Any) -> Tensor:
     present = [x for x in inputs if x is not None]
     common = max((x.dtype for x in present), key=lambda dtype: promotion_ranks[dtype_name(dtype)])
-    dtype = getattr(torch, how["dtype"]) if how.get("dtype") else common
+    dtype = getattr(torch, attrs["dtype"]) if attrs.get("dtype") else common
     wide = common if dtype == torch.bool else torch.promote_types(common, dtype)
     return function(*(rows.widened(x.to(wide), wide) for x in present)).to(dtype)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oarlock._torch.plans import tensor_of
 from oarlock._torch.portable import rows
+from oarlock._types import Attributes
 
 AXIS_FORM, ND_FORM, ALONG_FORM = range(3)  # of `IndexForm`
 
@@ -14,15 +15,15 @@ AXIS_FORM, ND_FORM, ALONG_FORM = range(3)  # of `IndexForm`
 class _Addressing:
     """For example, the pairs `[[1, 2], [0, 1]]` into a `[5, 3, 4]` table are rows 5 and 1 of 15."""
 
-    def __init__(self, how: dict[str, Any], plan: Any, x: Tensor, index: Tensor) -> None:
+    def __init__(self, attrs: Attributes, plan: Any, x: Tensor, index: Tensor) -> None:
         index = index if plan is None else tensor_of(plan)
-        form, axis = how["form"], how["axis"]
+        form, axis = attrs["form"], attrs["axis"]
 
         def checked(part: Tensor, dim: int) -> Tensor:
-            return rows.checked(part, x.shape[dim], rows.skips(how), how["wrap"])
+            return rows.checked(part, x.shape[dim], rows.skips(attrs), attrs["wrap"])
 
         def every(dim: int, rank: int) -> Tensor:
-            return rows.along_rows(rows.count_to(x.shape[dim], x), rank - dim)
+            return rows.along_rows(rows.arange(x.shape[dim], x), rank - dim)
 
         #: The first axis that is addressed.
         self.first = axis if form == AXIS_FORM else 0
@@ -44,7 +45,7 @@ class _Addressing:
         )
         for coordinate, size in zip(coordinates, self.addressed, strict=True):
             ids = ids * size + coordinate
-            if rows.skips(how):  # once it is negative, it stays so
+            if rows.skips(attrs):  # a skipped id must stay -1 through the later axes
                 ids = ids.masked_fill(coordinate < 0, -1).clamp(min=-1)
         self.positions = ids.shape
         self.ids = ids.flatten()
@@ -72,59 +73,59 @@ class _Addressing:
         return self._as_rows(updates.expand(self._shape(self.positions)), len(self.positions))
 
 
-def gather(how: dict[str, Any], plan: Any, x: Tensor, index: Tensor) -> Tensor:
-    at = _Addressing(how, plan, x, index)
-    return at.from_rows(rows.take(at.table, at.ids, rows.skips(how)), at.positions)
+def gather(attrs: Attributes, plan: Any, x: Tensor, index: Tensor) -> Tensor:
+    at = _Addressing(attrs, plan, x, index)
+    return at.from_rows(rows.take(at.table, at.ids, rows.skips(attrs)), at.positions)
 
 
 def _last_writers(ids: Tensor, size: Any) -> Tensor:
     """For each row, the last position that has its id, or -1."""
-    return rows.fold(rows.count_to(ids.shape[0], ids), ids, size, "max").clamp(min=-1)
+    return rows.scatter(rows.arange(ids.shape[0], ids), ids, size, "max").clamp(min=-1)
 
 
-def _scattered(how: dict[str, Any], table: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
-    reduce, size = how["reduce"], table.shape[0]
-    if reduce == "assign":  # ATen leaves open which of several updates wins
-        table = rows.selectable(table)
+def _scattered(attrs: Attributes, table: Tensor, ids: Tensor, updates: Tensor) -> Tensor:
+    reduce, size = attrs["reduce"], table.shape[0]
+    if reduce == "assign":  # ATen does not specify which of several updates wins
+        table = rows.where_compatible(table)
         last, updates = _last_writers(ids, size), updates.to(table.dtype)
         return torch.where(rows.along_rows(last < 0, table.dim()), table, rows.take(updates, last))
     table, updates = (rows.widened(x, table.dtype, reduce) for x in (table, updates))
-    if reduce == "sum" and how["include_self"]:
-        return table + rows.fold(updates, ids, size)
-    own = rows.count_to(size, ids)
-    if not how["include_self"]:
+    if reduce == "sum" and attrs["include_self"]:
+        return table + rows.scatter(updates, ids, size)
+    own = rows.arange(size, ids)
+    if not attrs["include_self"]:
         own = own.masked_fill(rows.counts(ids, size) > 0, -1)
     return rows.reduced(torch.cat([table, updates]), torch.cat([own, ids]), size, reduce)
 
 
-def scatter(how: dict[str, Any], plan: Any, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+def scatter(attrs: Attributes, plan: Any, x: Tensor, index: Tensor, updates: Tensor) -> Tensor:
     if any(map(rows.is_known_zero, x.shape)):  # ONNX mishandles such shapes
         return x
-    at = _Addressing(how, plan, x, index)
-    result = _scattered(how, at.table, at.ids, at.update_rows(updates))
+    at = _Addressing(attrs, plan, x, index)
+    result = _scattered(attrs, at.table, at.ids, at.update_rows(updates))
     return at.from_rows(result.to(x.dtype), at.addressed)
 
 
 # The gradients of scatters take these steps.
 
 
-def update_counts(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
-    at = _Addressing(how, plan, like, index)
+def update_counts(attrs: Attributes, plan: Any, like: Tensor, index: Tensor) -> Tensor:
+    at = _Addressing(attrs, plan, like, index)
     return at.narrow(rows.counts(at.ids, at.table.shape[0]), at.addressed)
 
 
 def _is_last(at: _Addressing) -> Tensor:
     last = rows.take(_last_writers(at.ids, at.table.shape[0]), at.ids)
-    return (last == rows.count_to(at.ids.shape[0], last)) & (at.ids >= 0)
+    return (last == rows.arange(at.ids.shape[0], last)) & (at.ids >= 0)
 
 
-def is_last_writer(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
-    at = _Addressing(how, plan, like, index)
+def is_last_writer(attrs: Attributes, plan: Any, like: Tensor, index: Tensor) -> Tensor:
+    at = _Addressing(attrs, plan, like, index)
     return at.narrow(_is_last(at), at.positions)
 
 
-def last_writers(how: dict[str, Any], plan: Any, like: Tensor, index: Tensor) -> Tensor:
+def last_writers(attrs: Attributes, plan: Any, like: Tensor, index: Tensor) -> Tensor:
     """The index, out of range wherever a later position overwrites it."""
-    at = _Addressing(how, plan, like, index)
+    at = _Addressing(attrs, plan, like, index)
     is_last = _is_last(at).reshape(at.positions)
     return at.index.long().expand_as(is_last).masked_fill(~is_last, torch.iinfo(torch.int64).min)

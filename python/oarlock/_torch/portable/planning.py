@@ -26,7 +26,7 @@ def _checked_ids_between(offsets: Tensor, count: Any, may_end_early: bool) -> Te
     is_bad = [offsets[:1] != 0, offsets[1:] < offsets[:-1]]
     is_bad.append(last > count if may_end_early else last != count)
     message = "oarlock: offsets must start at 0, never fall, and fit the number of positions"
-    return ids_between(rows.refusing(offsets, torch.cat(is_bad), message), count)
+    return ids_between(rows.assert_none(offsets, torch.cat(is_bad), message), count)
 
 
 def _edges(src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,8 +64,8 @@ def bag_ids(
 
 def ordered_offsets(ids: Tensor, size: Any) -> Tensor:
     ids = rows.checked(ids, size, skip=True)
-    keys = torch.where(ids < 0, ids + (size + 1), ids)
-    return rows.refusing(offsets_of(rows.counts(ids, size)), keys[1:] < keys[:-1], NOT_IN_ORDER)
+    keys = torch.where(ids < 0, ids + (size + 1), ids)  # skipped ids sort last
+    return rows.assert_none(offsets_of(rows.counts(ids, size)), keys[1:] < keys[:-1], NOT_IN_ORDER)
 
 
 def group_part(ids: Tensor, size: Any, skips: bool, name: str) -> Tensor:
@@ -76,6 +76,6 @@ def group_part(ids: Tensor, size: Any, skips: bool, name: str) -> Tensor:
         counts = rows.counts(ids, size)
         return counts if name == "counts" else offsets_of(counts)
     # No two keys are equal, so any sort is stable.
-    places = rows.count_to(ids.shape[0], ids)
-    order = (torch.where(ids < 0, ids + (size + 1), ids) * ids.shape[0] + places).argsort()
-    return order if name == "order" else torch.zeros_like(order).scatter(0, order, places)
+    positions = rows.arange(ids.shape[0], ids)
+    order = (torch.where(ids < 0, ids + (size + 1), ids) * ids.shape[0] + positions).argsort()
+    return order if name == "order" else torch.zeros_like(order).scatter(0, order, positions)

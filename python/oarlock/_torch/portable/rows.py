@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from oarlock._torch import private
+from oarlock._types import Attributes
 
 
 def is_known_zero(size: Any) -> bool:
     return isinstance(size, int) and size == 0
 
 
-def skips(how: dict[str, Any]) -> bool:
-    return how["out_of_range"] == "skip"
+def skips(attrs: Attributes) -> bool:
+    return attrs["out_of_range"] == "skip"
 
 
 def doubling_distances(length: Any) -> list[int]:
@@ -22,12 +23,12 @@ def doubling_distances(length: Any) -> list[int]:
     return [1 << i for i in range(max(length - 1, 0).bit_length() if type(length) is int else 32)]
 
 
-def count_to(size: Any, like: Tensor) -> Tensor:
+def arange(size: Any, like: Tensor) -> Tensor:
     return torch.arange(size, device=like.device)
 
 
 def along_rows(vector: Tensor, rank: int) -> Tensor:
-    """So that it broadcasts against rows of that rank."""
+    """Adds trailing axes up to `rank`, so that `[n]` broadcasts against `[n, a, b]`."""
     return vector[(..., *[None] * (rank - vector.dim()))] if rank > vector.dim() else vector
 
 
@@ -44,8 +45,8 @@ def same(a: Tensor, b: Tensor) -> Tensor:
     return (a == b) | (a.isnan() & b.isnan()) if a.is_floating_point() else a == b
 
 
-def refusing(ids: Tensor, is_bad: Tensor, message: str) -> Tensor:
-    """`ids`, in a program that fails if anything is bad."""
+def assert_none(ids: Tensor, is_bad: Tensor, message: str) -> Tensor:
+    """`ids`, in a program that fails if any of `is_bad` is true."""
     count = is_bad.long().sum()
     private.assert_in_graph(count == 0, message)
     # ONNX and TorchScript drop assertions, but fail on reading past the end of this one zero.
@@ -59,16 +60,16 @@ def checked(index: Tensor, size: Any, skip: bool, wrap: bool = False) -> Tensor:
     is_bad = (ids < 0) | (ids >= size)
     if skip:
         return ids.masked_fill(is_bad, -1)
-    return refusing(ids, is_bad, "oarlock: an index is out of range")
+    return assert_none(ids, is_bad, "oarlock: an index is out of range")
 
 
-def selectable(x: Tensor) -> Tensor:
+def where_compatible(x: Tensor) -> Tensor:
     """In a type for which ONNX Runtime has `Where`."""
     return x.int() if x.dtype in (torch.bool, torch.int8, torch.int16) else x
 
 
 def without_skipped(rows: Tensor, ids: Tensor) -> Tensor:
-    return selectable(rows).masked_fill(along_rows(ids < 0, rows.dim()), 0).to(rows.dtype)
+    return where_compatible(rows).masked_fill(along_rows(ids < 0, rows.dim()), 0).to(rows.dtype)
 
 
 def take(table: Tensor, ids: Tensor, may_skip: bool = True) -> Tensor:
@@ -88,7 +89,7 @@ def _identity(reduce: str, dtype: torch.dtype) -> float:
     return torch.iinfo(dtype).min if reduce == "max" else torch.iinfo(dtype).max
 
 
-def fold(rows: Tensor, ids: Tensor, size: Any, reduce: str = "sum") -> Tensor:
+def scatter(rows: Tensor, ids: Tensor, size: Any, reduce: str = "sum") -> Tensor:
     """The sum, prod, max or min of each group. An empty one gives the identity."""
     start = rows.new_full((size + 1, *rows.shape[1:]), _identity(reduce, rows.dtype))
     index = along_rows(ids + 1, rows.dim()).expand_as(rows)  # row 0 takes what is skipped
@@ -100,23 +101,23 @@ def fold(rows: Tensor, ids: Tensor, size: Any, reduce: str = "sum") -> Tensor:
 
 
 def counts(ids: Tensor, size: Any) -> Tensor:
-    return fold(torch.ones_like(ids), ids, size)
+    return scatter(torch.ones_like(ids), ids, size)
 
 
 def _means(rows: Tensor, ids: Tensor, size: Any) -> Tensor:
     divisors = counts(ids, size).clamp(min=1).to(rows.dtype)
-    return fold(rows, ids, size) / along_rows(divisors, rows.dim())
+    return scatter(rows, ids, size) / along_rows(divisors, rows.dim())
 
 
 def reduced(rows: Tensor, ids: Tensor, size: Any, reduce: str) -> Tensor:
-    """As `fold`, with "mean" too. An empty group's result is left open."""
+    """As `scatter`, with "mean" too. An empty group's result is unspecified."""
     if reduce == "mean":
         return _means(rows, ids, size)
-    result = fold(rows, ids, size, reduce)
+    result = scatter(rows, ids, size, reduce)
     if reduce not in ("max", "min") or not rows.is_floating_point():
         return result
-    # ONNX Runtime passes over a NaN, and rows that equal the identity would share their gradient
-    # with it. The mean of those special values is right in both cases.
+    # ONNX Runtime ignores NaN here, and a row that equals the identity would share its gradient
+    # with the initial value. The mean of those special values is right in both cases.
     identity = _identity(reduce, rows.dtype)
     special = _means(rows.masked_fill(~rows.isnan() & (rows != identity), 0), ids, size)
     return torch.where(special.isnan() | (result == identity), special, result)

@@ -8,6 +8,7 @@ from torch import Tensor
 from oarlock._plans import Groups
 from oarlock._torch.plans import tensor_of
 from oarlock._torch.portable import planning, rows
+from oarlock._types import Attributes
 
 
 def _lengths(runs: Groups) -> Tensor:
@@ -34,10 +35,12 @@ class _Tiles:
         tile_offsets = planning.offsets_of((lengths + (self.height - 1)) // self.height)
         self.run_of_tile = planning.ids_between(tile_offsets, self.count)
         self.run_of_row = planning.ids_between(offsets, count)
-        places = rows.count_to(count, lengths)
+        positions = rows.arange(count, lengths)
         moves = rows.take(tile_offsets * self.height - offsets, self.run_of_row)
-        self._slot_of_row = (places + moves).masked_fill(self.run_of_row < 0, -1)
-        self._row_of_slot = rows.fold(places + 1, self._slot_of_row, self.count * self.height) - 1
+        self._slot_of_row = (positions + moves).masked_fill(self.run_of_row < 0, -1)
+        self._row_of_slot = (
+            rows.scatter(positions + 1, self._slot_of_row, self.count * self.height) - 1
+        )
 
     def pack(self, x: Tensor) -> Tensor:
         return rows.take(x, self._row_of_slot).reshape(self.count, self.height, x.shape[1])
@@ -61,12 +64,12 @@ def segment_outer(_: Any, runs: Groups, __: None, x: Tensor, y: Tensor) -> Tenso
         return x.new_zeros((0, x.shape[1], y.shape[1]))
     tiles = _Tiles(runs, x.shape[0])
     products = rows.widened(torch.bmm(tiles.pack(x).transpose(1, 2), tiles.pack(y)), x.dtype)
-    return rows.fold(products, tiles.run_of_tile, runs.size).to(x.dtype)
+    return rows.scatter(products, tiles.run_of_tile, runs.size).to(x.dtype)
 
 
-def run_sums(how: dict[str, Any], runs: Groups, x: Tensor) -> Tensor:
-    dtype = getattr(torch, how["dtype"])
-    sums = rows.fold(rows.widened(x, dtype), _run_of_each_row(runs, x.shape[0]), runs.size)
+def run_sums(attrs: Attributes, runs: Groups, x: Tensor) -> Tensor:
+    dtype = getattr(torch, attrs["dtype"])
+    sums = rows.scatter(rows.widened(x, dtype), _run_of_each_row(runs, x.shape[0]), runs.size)
     return sums.to(dtype)
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oarlock._types import Attributes
+
 
 def _has_shape(x: Tensor, shape: Sequence[Any]) -> bool:
-    """False also where a size that depends on data leaves it open."""
+    """False also where a size that depends on data makes it unknown."""
     from torch.fx.experimental.symbolic_shapes import guard_or_false  # it is slow to import
 
     return x.dim() == len(shape) and all(
@@ -17,18 +19,18 @@ def _has_shape(x: Tensor, shape: Sequence[Any]) -> bool:
     )
 
 
-def as_view(name: str, how: dict[str, Any], x: Any, like: Any = None, *_: Any) -> Tensor | None:
+def as_view(name: str, attrs: Attributes, x: Any, like: Any = None, *_: Any) -> Tensor | None:
     """None for any other step."""
     if name == "constant":
-        return torch.full((), how["value"], dtype=getattr(torch, how["dtype"]), device=x.device)
+        return torch.full((), attrs["value"], dtype=getattr(torch, attrs["dtype"]), device=x.device)
     if name == "permute":
-        return x.permute(how["dims"])
-    if name == "spread" and not how["keepdims"]:
-        x = x[tuple(None if how["axes"] >> i & 1 else slice(None) for i in range(like.dim()))]
+        return x.permute(attrs["dims"])
+    if name == "spread" and not attrs["keepdims"]:
+        x = x[tuple(None if attrs["axes"] >> i & 1 else slice(None) for i in range(like.dim()))]
     if name in ("spread", "broadcast_to"):
         return x.expand(like.shape)
     if name == "reshape":
         return x.reshape(like.shape)
     if name == "sum_like" and _has_shape(x, like.shape):
-        return x.to(getattr(torch, how["dtype"]) if how["dtype"] else like.dtype)
+        return x.to(getattr(torch, attrs["dtype"]) if attrs["dtype"] else like.dtype)
     return None
