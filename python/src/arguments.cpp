@@ -11,7 +11,7 @@
 namespace oarlock::python {
 namespace {
 
-/// Values past int64 stay negative, which is out of range for whatever skips.
+/// uint64 values past int64 stay negative, so `out_of_range="skip"` skips them.
 Tensor widen_unsigned(const Tensor& bits, const CallOptions& on) {
   Tensor wide = cast(bits, DType::int64, on);
   if (bits.dtype() == DType::int64) return wide;
@@ -19,8 +19,8 @@ Tensor widen_unsigned(const Tensor& bits, const CallOptions& on) {
   return where(greater(0, wide, on), add(wide, range, on), wide, on);
 }
 
-/// Bad offsets are a bad argument, and only what has an `out_of_range` is an index.
-void refuse_past_int64(Place place, const Tensor& widened, nb::handle out_of_range,
+/// Throws `IndexError` for an index, which has an `out_of_range`, and `ValueError` for offsets.
+void refuse_past_int64(ArgumentName place, const Tensor& widened, nb::handle out_of_range,
                        const Context& context) {
   const bool is_index = out_of_range.is_valid();
   if (is_index && out_of_range_from(place.name, out_of_range) == OutOfRange::skip) return;
@@ -35,7 +35,7 @@ void refuse_past_int64(Place place, const Tensor& widened, nb::handle out_of_ran
 }
 
 /// The shape and type of an array whose memory cannot be read. Nothing runs on it.
-Borrowed placeholder(Place place, const Framework& framework, nb::handle array) {
+Borrowed placeholder(ArgumentName place, const Framework& framework, nb::handle array) {
   const nb::object description = framework.adapter.attr("describe")(array);
   std::string_view type = nb::cast<const char*>(description[0]);
   const bool is_unsigned = type.starts_with("uint") && type != "uint8";
@@ -45,7 +45,7 @@ Borrowed placeholder(Place place, const Framework& framework, nb::handle array) 
   return {ops::placeholder(shape, *dtype), {}, is_unsigned};
 }
 
-Borrowed borrow(Place place, const Framework& framework, nb::handle array) {
+Borrowed borrow(ArgumentName place, const Framework& framework, nb::handle array) {
   try {
     return framework.borrow(place, array);
   } catch (const TypeError&) {
@@ -103,7 +103,7 @@ void Arguments::refuse_mix(nb::handle object) const {
 }
 
 Arguments::Entry& Arguments::convert(nb::handle object, const char* argument) {
-  const Place place{name_, argument};
+  const ArgumentName place{name_, argument};
   if (const Framework* framework = Framework::of(object); framework != framework_) {
     if (framework != nullptr && !flag_from(framework_->adapter.attr("takes_numpy_indices"))) {
       refuse_mix(object);
@@ -121,12 +121,12 @@ Arguments::Entry& Arguments::convert(nb::handle object, const char* argument) {
   return entry;
 }
 
-void Arguments::follow_arrays(Tensor& list) const {
+void Arguments::move_to_gpu(Tensor& list) const {
   if (gpu_.is_cpu()) return;
   const Launch launch(name_, gpu_, context_);
   const Tensor dense = cast(list, list.dtype());
   list = launch.empty(dense.shape(), dense.dtype());
-  without_lock([&] { launch.upload(list, dense.data()); });
+  without_gil([&] { launch.upload(list, dense.data()); });
 }
 
 const Tensor& Arguments::array(nb::handle object, const char* argument) {
@@ -160,7 +160,7 @@ const Tensor& Arguments::array_like(nb::handle object, const char* argument, con
   if (!is_float(model.dtype()) && !all(equal(cast(typed, given.dtype()), given)).item<bool>()) {
     fail<ValueError>(name_, "{} has a value that {} cannot hold", argument, model.dtype());
   }
-  follow_arrays(typed);
+  move_to_gpu(typed);
   return add({{std::move(typed)}, {}}).borrowed.tensor;
 }
 
@@ -168,10 +168,10 @@ const Tensor& Arguments::integers(nb::handle object, const char* argument,
                                   nb::handle out_of_range) {
   Entry& entry = convert(object, argument);
   Tensor& index = entry.borrowed.tensor;
-  if (!entry.source.is_valid()) follow_arrays(index);
+  if (!entry.source.is_valid()) move_to_gpu(index);
   if (entry.borrowed.is_unsigned && route_ == Route::delegated && entry.source.is_valid()) {
-    entry.borrowed.keeper = framework_->adapter.attr("widen_unsigned")(object);
-    entry.source = entry.borrowed.keeper;
+    entry.borrowed.keep_alive = framework_->adapter.attr("widen_unsigned")(object);
+    entry.source = entry.borrowed.keep_alive;
     index = ops::placeholder(index.shape(), DType::int64);
   } else if (entry.borrowed.is_unsigned) {
     index = widen_unsigned(index, {.context = context_});
@@ -208,7 +208,7 @@ bool Arguments::sparse_grad(nb::handle object) const {
 
 nb::object Arguments::finish(const ops::Results& results) const {
   if (out_object_.is_none()) {
-    return results.size() == 1 ? framework_->give(results[0]) : give_all(*framework_, results);
+    return results.size() == 1 ? framework_->to_array(results[0]) : give_all(*framework_, results);
   }
   if (framework_ != &Framework::numpy()) framework_->adapter.attr("mark_written")(out_object_);
   return nb::borrow(out_object_);
@@ -225,7 +225,8 @@ nb::object Arguments::source_of(const Tensor& x, const Context& context) const {
   }
   const auto further = std::ranges::find_if(further_entries_, is_source);
   if (further != further_entries_.end()) return nb::borrow(further->source);
-  return framework_->give(cast(x, x.dtype(), {.context = context}));  // it was a list or a number
+  return framework_->to_array(
+      cast(x, x.dtype(), {.context = context}));  // it was a list or a number
 }
 
 ops::Results Arguments::intercept(const ops::Call& call, const Context& context, const Tensor&) {
@@ -237,7 +238,7 @@ ops::Results Arguments::intercept(const ops::Call& call, const Context& context,
         call.name(), attributes_to_dict(call.attributes), plan_object_, inputs, out_object_);
     return ops::Results::of_size(call.op.outputs);
   }
-  ops::Results results = without_lock([&] { return execute_all(call, context); });
+  ops::Results results = without_gil([&] { return execute_all(call, context); });
   // Some operators build a plan of their own.
   const void* plan = call.graph != nullptr ? static_cast<const void*>(call.graph) : call.groups;
   const bool is_own =

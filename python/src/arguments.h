@@ -5,8 +5,8 @@
 
 #include "dispatch/call.h"
 #include "framework.h"
+#include "gil.h"
 #include "oarlock/plans.h"
-#include "unlocked.h"
 
 namespace oarlock::python {
 
@@ -19,7 +19,7 @@ class Arguments final : private ops::Interceptor {
   Arguments(const char* name, const SmallVector<nb::handle, 8>& arrays, nb::handle out,
             std::optional<Route> route = {});
   ~Arguments() {
-    if (!gpu_.is_cpu()) framework_->hand_back(gpu_);
+    if (!gpu_.is_cpu()) framework_->synchronize_if_no_stream(gpu_);
   }
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
@@ -35,7 +35,7 @@ class Arguments final : private ops::Interceptor {
   const Graph& graph(nb::handle object);
   /// The option, except that a framework with no sparse gradients records dense ones.
   bool sparse_grad(nb::handle object) const;
-  /// Converts it, so call this once, and before the other arrays.
+  /// Converts `out`. Call this once, before converting the other arrays.
   const Tensor& out();
 
   const char* name() const { return name_; }
@@ -47,7 +47,7 @@ class Arguments final : private ops::Interceptor {
   /// several as a tuple. Unless the route is direct, the operator's call is intercepted.
   template <class Function>
   nb::object run(const Function& function) {
-    if (route_ == Route::direct) return finish(without_lock(function));
+    if (route_ == Route::direct) return finish(without_gil(function));
     {
       const ops::InterceptorScope scope(this);
       function();
@@ -56,15 +56,15 @@ class Arguments final : private ops::Interceptor {
   }
 
   template <class Function>
-  static auto without_lock(const Function& function) {
-    const Unlocked unlocked;
+  static auto without_gil(const Function& function) {
+    const GilRelease no_gil;
     return function();
   }
 
  private:
   struct Entry {
     Borrowed borrowed;
-    /// Invalid for one that did not come as an array of the framework.
+    /// The Python object, or invalid if that was not an array of the framework.
     nb::handle source;
   };
 
@@ -73,8 +73,8 @@ class Arguments final : private ops::Interceptor {
   nb::object source_of(const Tensor& x, const Context& context) const;
   Entry& convert(nb::handle object, const char* argument);
   [[noreturn]] void refuse_mix(nb::handle object) const;
-  /// Takes a list to the GPU of the arrays before it.
-  void follow_arrays(Tensor& list) const;
+  /// Uploads a tensor that came from a list, if an earlier argument is on a GPU.
+  void move_to_gpu(Tensor& list) const;
   nb::object finish(const ops::Results& results) const;
   ops::Results intercept(const ops::Call& call, const Context& context, const Tensor& out) override;
 
@@ -84,15 +84,15 @@ class Arguments final : private ops::Interceptor {
   nb::handle first_array_;
   Route route_;
   Context context_;
-  /// The first that an array was on, or else the CPU.
+  /// The GPU of the first array that is on one, or else the CPU.
   Device gpu_;
   nb::handle out_object_;
   nb::handle plan_object_ = nb::none();
   nb::object native_plan_;
-  /// Keeps the first alive if there are two.
+  /// Keeps the first plan alive in a call that has two.
   nb::object earlier_plan_;
   nb::object delegated_result_;
-  /// Their addresses never change.
+  /// Entries never move, and the first few need no allocation.
   std::array<std::optional<Entry>, 6> entries_;
   std::forward_list<Entry> further_entries_;
   size_t count_ = 0;

@@ -12,16 +12,16 @@ namespace oarlock::python {
 
 namespace nb = nanobind;
 
-/// Who is asking, for error messages.
-struct Place {
+/// The function and the argument that an error message names.
+struct ArgumentName {
   const char* name;
   const char* argument;
 };
 
-/// A tensor over an array's memory, valid while the array and `keeper` live.
+/// A tensor over an array's memory, valid while the array and `keep_alive` live.
 struct Borrowed {
   Tensor tensor;
-  nb::object keeper;
+  nb::object keep_alive;
   /// uint16, uint32 and uint64 come as the signed type of their size.
   bool is_unsigned = false;
 };
@@ -34,12 +34,11 @@ nb::tuple tuple_of(int size, const auto& item) {
   return tuple;
 }
 
-/// The module `oarlock._hooks`, which has handed itself over: the Python code that this module
-/// calls.
+/// `oarlock._hooks`, which registers itself on import: the Python code that this module calls.
 nb::handle hooks();
 
 std::optional<DType> dtype_named(std::string_view name);
-Dims shape_of(Place place, const int64_t* extents, int64_t rank);
+Dims shape_of(ArgumentName place, const int64_t* extents, int64_t rank);
 
 // numpy_arrays.cpp
 
@@ -47,7 +46,7 @@ void import_numpy();
 bool is_numpy_bool(nb::handle object);
 /// Also takes lists and numbers. It copies only what the kernels cannot read, such as swapped
 /// bytes, and then the tensor is read-only.
-Borrowed from_numpy(Place place, nb::handle object);
+Borrowed from_numpy(ArgumentName place, nb::handle object);
 nb::object to_numpy(const Tensor& x);
 
 // dlpack_arrays.cpp
@@ -55,9 +54,9 @@ nb::object to_numpy(const Tensor& x);
 /// A type's table of C functions, which is much quicker than `__dlpack__`; null if it has none.
 const void* exchange_table_of(nb::handle type);
 /// With `shares_stream`, the array will be read on the stream that is current for its producer.
-Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
+Borrowed from_dlpack(ArgumentName place, nb::handle object, const void* exchange_table,
                      bool shares_stream = false);
-nb::object to_exchanged(const Tensor& x, const void* exchange_table);
+nb::object to_framework_array(const Tensor& x, const void* exchange_table);
 /// An object with `__dlpack__`, for a framework's `from_dlpack`.
 nb::object to_dlpack_source(const Tensor& x);
 void bind_dlpack_source(nb::module_& module);

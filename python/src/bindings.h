@@ -31,8 +31,8 @@ void bind(nb::module_& module, const char* name, Function function) {
   define(static_cast<decltype(std::function(function))*>(nullptr));
 }
 
-/// Returns `call()`. If that is refused for a type, `oarlock._other_types` is offered the call, so
-/// that other calls pay nothing for the types that no kernel has.
+/// Returns `call()`. After a `TypeError`, `oarlock._other_types` retries it, as for complex
+/// numbers. Doing that second keeps the supported types free of any overhead.
 nb::object or_by_parts(const char* name, const nb::args& given, const auto& call) {
   std::exception_ptr refusal;
   try {

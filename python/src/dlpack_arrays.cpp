@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kVersionedName = "dltensor_versioned";
 constexpr const char* kLegacyName = "dltensor";
 
-Device device_of(Place place, DLDevice device) {
+Device device_of(ArgumentName place, DLDevice device) {
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
   std::string reason;
   try {
@@ -34,8 +34,8 @@ DLDevice dlpack_device(Device device) {
   return {device.is_cpu() ? kDLCPU : kDLCUDA, device.ordinal()};
 }
 
-Borrowed borrow(Place place, nb::handle object, const DLTensor& source, bool read_only,
-                nb::object keeper) {
+Borrowed borrow(ArgumentName place, nb::handle object, const DLTensor& source, bool read_only,
+                nb::object keep_alive) {
   WrapOptions options{.device = device_of(place, source.device)};
   const bool is_unsigned = source.dtype.code == kDLUInt && source.dtype.bits > 8;
   const std::optional<DType> dtype = dlpack::type_of(
@@ -56,12 +56,12 @@ Borrowed borrow(Place place, nb::handle object, const DLTensor& source, bool rea
   if (source.strides != nullptr) options.strides = shape_of(place, source.strides, source.ndim);
   Tensor x = Tensor::wrap(first, *dtype, shape, std::move(options));
   TensorAccess::storage(x).read_only = read_only;
-  return {std::move(x), std::move(keeper), is_unsigned};
+  return {std::move(x), std::move(keep_alive), is_unsigned};
 }
 
 nb::object request_capsule(nb::handle object, bool shares_stream) {
   nb::dict options;
-  // Otherwise a producer on a GPU puts the default stream behind its own.
+  // Otherwise a producer on a GPU makes the default stream wait for its own.
   if (shares_stream) options["stream"] = -1;
   try {
     return object.attr("__dlpack__")(
@@ -121,7 +121,8 @@ DLDataType& type_in(const nb::capsule& capsule) {
   return static_cast<DLManagedTensor*>(capsule.data(kLegacyName))->dl_tensor.dtype;
 }
 
-/// Also what a `DeviceArray` holds. DLPack cannot name the context that an OpenCL buffer is of.
+/// A tensor for Python to export, or for a `DeviceArray` to hold. The latter bypasses DLPack, which
+/// cannot name an OpenCL buffer's context.
 struct DLPackSource {
   Tensor tensor;
 };
@@ -141,7 +142,7 @@ const void* exchange_table_of(nb::handle type) {
   return table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
 }
 
-Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
+Borrowed from_dlpack(ArgumentName place, nb::handle object, const void* exchange_table,
                      bool shares_stream) {
   if (const auto* table = static_cast<const DLPackExchangeAPI*>(exchange_table)) {
     DLTensor source;
@@ -154,7 +155,7 @@ Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
     return borrow(place, object, source, false, {});
   }
   if (nb::isinstance<DLPackSource>(object)) return {nb::inst_ptr<DLPackSource>(object)->tensor, {}};
-  // Left unconsumed, the capsule frees its tensor when the keeper dies.
+  // Left unconsumed, the capsule frees its tensor when the keep_alive dies.
   const nb::object capsule = request_capsule(object, shares_stream);
   if (PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0) {
     const auto* managed =
@@ -173,7 +174,7 @@ Borrowed from_dlpack(Place place, nb::handle object, const void* exchange_table,
   return borrow(place, object, managed->dl_tensor, true, capsule);
 }
 
-nb::object to_exchanged(const Tensor& x, const void* exchange_table) {
+nb::object to_framework_array(const Tensor& x, const void* exchange_table) {
   void* object = nullptr;
   const auto* table = static_cast<const DLPackExchangeAPI*>(exchange_table);
   if (table->managed_tensor_to_py_object_no_sync(manage<DLManagedTensorVersioned>(x), &object) !=

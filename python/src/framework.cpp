@@ -13,14 +13,14 @@
 #include "core/fail.h"
 #include "core/launch.h"
 #include "framework_allocator.h"
+#include "gil.h"
 #include "oarlock/runtime.h"
 #include "router.h"
-#include "unlocked.h"
 
 namespace oarlock::python {
 namespace {
 
-bool follows_frameworks = true;
+bool uses_framework_thread_count = true;
 
 // Idle OpenMP threads spin for milliseconds, and would take the cores from threads of ours.
 using OpenMpParallel = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
@@ -31,13 +31,13 @@ void run_on_openmp(void (*work)(void*), void* data, int threads) {
   struct Job {
     void (*work)(void*);
     void* data;
-    std::atomic<int> vacancies;
+    std::atomic<int> workers_left;
   } job{work, data, threads};
   // A smaller team would make the runtime end the spare threads, and start them again later.
   openmp_parallel(
       [](void* erased) {
         Job& shared = *static_cast<Job*>(erased);
-        if (shared.vacancies-- > 0) shared.work(shared.data);
+        if (shared.workers_left-- > 0) shared.work(shared.data);
       },
       &job, openmp_threads, 0);
 }
@@ -69,10 +69,10 @@ bool is_forked_child = was_forked();
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
 
-/// Adapters and frameworks live until the process ends, so their references are never given back.
-nb::handle forever(nb::object object) { return object.is_none() ? nb::handle() : object.release(); }
+/// Adapters live until the process ends, so their references are never released. Null for `None`.
+nb::handle leak(nb::object object) { return object.is_none() ? nb::handle() : object.release(); }
 
-/// The last tensor on a stream may be released where the interpreter's lock is not held.
+/// The last tensor on a stream may be released where the GIL is not held.
 void release_on_any_thread(PyObject* object) {
   if (!nb::is_alive()) return;
   const PyGILState_STATE state = or_sleep_at_shutdown(PyGILState_Ensure);
@@ -90,24 +90,24 @@ std::vector<std::pair<const Framework*, Device>> gpus_in_use;
 
 Framework::Framework(nb::handle adapter)
     : adapter(adapter),
-      route_(forever(adapter.attr("route"))),
-      thread_count_(forever(adapter.attr("thread_count"))),
-      current_stream_(forever(adapter.attr("current_stream"))),
-      allows_tf32_(forever(adapter.attr("allows_tf32"))),
+      route_(leak(adapter.attr("route"))),
+      thread_count_(leak(adapter.attr("thread_count"))),
+      current_stream_(leak(adapter.attr("current_stream"))),
+      allows_tf32_(leak(adapter.attr("allows_tf32"))),
       exchange_table_(exchange_table_of(adapter.attr("array_type"))),
-      lends_threads_(find_openmp(adapter.attr("openmp_library"))) {
-  // Its memory is ordered on its current stream, so it serves only where we run on that.
+      has_openmp_(find_openmp(adapter.attr("openmp_library"))) {
+  // The framework's allocator is stream-ordered, so it is safe only if we run on the same stream.
   const DLPackExchangeAPI* table = as_table(exchange_table_);
-  if (table != nullptr && names_streams() && table->managed_tensor_allocator != nullptr) {
+  if (table != nullptr && exposes_streams() && table->managed_tensor_allocator != nullptr) {
     allocator_ = new FrameworkAllocator(table->managed_tensor_allocator);
   }
 }
 
 const Framework& Framework::numpy() {
-  // Not a static's initialiser: importing may let go of the GIL, and its guard would deadlock.
+  // Not a static's initialiser: importing may release the GIL, and the guard would deadlock.
   static const Framework* framework = nullptr;
   if (framework == nullptr) {
-    const auto* made = new Framework(forever(hooks().attr("NUMPY")));
+    const auto* made = new Framework(leak(hooks().attr("NUMPY")));
     if (framework == nullptr) framework = made;
   }
   return *framework;
@@ -131,21 +131,21 @@ const Framework* Framework::of(nb::handle object) {
   return by_type[type.inc_ref().ptr()] = framework;
 }
 
-Borrowed Framework::borrow(Place place, nb::handle array) const {
+Borrowed Framework::borrow(ArgumentName place, nb::handle array) const {
   if (this == &numpy()) return from_numpy(place, array);
   if (exchange_table_ != nullptr) return from_dlpack(place, array, exchange_table_);
   Borrowed borrowed =
-      from_dlpack(place, adapter.attr("exportable")(array), nullptr, names_streams());
+      from_dlpack(place, adapter.attr("exportable")(array), nullptr, exposes_streams());
   if (nb::cast<bool>(adapter.attr("is_always_writable"))) {
     TensorAccess::storage(borrowed.tensor).read_only = false;
   }
   return borrowed;
 }
 
-nb::object Framework::give(const Tensor& x) const {
+nb::object Framework::to_array(const Tensor& x) const {
   if (this == &numpy()) return to_numpy(x);
-  if (!x.device().is_cpu()) hand_back(x.device());
-  if (exchange_table_ != nullptr) return to_exchanged(x, exchange_table_);
+  if (!x.device().is_cpu()) synchronize_if_no_stream(x.device());
+  if (exchange_table_ != nullptr) return to_framework_array(x, exchange_table_);
   return adapter.attr("from_dlpack")(to_dlpack_source(x));
 }
 
@@ -165,14 +165,14 @@ Route Framework::plain_route(nb::handle array) const {
 Context Framework::context() const {
   if (!thread_count_.is_valid()) return {};
   const int theirs = nb::cast<int>(thread_count_());
-  const int ours = follows_frameworks ? theirs : num_threads();
+  const int ours = uses_framework_thread_count ? theirs : num_threads();
   const bool borrows =
-      lends_threads_ && openmp_parallel != nullptr && !is_forked_child && ours <= theirs;
+      has_openmp_ && openmp_parallel != nullptr && !is_forked_child && ours <= theirs;
   openmp_threads = theirs;
   return {.max_threads = ours, .team = borrows ? run_on_openmp : nullptr};
 }
 
-bool Framework::names_streams() const {
+bool Framework::exposes_streams() const {
   return current_stream_.is_valid() ||
          (exchange_table_ != nullptr && as_table(exchange_table_)->current_work_stream != nullptr);
 }
@@ -186,7 +186,7 @@ Stream Framework::current_stream(Device device) const {
     return Stream::borrow(device, handle, {stream.release().ptr(), release_on_any_thread});
   }
   void* handle = nullptr;
-  if (names_streams() &&
+  if (exposes_streams() &&
       as_table(exchange_table_)->current_work_stream(kDLCUDA, device.ordinal(), &handle) != 0) {
     throw nb::python_error();
   }
@@ -203,10 +203,10 @@ Context Framework::context(Device device) const {
           .allow_tf32 = allows_tf32_.is_valid() && nb::cast<bool>(allows_tf32_())};
 }
 
-void Framework::hand_back(Device device) const {
-  if (names_streams() || !dlpack::is_cuda(device)) return;
-  // A failure of the device lasts, so the next call reports it.
-  const Unlocked unlocked;
+void Framework::synchronize_if_no_stream(Device device) const {
+  if (exposes_streams() || !dlpack::is_cuda(device)) return;
+  // The status can be ignored: device errors are sticky, so the next call reports one.
+  const GilRelease no_gil;
   OarlockCall call = call_on(device, {});
   backend_of(device).synchronize(&call);
 }
@@ -216,13 +216,13 @@ void check_errors_of_frameworks() {
   for (const auto& [framework, device] : std::vector(gpus_in_use)) {
     streams.push_back(framework->context(device).stream);
   }
-  const Unlocked unlocked;
+  const GilRelease no_gil;
   for (const Stream& stream : streams) check_errors(stream);
 }
 
 void use_own_thread_count(int count) {
   set_num_threads(count);
-  follows_frameworks = false;
+  uses_framework_thread_count = false;
 }
 
 }  // namespace oarlock::python

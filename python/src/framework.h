@@ -16,24 +16,24 @@ class Framework {
   /// Null for what belongs to none, such as a list or a number.
   static const Framework* of(nb::handle object);
 
-  Borrowed borrow(Place place, nb::handle array) const;
-  nb::object give(const Tensor& x) const;
+  Borrowed borrow(ArgumentName place, nb::handle array) const;
+  nb::object to_array(const Tensor& x) const;
   Route route(std::span<PyObject*> arrays) const;
   /// Unlike `route`, it ignores what only watches a call, such as a profiler.
   Route plain_route(nb::handle array) const;
-  /// Follows the framework's thread count, and borrows its threads, so that they do not compete.
+  /// Uses the framework's thread count and OpenMP pool, so that two pools do not compete for cores.
   Context context() const;
-  /// On a GPU, it also follows the framework's stream, allocator and precision.
+  /// On a GPU, it also uses the framework's stream, allocator and precision.
   Context context(Device device) const;
-  /// Waits for a GPU if the framework names no stream, and so cannot order our work with its own.
-  void hand_back(Device device) const;
+  /// Waits for a GPU if the framework exposes no stream, and so cannot order our work with its own.
+  void synchronize_if_no_stream(Device device) const;
 
   nb::handle adapter;
 
  private:
   explicit Framework(nb::handle adapter);
 
-  bool names_streams() const;
+  bool exposes_streams() const;
   Stream current_stream(Device device) const;
 
   nb::handle route_;
@@ -42,13 +42,13 @@ class Framework {
   nb::handle allows_tf32_;
   const void* exchange_table_ = nullptr;
   Allocator* allocator_ = nullptr;
-  bool lends_threads_ = false;
+  bool has_openmp_ = false;
 };
 
 /// `check_errors` for the default streams, and for the current ones of frameworks that used a GPU.
 void check_errors_of_frameworks();
 
-/// From now on, no framework's thread count is followed.
+/// Sets the thread count, which from now on overrides every framework's.
 void use_own_thread_count(int count);
 
 }  // namespace oarlock::python

@@ -11,10 +11,10 @@ void* FrameworkAllocator::allocate(size_t bytes, Device device, const Stream&) {
   DLTensor wanted{nullptr, {kDLCUDA, device.ordinal()}, 1, {kDLUInt, 8, 1}, &length, nullptr, 0};
   DLManagedTensorVersioned* owner = nullptr;
   std::string cause;
-  const auto note_error = [](void* text, const char*, const char* message) {
+  const auto store_error = [](void* text, const char*, const char* message) {
     *static_cast<std::string*>(text) = message;
   };
-  if (make_(&wanted, &owner, &cause, note_error) != 0 || owner == nullptr) {
+  if (make_(&wanted, &owner, &cause, store_error) != 0 || owner == nullptr) {
     // PyTorch gives every failure the kind "MemoryError", a fault of an earlier kernel too.
     if (cause.empty() || strcasestr(cause.c_str(), "out of memory") != nullptr) return nullptr;
     fail<DeviceError>("allocate", "{} failed: {}", device.name(), cause);

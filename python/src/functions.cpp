@@ -71,18 +71,18 @@ class FunctionCall {
   }
 
   /// An open bound is the first or the last place, by the sign of the step.
-  Dims bounds(Place place, nb::handle given, int64_t rising, int64_t falling) const {
-    return integers_from(
-        place, given.is_none() ? nb::object(nb::make_tuple(given)) : nb::borrow(given), [&](int i) {
-          const Dims steps = integers_from({op_.name, "steps"}, object(place_of(Takes::steps)),
-                                           [](int) { return 1; });
-          return i < steps.size() && steps[i] < 0 ? falling : rising;
-        });
+  Dims bounds(ArgumentName place, nb::handle given, int64_t rising, int64_t falling) const {
+    const nb::object listed = given.is_none() ? nb::object(nb::make_tuple(given)) : nb::borrow(given);
+    return integers_from(place, listed, [&](int i) {
+      const Dims steps =
+          integers_from({op_.name, "steps"}, object(place_of(Takes::steps)), [](int) { return 1; });
+      return i < steps.size() && steps[i] < 0 ? falling : rising;
+    });
   }
 
   Argument converted(Arguments& args, const Parameter& parameter, nb::handle given) const {
     const char* name = args.name();
-    const Place place{name, parameter.name};
+    const ArgumentName place{name, parameter.name};
     const auto from_index = [](IndexArg index) {
       return index.groups() != nullptr ? Argument(index.groups()) : Argument(index.tensor());
     };
@@ -152,7 +152,7 @@ nb::tuple call_embedding_bag_grad(const ops::Operator& bags, const nb::args& giv
   const Tensor& upstream = args.array_like(call.last(), "upstream", call.data());
   BagOptions options{.context = args.context()};
   assign_options(options, bags.function, arguments);
-  return give_sparse(args.framework(), Arguments::without_lock([&] {
+  return give_sparse(args.framework(), Arguments::without_gil([&] {
                        return embedding_bag_grad(upstream, call.data(),
                                                  ops::argument_as<IndexArg>(arguments[1]),
                                                  ops::argument_as<IndexArg>(arguments[2]), options);

@@ -61,7 +61,7 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-Dims shape_of(Place place, const int64_t* extents, int64_t rank) {
+Dims shape_of(ArgumentName place, const int64_t* extents, int64_t rank) {
   if (rank > kMaxRank) {
     fail<ValueError>(place.name, "{} has {} axes, but the most is {}", place.argument, rank,
                      kMaxRank);
@@ -75,11 +75,11 @@ void import_numpy() {
 
 bool is_numpy_bool(nb::handle object) { return PyArray_IsScalar(object.ptr(), Bool); }
 
-Borrowed from_numpy(Place place, nb::handle object) {
-  nb::object keeper = nb::borrow(object);
+Borrowed from_numpy(ArgumentName place, nb::handle object) {
+  nb::object keep_alive = nb::borrow(object);
   if (!PyArray_Check(object.ptr())) {
-    keeper = nb::steal(PyArray_FromAny(object.ptr(), nullptr, 0, 0, 0, nullptr));
-    if (!keeper.is_valid()) {
+    keep_alive = nb::steal(PyArray_FromAny(object.ptr(), nullptr, 0, 0, 0, nullptr));
+    if (!keep_alive.is_valid()) {
       if (PyErr_ExceptionMatches(PyExc_Exception) == 0 ||
           PyErr_ExceptionMatches(PyExc_MemoryError) != 0) {
         throw nb::python_error();  // such as Ctrl-C, which is no fault of the argument
@@ -89,25 +89,27 @@ Borrowed from_numpy(Place place, nb::handle object) {
                        nb::str(cause.value()).c_str());
     }
   }
-  const std::optional<DType> dtype = element_type(as_array(keeper));
+  const std::optional<DType> dtype = element_type(as_array(keep_alive));
   if (!dtype) {
-    const nb::str type = keeper.is(object) || PyArray_NDIM(as_array(keeper)) > 0
-                             ? nb::str(nb::getattr(keeper, "dtype"))
+    const nb::str type = keep_alive.is(object) || PyArray_NDIM(as_array(keep_alive)) > 0
+                             ? nb::str(nb::getattr(keep_alive, "dtype"))
                              : nb::inst_name(object);
     fail<TypeError>(place.name, "{} has the unsupported type {}", place.argument, type.c_str());
   }
-  const bool is_unsigned = PyArray_DESCR(as_array(keeper))->kind == 'u' && dtype != DType::uint8;
-  if (!is_readable(as_array(keeper))) {
-    PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(keeper)), NPY_NATIVE);
-    keeper = checked(PyArray_FromArray(as_array(keeper), native, NPY_ARRAY_ENSURECOPY));
+  const bool is_unsigned =
+      PyArray_DESCR(as_array(keep_alive))->kind == 'u' && dtype != DType::uint8;
+  if (!is_readable(as_array(keep_alive))) {
+    PyArray_Descr* native =
+        PyArray_DescrNewByteorder(PyArray_DESCR(as_array(keep_alive)), NPY_NATIVE);
+    keep_alive = checked(PyArray_FromArray(as_array(keep_alive), native, NPY_ARRAY_ENSURECOPY));
   }
-  PyArrayObject* array = as_array(keeper);
+  PyArrayObject* array = as_array(keep_alive);
   const Dims shape = shape_of(place, PyArray_DIMS(array), PyArray_NDIM(array));
   Dims strides = shape;
   for (int i = 0; i < shape.size(); ++i) strides[i] = PyArray_STRIDE(array, i) / size_of(*dtype);
   Tensor x = Tensor::wrap(PyArray_DATA(array), *dtype, shape, {.strides = strides});
-  TensorAccess::storage(x).read_only = !keeper.is(object) || !PyArray_ISWRITEABLE(array);
-  return {std::move(x), std::move(keeper), is_unsigned};
+  TensorAccess::storage(x).read_only = !keep_alive.is(object) || !PyArray_ISWRITEABLE(array);
+  return {std::move(x), std::move(keep_alive), is_unsigned};
 }
 
 nb::object to_numpy(const Tensor& x) {

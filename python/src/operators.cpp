@@ -27,7 +27,7 @@ nb::object run(const Operator& op, const nb::dict& attributes, nb::handle plan, 
   for (const Tensor& x : inputs) call.inputs.push_back(if_defined(x));
   if (nb::isinstance<Groups>(plan)) call.groups = nb::inst_ptr<Groups>(plan);
   if (nb::isinstance<Graph>(plan)) call.graph = nb::inst_ptr<Graph>(plan);
-  const Results results = Arguments::without_lock([&] {
+  const Results results = Arguments::without_gil([&] {
     Results all = execute_all(call, args.context());
     for (Tensor& x : all) x = detached(x, inputs, true, args.context());
     return all;

@@ -8,20 +8,20 @@
 namespace oarlock::python {
 namespace {
 
-[[noreturn]] void refuse_type(Place place, const char* wanted, nb::handle object) {
+[[noreturn]] void refuse_type(ArgumentName place, const char* wanted, nb::handle object) {
   PyErr_Clear();
   Framework::of(object);  // which refuses another compiler's placeholder, and names the compiler
   fail<TypeError>(place.name, "{} must be {}, but it is a {}", place.argument, wanted,
                   nb::inst_name(object).c_str());
 }
 
-nb::object items_of(Place place, nb::handle object) {
+nb::object items_of(ArgumentName place, nb::handle object) {
   nb::object items = nb::steal(PySequence_Tuple(object.ptr()));
   if (!items.is_valid()) refuse_type(place, "a sequence of integers", object);
   return items;
 }
 
-std::optional<size_t> find_name(Place place, nb::handle object,
+std::optional<size_t> find_name(ArgumentName place, nb::handle object,
                                 std::span<const char* const> names) {
   if (!nb::isinstance<nb::str>(object)) refuse_type(place, "a string", object);
   for (size_t i = 0; i < names.size(); ++i) {
@@ -30,7 +30,7 @@ std::optional<size_t> find_name(Place place, nb::handle object,
   return std::nullopt;
 }
 
-size_t choice_from(Place place, nb::handle object, std::span<const char* const> names) {
+size_t choice_from(ArgumentName place, nb::handle object, std::span<const char* const> names) {
   if (const auto found = find_name(place, object, names)) return *found;
   std::string known;
   for (const char* name : names) known += formatted("{}{}", known.empty() ? "" : ", ", name);
@@ -40,17 +40,17 @@ size_t choice_from(Place place, nb::handle object, std::span<const char* const> 
 
 }  // namespace
 
-int64_t integer_from(Place place, nb::handle object) {
+int64_t integer_from(ArgumentName place, nb::handle object) {
   const int64_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (value == -1 && PyErr_Occurred() != nullptr) refuse_type(place, "an integer", object);
   return value;
 }
 
-std::optional<int64_t> optional_integer_from(Place place, nb::handle object) {
+std::optional<int64_t> optional_integer_from(ArgumentName place, nb::handle object) {
   return object.is_none() ? std::nullopt : std::optional(integer_from(place, object));
 }
 
-Dims integers_from(Place place, nb::handle object, const std::function<int64_t(int)>& open) {
+Dims integers_from(ArgumentName place, nb::handle object, const std::function<int64_t(int)>& open) {
   if (object.is_none()) return {};
   if (PySequence_Check(object.ptr()) == 0) return {integer_from(place, object)};
   const nb::object items = items_of(place, object);
@@ -65,7 +65,7 @@ Dims integers_from(Place place, nb::handle object, const std::function<int64_t(i
   return values;
 }
 
-std::vector<std::pair<int64_t, int64_t>> pairs_from(Place place, nb::handle object) {
+std::vector<std::pair<int64_t, int64_t>> pairs_from(ArgumentName place, nb::handle object) {
   std::vector<std::pair<int64_t, int64_t>> pairs;
   const nb::object items = items_of(place, object);
   for (const nb::handle item : nb::borrow<nb::tuple>(items)) {
@@ -85,7 +85,7 @@ bool flag_from(nb::handle object) {
   return truth != 0;
 }
 
-void require_constant(Place place, nb::handle object, int depth) {
+void require_constant(ArgumentName place, nb::handle object, int depth) {
   if (PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr())) return;
   if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
     if (depth > kMaxRank) return;  // the conversion refuses it
@@ -96,7 +96,7 @@ void require_constant(Place place, nb::handle object, int depth) {
   }
 }
 
-Scalar number_from(Place place, nb::handle object) {
+Scalar number_from(ArgumentName place, nb::handle object) {
   require_constant(place, object);
   if (!nb::isinstance<nb::float_>(object)) {
     const int64_t integer = PyNumber_AsSsize_t(object.ptr(), PyExc_OverflowError);

@@ -1,11 +1,13 @@
 #include "oarlock/paddle_ops.h"
 
+#include <nanobind/stl/vector.h>
+
 #include "bindings.h"
 #include "core/fail.h"
 #include "framework.h"
+#include "gil.h"
 #include "options.h"
 #include "paddle_ops/request.h"
-#include "unlocked.h"
 
 namespace oarlock::python {
 namespace {
@@ -15,7 +17,7 @@ using paddle_ops::LoD;
 using paddle_ops::Slot;
 using paddle_ops::Slots;
 
-const char* text_from(Place place, nb::handle object) {
+const char* text_from(ArgumentName place, nb::handle object) {
   const char* text =
       PyUnicode_Check(object.ptr()) ? PyUnicode_AsUTF8AndSize(object.ptr(), nullptr) : nullptr;
   if (text == nullptr) {
@@ -26,8 +28,8 @@ const char* text_from(Place place, nb::handle object) {
   return text;
 }
 
-/// A copy, which no conversion of an entry can change under its reader.
-nb::tuple items_of(Place place, nb::handle object, const char* wanted) {
+/// A copy, since converting an entry can run Python code that changes the sequence.
+nb::tuple items_of(ArgumentName place, nb::handle object, const char* wanted) {
   PyObject* items = PyUnicode_Check(object.ptr()) ? nullptr : PySequence_Tuple(object.ptr());
   if (items == nullptr) {
     PyErr_Clear();
@@ -41,7 +43,7 @@ bool is_mapping(nb::handle object) {
   return PyDict_Check(object.ptr()) || (!PyList_Check(object.ptr()) && nb::hasattr(object, "keys"));
 }
 
-nb::dict dict_of(Place place, nb::handle object) {
+nb::dict dict_of(ArgumentName place, nb::handle object) {
   if (PyDict_Check(object.ptr())) return nb::borrow<nb::dict>(object);
   if (!is_mapping(object)) {
     fail<TypeError>(place.name, "{} must be a mapping, but it is a {}", place.argument,
@@ -52,7 +54,7 @@ nb::dict dict_of(Place place, nb::handle object) {
   return copy;
 }
 
-std::vector<int64_t> integer_list_from(Place place, nb::handle object) {
+std::vector<int64_t> integer_list_from(ArgumentName place, nb::handle object) {
   if (Framework::of(object) == &Framework::numpy()) {  // far quicker than entry by entry
     const Borrowed array = from_numpy(place, object);
     const DType dtype = array.tensor.dtype();
@@ -67,7 +69,7 @@ std::vector<int64_t> integer_list_from(Place place, nb::handle object) {
   return values;
 }
 
-LoD lod_from(Place place, nb::handle object) {
+LoD lod_from(ArgumentName place, nb::handle object) {
   const std::string whole = std::string("the LoD of ") + place.argument;
   const std::string part = "a level of " + whole;
   LoD lod;
@@ -77,17 +79,7 @@ LoD lod_from(Place place, nb::handle object) {
   return lod;
 }
 
-nb::list list_of(const LoD& lod) {
-  nb::list levels;
-  for (const auto& offsets : lod) {
-    nb::list level;
-    for (const int64_t offset : offsets) level.append(offset);
-    levels.append(level);
-  }
-  return levels;
-}
-
-Attribute attribute_from(Place place, nb::handle value) {
+Attribute attribute_from(ArgumentName place, nb::handle value) {
   if (PyUnicode_Check(value.ptr())) return {place.argument, text_from(place, value)};
   // Paddle's types convert to integers, but not to the codes that its operators take.
   if (std::string_view(place.argument).ends_with("_dtype") && !PyLong_CheckExact(value.ptr())) {
@@ -117,7 +109,7 @@ class SlotCall {
   void read_inputs(nb::handle inputs) {
     const nb::dict given = dict_of({type_, "inputs"}, inputs);
     inputs_.reserve(given.size());
-    keepers_.reserve(2 * given.size() + 2);
+    keep_alive_.reserve(2 * given.size() + 2);
     for (const auto [key, value] : given) {
       const char* name = text_from({type_, "a slot's name"}, key);
       if (value.is_none() || !std::string_view(name).ends_with("TensorList")) {
@@ -163,17 +155,17 @@ class SlotCall {
     }
     const Context context = framework.context(device);
     const Slots results = [&] {
-      const Unlocked unlocked;
+      const GilRelease no_gil;
       return paddle_ops::run_op(type_, inputs_, attributes, outputs_, context);
     }();
-    if (!device.is_cpu()) framework.hand_back(device);
+    if (!device.is_cpu()) framework.synchronize_if_no_stream(device);
     nb::dict named;
     for (size_t i = 0; i < results.size(); ++i) {
       const auto& [name, tensor, lod] = results[i];
       const bool has_buffer = i < buffers_.size() && !buffers_[i].is_none();
       if (has_buffer) framework.adapter.attr("mark_written")(buffers_[i]);
-      const nb::object array = has_buffer ? nb::borrow(buffers_[i]) : framework.give(tensor);
-      named[name.c_str()] = lod.empty() ? array : lod_tensor_(array, list_of(lod));
+      const nb::object array = has_buffer ? nb::borrow(buffers_[i]) : framework.to_array(tensor);
+      named[name.c_str()] = lod.empty() ? array : lod_tensor_(array, lod);
     }
     return named;
   }
@@ -186,27 +178,27 @@ class SlotCall {
 
   Slot slot_from(const char* name, nb::handle value) {
     if (value.is_none()) return {name};
-    const Place place{type_, name};
+    const ArgumentName place{type_, name};
     const nb::handle array = array_in(value);
     const Framework* framework = Framework::of(array);
     if (framework == nullptr) {
       require_constant(place, array);
     } else if (framework != &Framework::numpy() || !holds_indices(name)) {
-      admit(place, *framework, array);
+      check_array(place, *framework, array);
     }
     Borrowed borrowed =
         framework != nullptr ? framework->borrow(place, array) : from_numpy(place, array);
     if (borrowed.is_unsigned) {
       fail<TypeError>(type_, "{} has the unsupported type u{}", name, borrowed.tensor.dtype());
     }
-    // Another thread may empty the caller's dictionary while this one runs without the lock.
-    keepers_.push_back(nb::borrow(array));
-    keepers_.push_back(std::move(borrowed.keeper));
+    // Another thread may empty the caller's dictionary while this one runs without the GIL.
+    keep_alive_.push_back(nb::borrow(array));
+    keep_alive_.push_back(std::move(borrowed.keep_alive));
     return {name, std::move(borrowed.tensor),
             has_lod(value) ? lod_from(place, PyTuple_GetItem(value.ptr(), 1)) : LoD()};
   }
 
-  void admit(Place place, const Framework& framework, nb::handle array) {
+  void check_array(ArgumentName place, const Framework& framework, nb::handle array) {
     if (framework_ != nullptr && framework_ != &framework) {
       fail<TypeError>(
           type_, "the arrays must come from one framework, but {} is a {}, unlike those before it",
@@ -230,7 +222,7 @@ class SlotCall {
   const char* type_;
   nb::handle lod_tensor_;
   const Framework* framework_ = nullptr;
-  std::vector<nb::object> keepers_;
+  std::vector<nb::object> keep_alive_;
   Slots inputs_;
   paddle_ops::Outputs outputs_;
   /// One for each wanted output.

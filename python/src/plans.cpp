@@ -15,13 +15,13 @@ Groups make_groups(H ids, H size, H out_of_range) {
   const Tensor& values = args.integers(ids, "ids", out_of_range);
   const GroupsOptions options{optional_integer_from({args.name(), "size"}, size),
                               out_of_range_from(args.name(), out_of_range), args.context()};
-  return Arguments::without_lock([&] { return Groups(values, options); });
+  return Arguments::without_gil([&] { return Groups(values, options); });
 }
 
 Groups groups_from_offsets(H offsets) {
   Arguments args("Groups.from_offsets", {offsets}, nb::none(), Route::direct);
   const Tensor& values = args.integers(offsets, "offsets");
-  return Arguments::without_lock([&] { return Groups::from_offsets(values, args.context()); });
+  return Arguments::without_gil([&] { return Groups::from_offsets(values, args.context()); });
 }
 
 Graph make_graph(H src, H dst, H num_src, H num_dst, H out_of_range) {
@@ -31,7 +31,7 @@ Graph make_graph(H src, H dst, H num_src, H num_dst, H out_of_range) {
   const int64_t count = integer_from({args.name(), "num_src"}, num_src);
   const GraphOptions options{optional_integer_from({args.name(), "num_dst"}, num_dst),
                              out_of_range_from(args.name(), out_of_range), args.context()};
-  return Arguments::without_lock([&] { return Graph(sources, destinations, count, options); });
+  return Arguments::without_gil([&] { return Graph(sources, destinations, count, options); });
 }
 
 Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
@@ -40,7 +40,7 @@ Graph graph_from_csr(H offsets, H src, H num_src, H out_of_range) {
   const Tensor& sources = args.integers(src, "src", out_of_range);
   const int64_t count = integer_from({args.name(), "num_src"}, num_src);
   const CsrOptions options{out_of_range_from(args.name(), out_of_range), args.context()};
-  return Arguments::without_lock([&] { return Graph::from_csr(starts, sources, count, options); });
+  return Arguments::without_gil([&] { return Graph::from_csr(starts, sources, count, options); });
 }
 
 Graph make_bags(H ids, H offsets, H height, H padding_index, H out_of_range) {
@@ -50,7 +50,7 @@ Graph make_bags(H ids, H offsets, H height, H padding_index, H out_of_range) {
   const int64_t count = integer_from({args.name(), "height"}, height);
   const auto padding = optional_integer_from({args.name(), "padding_index"}, padding_index);
   const CsrOptions options{out_of_range_from(args.name(), out_of_range), args.context()};
-  return Arguments::without_lock(
+  return Arguments::without_gil(
       [&] { return graph_of_bags(sources, starts, count, padding, options); });
 }
 
@@ -64,7 +64,7 @@ Tensor narrow_ids(const Groups& groups, const Context& context) {
 bool has_ids(const Groups& groups, H object) {
   Arguments args("Groups", {object}, nb::none(), Route::direct);
   const Tensor& other = args.integers(object, "ids");
-  return Arguments::without_lock([&] {
+  return Arguments::without_gil([&] {
     if (other.device() != groups.device()) return false;
     const Launch launch(args.name(), groups.device(), args.context());
     return launch.are_equal(PlanAccess::of(groups).ids(launch), other);
@@ -75,7 +75,7 @@ bool same_integers(H a, H b) {
   Arguments args("same_integers", {a, b}, nb::none(), Route::direct);
   const Tensor& left = args.integers(a, "a");
   const Tensor& right = args.integers(b, "b");
-  return Arguments::without_lock(
+  return Arguments::without_gil(
       [&] { return Launch(args.name(), left.device(), args.context()).are_equal(left, right); });
 }
 
@@ -83,14 +83,14 @@ bool same_integers(H a, H b) {
 template <class Method, class Plan>
 auto call_for(H adapter, Method method, const Plan& plan) {
   const Context context = Framework::with(adapter).context(plan.device());
-  return Arguments::without_lock([&] { return std::invoke(method, plan, context); });
+  return Arguments::without_gil([&] { return std::invoke(method, plan, context); });
 }
 
 /// A method that takes the adapter of the framework whose array it returns.
 template <class Getter>
-auto giving(Getter getter) {
+auto returning_array(Getter getter) {
   return [getter](const Groups& groups, H adapter) {
-    return Framework::with(adapter).give(call_for(adapter, getter, groups));
+    return Framework::with(adapter).to_array(call_for(adapter, getter, groups));
   };
 }
 
@@ -101,7 +101,7 @@ void prepare_backward(const Plan& plan, H adapter) {
 
 nb::tuple sorted(const Graph& graph, H adapter) {
   auto [in_order, order] = call_for(adapter, &Graph::sorted, graph);
-  return nb::make_tuple(std::move(in_order), Framework::with(adapter).give(order));
+  return nb::make_tuple(std::move(in_order), Framework::with(adapter).to_array(order));
 }
 
 /// A property that gives `_torch_ids`, or calls `_make_torch_ids` if that is `None`.
@@ -128,13 +128,13 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("skips", [](const Groups& groups) { return PlanAccess::of(groups).has_gaps(); })
       .def_prop_ro("from_offsets",
                    [](const Groups& groups) { return PlanAccess::of(groups).from_offsets; })
-      .def("narrow_ids", giving(narrow_ids))
+      .def("narrow_ids", returning_array(narrow_ids))
       .def("has_ids", has_ids)
-      .def("ids", giving(&Groups::ids))
-      .def("order", giving(&Groups::order))
-      .def("position", giving(&Groups::position))
-      .def("offsets", giving(&Groups::offsets))
-      .def("counts", giving(&Groups::counts))
+      .def("ids", returning_array(&Groups::ids))
+      .def("order", returning_array(&Groups::order))
+      .def("position", returning_array(&Groups::position))
+      .def("offsets", returning_array(&Groups::offsets))
+      .def("counts", returning_array(&Groups::counts))
       .def("to", [](const Groups& groups, const char* device) { return groups.to(Device(device)); })
       .def("prepare_backward", prepare_backward<Groups>);
   nb::class_<Graph>(module, "Graph")

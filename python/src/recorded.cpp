@@ -64,7 +64,7 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   };
   const bool is_sparse = call.sparse_grad && call.prepared.results[0] != kNoSlot;
   SparseRows sparse;
-  const Tensors gradients = Arguments::without_lock([&] {
+  const Tensors gradients = Arguments::without_gil([&] {
     const auto with_sparse_table = [&] {
       auto [table, others] =
           call.op->sparse_gradient({call, call.prepared, saved, upstream, args.context()});
@@ -88,18 +88,19 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
     }
     if (!gradients[i].defined()) return nb::none();
     return passes(gradients[i]) ? nb::borrow(objects[slots.upstream(0)])
-                                : args.framework().give(gradients[i]);
+                                : args.framework().to_array(gradients[i]);
   });
 }
 
 }  // namespace
 
 nb::tuple give_all(const Framework& framework, const Results& results) {
-  return tuple_of(results.size(), [&](int k) { return framework.give(results[k]); });
+  return tuple_of(results.size(), [&](int k) { return framework.to_array(results[k]); });
 }
 
 nb::tuple give_sparse(const Framework& framework, const SparseRows& sparse) {
-  return nb::make_tuple(framework.give(sparse.rows), framework.give(sparse.values), sparse.height);
+  return nb::make_tuple(framework.to_array(sparse.rows), framework.to_array(sparse.values),
+                        sparse.height);
 }
 
 nb::object give_recorded(const Framework& framework, const Call& call, const Results& results,

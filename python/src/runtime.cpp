@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <ranges>
+
 #include "arguments.h"
 #include "bindings.h"
 #include "core/fail.h"
@@ -14,10 +16,7 @@ namespace oarlock::python {
 namespace {
 
 std::vector<std::string> names_of(const std::vector<Device>& list) {
-  std::vector<std::string> names;
-  names.reserve(list.size());
-  for (const Device device : list) names.push_back(device.name());
-  return names;
+  return list | std::views::transform(&Device::name) | std::ranges::to<std::vector>();
 }
 
 /// A NumPy array on the CPU, and elsewhere what a `DeviceArray` holds.
@@ -27,7 +26,7 @@ nb::object copy_to_device(nb::handle array, const std::string& name) {
     fail<ValueError>(args.name(), "x is being differentiated or traced, which a copy would lose");
   }
   const Tensor& x = args.array(array, "x");
-  const Tensor copy = Arguments::without_lock([&] {
+  const Tensor copy = Arguments::without_gil([&] {
     Tensor moved = to_device(x, Device(name), args.context());
     // It will be used on the default stream.
     if (moved.device() == x.device() && args.context().stream.handle() != nullptr) {
@@ -47,15 +46,15 @@ void bind_runtime(nb::module_& module) {
   });
   module.def("num_threads", &num_threads);
   module.def("blas_fallbacks", &blas_fallbacks);
-  const nb::call_guard<Unlocked> unlocked;
-  module.def("devices", [] { return names_of(devices()); }, unlocked);
+  const nb::call_guard<GilRelease> no_gil;
+  module.def("devices", [] { return names_of(devices()); }, no_gil);
   module.def("load_backend", [](const nb::bytes& path) {
     const std::string text(path.c_str(), path.size());
-    return Arguments::without_lock([&] { return names_of(load_backend(text)); });
+    return Arguments::without_gil([&] { return names_of(load_backend(text)); });
   });
   bind(module, "to_device", copy_to_device);
   module.def("check_errors", &check_errors_of_frameworks);
-  module.def("empty_cache", &empty_cache, unlocked);
+  module.def("empty_cache", &empty_cache, no_gil);
   module.def("simd_targets", &simd_targets);
   module.def("set_simd_target", &set_simd_target);
 }

@@ -1,6 +1,6 @@
-// Any call into Python code may be where a daemon thread meets the interpreter's end. The linker
+// At shutdown, Python may end a daemon thread inside any call into Python code. The linker
 // sends the module's calls of these functions, nanobind's too, through `or_sleep_at_shutdown`.
-#include "unlocked.h"
+#include "gil.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names
 #define OARLOCK_WRAP(name, parameters, arguments)                                          \

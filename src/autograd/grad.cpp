@@ -22,7 +22,7 @@ std::span<const Tensor> outputs_of(const Node& node) {
   return std::span(node.tensors).subspan(node.slots().inputs);
 }
 
-/// Checks that what the program reads is as it was.
+/// Throws if a saved tensor that the program reads has been overwritten.
 Program checked_program(const Node& node, const Wanted& wanted) {
   Program program = node.program(wanted);
   for (int slot = 0; slot < node.tensors.size(); ++slot) {
@@ -93,7 +93,7 @@ class BackwardPass {
   }
 
  private:
-  /// Undefined if none has reached `x`. Unless the caller wants it, the pass forgets it.
+  /// Undefined if none has reached `x`. Unless the caller wants it, it is released.
   Tensor take_gradient(const Tensor& x) {
     const auto found = gradients_.find(identity(x));
     if (found == gradients_.end()) return {};
@@ -102,7 +102,7 @@ class BackwardPass {
     return gradient;
   }
 
-  /// A sparse one is set aside.
+  /// The gradients of the inputs. A sparse one goes to `sparse_parts_` instead.
   Tensors dense_gradients(const Node& node, Results upstreams) {
     const Program program = checked_program(node, dependent_inputs(node));
     if (!node.sparse_grad || !may_be_sparse_.contains(identity(node.tensors[0]))) {

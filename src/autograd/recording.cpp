@@ -34,7 +34,7 @@ void Recording::record(const ops::Call& call, const Context& context, const ops:
       TensorAccess::drop_storage(x);
       continue;
     }
-    // Callers refill index buffers by hand, which no version would show.
+    // Save a copy: callers often refill an index through its pointer, which changes no version.
     if (slot < call.op.input_count() && !is_float(x.dtype()) && x.dtype() != DType::boolean) {
       x = Launch(call.name(), x.device(), context).copied(x, x.dtype());
     }

@@ -20,7 +20,7 @@
 namespace oarlock {
 namespace {
 
-constexpr int kMostBackends = 64;
+constexpr int kMaxBackends = 64;
 constexpr const char* kShippedFolder = "/oarlock-backends/";
 
 struct Plugin {
@@ -30,9 +30,9 @@ struct Plugin {
   OarlockBackend table;
 };
 
-// Each place is claimed once, by compare-and-swap, so no lock can be held across a `fork`. The
-// first stands for the CPU.
-constinit std::atomic<const Plugin*> plugins[kMostBackends];
+// Each entry is set once, by compare-and-swap, so no lock can be held across a `fork`. Entry 0 is
+// unused: that number is the CPU's.
+constinit std::atomic<const Plugin*> plugins[kMaxBackends];
 
 template <class... Values>
 [[noreturn]] void refuse(const std::string& path, std::format_string<const Values&...> reason,
@@ -46,7 +46,7 @@ bool is_valid_name(std::string_view name) {
 }
 
 void require_slots(const std::string& path, const OarlockBackend& table) {
-  const bool needs_none = table.await_checks == nullptr;
+  const bool checks_on_host = table.await_checks == nullptr;
   const std::pair<const char*, bool> slots[] = {
       {"device_count", table.device_count},
       {"allocate", table.allocate},
@@ -61,13 +61,13 @@ void require_slots(const std::string& path, const OarlockBackend& table) {
       {"gather", table.gather},
       {"scatter", table.scatter},
       {"gemm", table.gemm},
-      {"queue_resolve", table.queue_resolve || needs_none},
-      {"queue_offsets", table.queue_offsets || needs_none},
-      {"take_fault", table.take_fault || needs_none},
-      {"capture_of", table.capture_of || needs_none},
-      {"mark", table.mark || needs_none},
-      {"follow_mark", table.follow_mark || needs_none},
-      {"release_mark", table.release_mark || needs_none},
+      {"queue_resolve", table.queue_resolve || checks_on_host},
+      {"queue_offsets", table.queue_offsets || checks_on_host},
+      {"take_fault", table.take_fault || checks_on_host},
+      {"capture_of", table.capture_of || checks_on_host},
+      {"mark", table.mark || checks_on_host},
+      {"follow_mark", table.follow_mark || checks_on_host},
+      {"release_mark", table.release_mark || checks_on_host},
       {"forget_offsets", table.forget_offsets || !table.survey_offsets}};
   for (const auto& [name, is_filled] : slots) {
     if (!is_filled) refuse(path, "leaves the slot {} empty, but a back end needs it", name);
@@ -96,14 +96,14 @@ OarlockBackend checked_table(const std::string& path, void* library) {
   return table;
 }
 
-/// From the root, with links followed. Empty if there is no such file.
-std::string whole_path(const char* path) {
+/// The absolute path with symlinks resolved. Empty if there is no such file.
+std::string canonical_path(const char* path) {
   char whole[PATH_MAX];
   return realpath(path, whole) != nullptr ? whole : "";
 }
 
-/// The dynamic linker maps a library without looking at its length, and dies on what is missing.
-bool is_cut_short(const std::string& path, uint64_t length) {
+/// `dlopen` maps a library without checking its length, so a truncated one would crash the process.
+bool is_truncated(const std::string& path, uint64_t length) {
   std::ifstream file(path, std::ios::binary);
   const auto read = [&](auto& part) {
     return file.read(reinterpret_cast<char*>(&part), sizeof part).good();
@@ -133,9 +133,9 @@ void* open_library(const std::string& path) {
     refuse(path, "cannot be opened: {}", std::generic_category().message(errno));
   }
   if (!S_ISREG(status.st_mode)) refuse(path, "is not a file");
-  if (is_cut_short(path, status.st_size)) refuse(path, "is cut short, at {} bytes", status.st_size);
-  // The linker knows a library by the name that it was given, and "./a.so" may be another by now.
-  void* library = dlopen(whole_path(path.c_str()).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (is_truncated(path, status.st_size)) refuse(path, "is cut short, at {} bytes", status.st_size);
+  // `dlopen` caches by path, and a relative one may name another file after a `chdir`.
+  void* library = dlopen(canonical_path(path.c_str()).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) refuse(path, "cannot be loaded: {}", dlerror());
   return library;
 }
@@ -144,11 +144,11 @@ void* open_library(const std::string& path) {
 std::string find_shipped_folder() {
   Dl_info self;
   if (dladdr(reinterpret_cast<void*>(&find_shipped_folder), &self) == 0) return {};
-  const std::string whole = whole_path(self.dli_fname);
+  const std::string whole = canonical_path(self.dli_fname);
   return whole.empty() ? whole : whole.substr(0, whole.rfind('/')) + kShippedFolder;
 }
 
-// Found at once, because the library's own path may be relative to a folder that is later left.
+// Resolved at load time, because the library's path may be relative and the process may `chdir`.
 const std::string kShippedPath = find_shipped_folder();
 
 std::vector<std::string> shipped_files() {
@@ -168,7 +168,7 @@ std::vector<std::string> shipped_files() {
 
 int backend_count() {
   int count = 1;
-  while (count < kMostBackends && plugins[count].load() != nullptr) ++count;
+  while (count < kMaxBackends && plugins[count].load() != nullptr) ++count;
   return count;
 }
 
@@ -181,7 +181,7 @@ int load_plugin(const std::string& path) {
   auto plugin =
       std::make_unique<Plugin>(Plugin{library.get(), path, checked_table(path, library.get())});
   if (plugin->table.attach != nullptr) plugin->table.attach(&kServices);
-  for (int number = 1; number < kMostBackends; ++number) {
+  for (int number = 1; number < kMaxBackends; ++number) {
     const Plugin* earlier = nullptr;
     if (plugins[number].compare_exchange_strong(earlier, plugin.get())) {
       std::ignore = library.release();
@@ -193,7 +193,7 @@ int load_plugin(const std::string& path) {
       refuse(path, "has the name {}, which \"{}\" has taken", plugin->table.name, earlier->path);
     }
   }
-  refuse(path, "is one too many: a process holds {} back ends", kMostBackends);
+  refuse(path, "is one too many: a process holds {} back ends", kMaxBackends);
 }
 
 const std::string& load_shipped_plugins() {

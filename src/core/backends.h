@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-/// Back ends are numbered as they load, from the CPU's 0, and stay. Reading takes no lock.
+/// Back ends are numbered in load order, with the CPU as 0, and never unload. Reads are lock-free.
 int backend_count();
 const OarlockBackend& backend_at(int number);
 
@@ -19,11 +19,11 @@ int load_plugin(const std::string& path);
 /// Loads, once, the plug-ins that ship beside this library. Returns why any did not load.
 const std::string& load_shipped_plugins();
 
-/// Those of the back ends that have loaded so far.
+/// The devices of the back ends that have loaded so far.
 std::vector<Device> loaded_devices();
 
 class Launch;
-/// Serves the calls that have a launch.
+/// The callbacks that plug-ins get. They work only for a call that was made with a `launch`.
 extern const OarlockServices kServices;
 
 inline OarlockCall call_on(Device device, const Context& context, const Launch* launch = nullptr) {

@@ -76,8 +76,7 @@ Stream Stream::create(Device device) {
   };
   auto state = std::make_shared<Owned>();
   state->device = device;
-  const Context context;
-  Launch("Stream::create", device, context).run(&OarlockBackend::create_stream, &state->handle);
+  Launch("Stream::create", device).run(&OarlockBackend::create_stream, &state->handle);
   Stream stream;
   stream.state_ = std::move(state);
   return stream;

@@ -1,8 +1,7 @@
 #include "core/fallbacks.h"
 
-#include "core/attempt.h"
 #include "core/fail.h"
-#include "core/fallbacks_indexed.h"
+#include "core/staging.h"
 
 namespace oarlock {
 namespace fallbacks {
@@ -25,9 +24,9 @@ OarlockStatus fill(OarlockCall* call, const OarlockView* out, OarlockElement val
 }
 
 OarlockStatus iota(OarlockCall* call, const OarlockView* out) {
-  Attempt attempt(launch_of(call), Way::host);
-  const OarlockView staged = attempt.out(tensor_of(launch_of(call), *out));
-  return attempt.run(&OarlockBackend::iota, &staged);
+  Staging staging(launch_of(call), StagingMode::host);
+  const OarlockView staged = staging.out(*out);
+  return staging.run(&OarlockBackend::iota, &staged);
 }
 
 OarlockStatus copy(OarlockCall* call, const OarlockView* out, const OarlockView* in) {
@@ -43,10 +42,10 @@ OarlockStatus copy(OarlockCall* call, const OarlockView* out, const OarlockView*
     launch.copy(target, launch.copied(distinct, target.dtype()));
     return OARLOCK_OK;
   }
-  return retry(launch, Way::host, "this cast", [&](Attempt& attempt) {
-    const OarlockView to = attempt.out(target);
-    const OarlockView from = attempt.in(source);
-    return attempt.run(&OarlockBackend::copy, &to, &from);
+  return retry(launch, StagingMode::host, "this cast", [&](Staging& staging) {
+    const OarlockView to = staging.out(target);
+    const OarlockView from = staging.in(source);
+    return staging.run(&OarlockBackend::copy, &to, &from);
   });
 }
 
@@ -73,18 +72,18 @@ OarlockStatus map(OarlockCall* call, const OarlockMapArgs* args) {
   const auto compute = static_cast<DType>(args->compute);
   const bool compares = args->op >= OARLOCK_EQUAL && args->op <= OARLOCK_GREATER;
   const std::string what = formatted("map ({}) of {}", kNames[args->op], compute);
-  return retry(launch, last_resort(compute == DType::float32), what, [&](Attempt& attempt) {
+  return retry(launch, last_resort(compute == DType::float32), what, [&](Staging& staging) {
     OarlockMapArgs staged = *args;
-    staged.out = attempt.out(tensor_of(launch, args->out), compares ? DType::boolean : compute);
+    staged.out = staging.out(tensor_of(launch, args->out), compares ? DType::boolean : compute);
     for (int i = 0; i < 3; ++i) {
       staged.operands[i] =
-          attempt.in(tensor_of(launch, args->operands[i]), i == 2 ? DType::boolean : compute);
+          staging.in(tensor_of(launch, args->operands[i]), i == 2 ? DType::boolean : compute);
     }
-    return attempt.run(&OarlockBackend::map, &staged);
+    return staging.run(&OarlockBackend::map, &staged);
   });
 }
 
-/// The simple form reduces the middle axis of [outer, length, inner].
+/// The retry reduces the middle axis of [outer, length, inner].
 OarlockStatus reduce(OarlockCall* call, OarlockReduce kind, const OarlockView* out,
                      const OarlockView* in) {
   const Launch& launch = launch_of(call);
@@ -92,37 +91,35 @@ OarlockStatus reduce(OarlockCall* call, OarlockReduce kind, const OarlockView* o
   for (int i = 0; i < in->rank; ++i) axes |= out->shape[i] != in->shape[i] ? 1U << i : 0;
   const Tensor terms = with_axes_together(tensor_of(launch, *in), axes);
   const Dims shape = outer_length_inner(std::span(in->shape, in->rank), axes);
-  const Way last = last_resort(is_single_or_less(in->dtype) && out->dtype != OARLOCK_FLOAT64 &&
-                               out->dtype != OARLOCK_BOOL);
-  return retry(launch, last, describe("reduce", kind, in->dtype), [&](Attempt& attempt) {
-    const OarlockView to = reshaped(attempt.out(tensor_of(launch, *out)), {shape[0], 1, shape[2]});
-    const OarlockView from = reshaped(attempt.in(terms), shape);
-    return attempt.run(&OarlockBackend::reduce, kind, &to, &from);
+  const StagingMode last = last_resort(is_float32_or_half(in->dtype) &&
+                                       out->dtype != OARLOCK_FLOAT64 && out->dtype != OARLOCK_BOOL);
+  return retry(launch, last, describe("reduce", kind, in->dtype), [&](Staging& staging) {
+    const OarlockView to = reshaped(staging.out(*out), {shape[0], 1, shape[2]});
+    const OarlockView from = reshaped(staging.in(terms), shape);
+    return staging.run(&OarlockBackend::reduce, kind, &to, &from);
   });
 }
 
 OarlockStatus scan(OarlockCall* call, const OarlockScan* args) {
-  const Launch& launch = launch_of(call);
-  Attempt attempt(launch, Way::host);
-  const OarlockScan staged{attempt.out(tensor_of(launch, args->out)),
-                           attempt.in(tensor_of(launch, args->factors)),
-                           attempt.in(tensor_of(launch, args->terms)), args->first, args->reverse};
-  return attempt.run(&OarlockBackend::scan, &staged);
+  Staging staging(launch_of(call), StagingMode::host);
+  const OarlockScan staged{staging.out(args->out), staging.in(args->factors),
+                           staging.in(args->terms), args->first, args->reverse};
+  return staging.run(&OarlockBackend::scan, &staged);
 }
 
 OarlockStatus gemm(OarlockCall* call, const OarlockGemm* args) {
   const Launch& launch = launch_of(call);
   const std::string what = formatted("gemm of {}", static_cast<DType>(args->out.dtype));
-  return retry(launch, last_resort(is_single_or_less(args->out.dtype)), what,
-               [&](Attempt& attempt) {
-                 const OarlockGemm staged{attempt.out(tensor_of(launch, args->out)),
-                                          attempt.in(tensor_of(launch, args->input)),
-                                          attempt.in(tensor_of(launch, args->x)),
-                                          attempt.in(tensor_of(launch, args->y)),
-                                          args->alpha,
-                                          args->beta};
-                 return attempt.run(&OarlockBackend::gemm, &staged);
-               });
+  const StagingMode last = last_resort(is_float32_or_half(args->out.dtype));
+  return retry(launch, last, what, [&](Staging& staging) {
+    const OarlockGemm staged{staging.out(args->out),
+                             staging.in(args->input),
+                             staging.in(args->x),
+                             staging.in(args->y),
+                             args->alpha,
+                             args->beta};
+    return staging.run(&OarlockBackend::gemm, &staged);
+  });
 }
 
 }  // namespace
@@ -131,7 +128,7 @@ OarlockStatus gemm(OarlockCall* call, const OarlockGemm* args) {
 constinit const OarlockBackend kFallbacks = {
     .empty_cache = [](OarlockCall*) { return OARLOCK_OK; },
     .upload = fallbacks::upload,
-    // Such a stream is the default one.
+    // A back end without streams gets the default one.
     .create_stream = [](OarlockCall*, void** stream) { return *stream = nullptr, OARLOCK_OK; },
     .fill = fallbacks::fill,
     .iota = fallbacks::iota,

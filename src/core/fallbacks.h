@@ -14,4 +14,14 @@ struct FallbackCall : OarlockCall {
 /// These take a `FallbackCall`, and may throw.
 extern const OarlockBackend kFallbacks;
 
+// The entries that take an index, which are in fallbacks_indexed.cpp.
+namespace fallbacks {
+OarlockStatus resolve(OarlockCall* call, const OarlockResolve* args);
+OarlockStatus gather(OarlockCall* call, const OarlockGather* args);
+OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args);
+OarlockStatus group_by(OarlockCall* call, const OarlockGroups* out, int32_t* in_order,
+                       const OarlockIndex* ids);
+OarlockStatus expand_offsets(OarlockCall* call, const OarlockView* ids, const OarlockView* offsets);
+}  // namespace fallbacks
+
 }  // namespace oarlock

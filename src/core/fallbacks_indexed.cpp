@@ -1,16 +1,14 @@
-#include "core/fallbacks_indexed.h"
-
-#include "core/attempt.h"
 #include "core/fail.h"
+#include "core/staging.h"
 
 namespace oarlock::fallbacks {
 namespace {
 
 /// Brings any gather or scatter to one form: a table [batches, extent, width], an index
 /// [batches, count], and values [batches, count, width].
-class Rows {
+class RowForm {
  public:
-  Rows(const Launch& launch, const OarlockIndex& index, uint32_t position_axes)
+  RowForm(const Launch& launch, const OarlockIndex& index, uint32_t position_axes)
       : launch_(launch), index_(index) {
     const OarlockView& view = index.view;
     for (int i = 0; i < view.rank; ++i) {
@@ -31,10 +29,10 @@ class Rows {
   }
   int64_t axis_stride() const { return shape_[kWidth]; }
 
-  OarlockIndex index(Attempt& attempt) const {
+  OarlockIndex index(Staging& staging) const {
     OarlockIndex staged = index_;
     staged.view =
-        with_strides(attempt.in(ordered(index_.view, {kBatches, kCount})), {shape_[kCount], 1, 0});
+        with_strides(staging.in(ordered(index_.view, {kBatches, kCount})), {shape_[kCount], 1, 0});
     return staged;
   }
 
@@ -69,10 +67,11 @@ class Rows {
   Dims shape_{1, 1, 1};
 };
 
-/// All the memory that a table reaches, as a vector. When tuples address a strided table, its other
-/// axes may lie between the places of the line, and then it has no dense form. The CPU takes those.
-struct Span {
-  explicit Span(const Tensor& table) {
+/// The whole address range of a table, as a vector. An index of tuples addresses several axes as
+/// one, and in a strided table that one may interleave with the others. Such a table has no dense
+/// form, so its range is copied to the CPU as it is.
+struct AddressRange {
+  explicit AddressRange(const Tensor& table) {
     int64_t length = 1;
     for (int i = 0; i < table.rank(); ++i) {
       const int64_t reach = (table.shape()[i] - 1) * table.strides()[i];
@@ -83,7 +82,7 @@ struct Span {
   }
 
   /// The table's view, in a copy of the memory.
-  OarlockView moved(OarlockView view, const OarlockView& copy) const {
+  OarlockView rebased(OarlockView view, const OarlockView& copy) const {
     view.buffer = copy.buffer;
     view.offset = copy.offset + origin * size_of(memory.dtype());
     return view;
@@ -128,13 +127,13 @@ OarlockStatus resolve(OarlockCall* call, const OarlockResolve* args) {
     shape.push_back(args->components);
     strides.push_back(args->component_stride);
   }
-  Attempt attempt(launch, Way::host);
+  Staging staging(launch, StagingMode::host);
   OarlockResolve staged = *args;
-  staged.out = attempt.out(tensor_of(launch, args->out));
-  staged.index.view = attempt.in(restride(index, shape, strides));
+  staged.out = staging.out(args->out);
+  staged.index.view = staging.in(restride(index, shape, strides));
   staged.index.view.rank = index.rank();
   staged.component_stride = 1;
-  return attempt.run(&OarlockBackend::resolve, &staged);
+  return staging.run(&OarlockBackend::resolve, &staged);
 }
 
 OarlockStatus gather(OarlockCall* call, const OarlockGather* args) {
@@ -142,35 +141,35 @@ OarlockStatus gather(OarlockCall* call, const OarlockGather* args) {
   uint32_t position_axes = 0;
   for (int i = 0; i < args->table.rank; ++i)
     position_axes |= args->table.strides[i] == 0 ? 1U << i : 0;
-  const Rows rows(launch, args->index, position_axes);
+  const RowForm rows(launch, args->index, position_axes);
   const Tensor table = rows.table(args->table, args->axis_stride);
   if (may_overlap_itself(without_repeats(table))) {
-    const Span span(table);
-    Attempt attempt = leave_device(launch);
+    const AddressRange range(table);
+    Staging staging = fall_back_to_host(launch);
     OarlockGather staged = *args;
-    staged.out = attempt.out(tensor_of(launch, args->out));
-    staged.table = span.moved(args->table, attempt.in(span.memory));
-    staged.index.view = attempt.in(tensor_of(launch, args->index.view));
-    return attempt.run(&OarlockBackend::gather, &staged);
+    staged.out = staging.out(args->out);
+    staged.table = range.rebased(args->table, staging.in(range.memory));
+    staged.index.view = staging.in(args->index.view);
+    return staging.run(&OarlockBackend::gather, &staged);
   }
-  const Way last = last_resort(is_single_or_less(args->out.dtype));
-  return retry(launch, last, formatted("gather of {}", table.dtype()), [&](Attempt& attempt) {
-    const OarlockGather staged{rows.as_values(attempt.out(rows.values(args->out))),
-                               rows.as_table(attempt.in(table)), rows.axis_stride(),
-                               rows.index(attempt)};
-    return attempt.run(&OarlockBackend::gather, &staged);
+  const StagingMode last = last_resort(is_float32_or_half(args->out.dtype));
+  return retry(launch, last, formatted("gather of {}", table.dtype()), [&](Staging& staging) {
+    const OarlockGather staged{rows.as_values(staging.out(rows.values(args->out))),
+                               rows.as_table(staging.in(table)), rows.axis_stride(),
+                               rows.index(staging)};
+    return staging.run(&OarlockBackend::gather, &staged);
   });
 }
 
 OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args) {
   const Launch& launch = launch_of(call);
-  // The simple form has ids rather than groups, and works in place.
+  // The retry takes ids rather than groups, and works in place.
   OarlockScatter staged = *args;
   const Tensor ids = args->index.view.buffer == nullptr ? ids_of_groups(launch, *args) : Tensor();
   if (ids.defined()) staged.index = {along_positions(ids, *args), args->index.extent, 0, 1};
   staged.groups = {};
   staged.in_place = 1;
-  const Rows rows(launch, staged.index, args->position_axes);
+  const RowForm rows(launch, staged.index, args->position_axes);
   const Tensor table = rows.table(args->out, args->out_axis_stride);
   if (args->in_place == 0 && args->base.view.buffer != nullptr) {
     launch.copy(table, rows.table(args->base.view, args->base_axis_stride));
@@ -179,45 +178,42 @@ OarlockStatus scatter(OarlockCall* call, const OarlockScatter* args) {
   }
 
   if (may_overlap_itself(table)) {
-    const Span span(table);
-    Attempt attempt = leave_device(launch);
-    staged.out = staged.base.view = span.moved(args->out, attempt.in_and_out(span.memory));
+    const AddressRange range(table);
+    Staging staging = fall_back_to_host(launch);
+    staged.out = staged.base.view = range.rebased(args->out, staging.in_and_out(range.memory));
     staged.base_axis_stride = staged.out_axis_stride;
-    staged.updates = attempt.in(tensor_of(launch, args->updates));
-    staged.index.view = attempt.in(tensor_of(launch, staged.index.view));
-    return attempt.run(&OarlockBackend::scatter, &staged);
+    staged.updates = staging.in(args->updates);
+    staged.index.view = staging.in(staged.index.view);
+    return staging.run(&OarlockBackend::scatter, &staged);
   }
-  const Way last =
-      last_resort(is_single_or_less(args->updates.dtype) && args->out.dtype != OARLOCK_FLOAT64);
+  const StagingMode last =
+      last_resort(is_float32_or_half(args->updates.dtype) && args->out.dtype != OARLOCK_FLOAT64);
   const std::string what = describe("scatter", args->reduce, args->updates.dtype);
-  return retry(launch, last, what, [&](Attempt& attempt) {
+  return retry(launch, last, what, [&](Staging& staging) {
     staged.position_axes = 1U << 1;
-    staged.out = staged.base.view = rows.as_table(attempt.in_and_out(table));
+    staged.out = staged.base.view = rows.as_table(staging.in_and_out(table));
     staged.out_axis_stride = staged.base_axis_stride = rows.axis_stride();
-    staged.updates = rows.as_values(attempt.in(rows.values(args->updates)));
-    staged.index = rows.index(attempt);
-    return attempt.run(&OarlockBackend::scatter, &staged);
+    staged.updates = rows.as_values(staging.in(rows.values(args->updates)));
+    staged.index = rows.index(staging);
+    return staging.run(&OarlockBackend::scatter, &staged);
   });
 }
 
 OarlockStatus group_by(OarlockCall* call, const OarlockGroups* out, int32_t* in_order,
                        const OarlockIndex* ids) {
-  const Launch& launch = launch_of(call);
-  Attempt attempt(launch, Way::host);
-  const OarlockGroups groups{attempt.out(tensor_of(launch, out->offsets)),
-                             attempt.out(tensor_of(launch, out->order))};
+  Staging staging(launch_of(call), StagingMode::host);
+  const OarlockGroups groups{staging.out(out->offsets), staging.out(out->order)};
   OarlockIndex staged = *ids;
-  staged.view = attempt.in(tensor_of(launch, ids->view));
-  return attempt.run(&OarlockBackend::group_by, &groups, in_order, &staged);
+  staged.view = staging.in(ids->view);
+  return staging.run(&OarlockBackend::group_by, &groups, in_order, &staged);
 }
 
 OarlockStatus expand_offsets(OarlockCall* call, const OarlockView* ids,
                              const OarlockView* offsets) {
-  const Launch& launch = launch_of(call);
-  Attempt attempt(launch, Way::host);
-  const OarlockView out = attempt.out(tensor_of(launch, *ids));
-  const OarlockView in = attempt.in(tensor_of(launch, *offsets));
-  return attempt.run(&OarlockBackend::expand_offsets, &out, &in);
+  Staging staging(launch_of(call), StagingMode::host);
+  const OarlockView out = staging.out(*ids);
+  const OarlockView in = staging.in(*offsets);
+  return staging.run(&OarlockBackend::expand_offsets, &out, &in);
 }
 
 }  // namespace oarlock::fallbacks

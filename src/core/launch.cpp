@@ -10,6 +10,8 @@
 namespace oarlock {
 namespace {
 
+static_assert(static_cast<int>(DType::float64) == OARLOCK_FLOAT64);
+
 bool can_hold(DType dtype, Scalar value) {
   if (is_float(dtype)) return true;
   const double real = value.real();
@@ -26,7 +28,8 @@ bool can_hold(DType dtype, Scalar value) {
 
 constexpr int64_t kFewestRepeats = 4096;
 
-/// Reduces what a broadcast repeats only once. Returns false if that leaves nothing out.
+/// Reduces a broadcast input without reading its repeats: the sum of 1000 copies of v is 1000 * v.
+/// Returns false if there are no repeats to skip.
 bool reduce_distinct(const Launch& launch, OarlockReduce kind, const Tensor& out,
                      const Tensor& in) {
   const bool drops_terms =
@@ -66,8 +69,7 @@ OarlockElement element_of(const char* name, const char* argument, Scalar value, 
   const OarlockView out{element.bytes, 0, static_cast<OarlockDType>(dtype), 0, {}, {}};
   const OarlockView in = value.is_integer() ? OarlockView{&integer, 0, OARLOCK_INT64, 0, {}, {}}
                                             : OarlockView{&real, 0, OARLOCK_FLOAT64, 0, {}, {}};
-  const Context context;
-  Launch(name, Device(), context).run(&OarlockBackend::copy, &out, &in);
+  Launch(name).run(&OarlockBackend::copy, &out, &in);
   return element;
 }
 
@@ -219,8 +221,7 @@ void Launch::download(void* host, DType dtype, const Tensor& in) const {
   if (in.numel() == 0) return;
   if (!device_.is_cpu() && in.dtype() != dtype) {
     // The device may not have the type that is wanted.
-    const Context context;
-    const Launch cpu(name_, Device(), context);
+    const Launch cpu(name_);
     const Tensor unconverted = cpu.empty(in.shape(), in.dtype());
     download(unconverted.data(), in.dtype(), in);
     return cpu.copy(Tensor::wrap(host, dtype, in.shape()), unconverted);
@@ -232,14 +233,13 @@ void Launch::download(void* host, DType dtype, const Tensor& in) const {
 }
 
 Tensor Launch::on_host(const Tensor& in, DType dtype) const {
-  const Context context;
-  Tensor host = Launch(name_, Device(), context).empty(in.shape(), dtype);
+  Tensor host = Launch(name_).empty(in.shape(), dtype);
   download(host.data(), dtype, in);
   return host;
 }
 
 std::vector<int64_t> Launch::download_integers(const Tensor& in) const {
-  // A broadcast tensor may have more elements than memory. A tensor then throws `MemoryError`.
+  // Through a tensor, so that a huge broadcast input throws `MemoryError`, not `bad_alloc`.
   const Tensor host = on_host(in, DType::int64);
   const auto* values = static_cast<const int64_t*>(host.data());
   return {values, values + in.numel()};

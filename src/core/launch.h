@@ -9,8 +9,8 @@ namespace oarlock {
 /// The bytes of `value` as a `dtype`. Throws `ValueError` if an integer type cannot hold it.
 OarlockElement element_of(const char* name, const char* argument, Scalar value, DType dtype);
 
-/// One call's way to its back end: allocation and the primitives on tensors, with statuses turned
-/// into exceptions. The helpers do nothing for an empty output.
+/// One call's handle on its back end: allocation and the primitives on tensors, with statuses
+/// turned into exceptions. The helpers do nothing for an empty output.
 class Launch {
  public:
   Launch(const char* name, Device device, const Context& context)
@@ -18,6 +18,8 @@ class Launch {
     if (!context.stream.is_default() || context.max_threads < 0) check_context();
   }
   Launch(const char*, Device, Context&&) = delete;
+  /// On the default stream, and by default on the CPU.
+  explicit Launch(const char* name, Device device = {}) : Launch(name, device, kDefaultContext) {}
 
   const char* name() const { return name_; }
   Device device() const { return device_; }
@@ -27,16 +29,16 @@ class Launch {
   bool queues_checks() const {
     return !device_.is_cpu() && backend_of(device_).await_checks != nullptr;
   }
-  /// Whether a check is left for `check_errors`: if that is `asked` for, or in a graph.
+  /// Whether an index error is deferred to `check_errors`: if `asked`, or during stream capture.
   bool defers(bool asked) const { return queues_checks() && (asked || capture() != 0); }
-  /// Names the graph into which the stream is being captured, or is 0.
+  /// The id of the graph into which the stream is being captured, or 0.
   uint64_t capture() const;
-  /// Waits for the stream, and throws any error that its work has put off.
+  /// Waits for the stream, and throws any error that was deferred.
   void synchronize() const;
 
-  /// Calls the slot and nothing else. One that is null is unsupported. Throws if the device fails.
+  /// Calls the slot, with no fallback. A null slot is "unsupported". Throws if the device fails.
   template <class Slot, class... Args>
-  [[nodiscard]] OarlockStatus offer(Slot OarlockBackend::* slot, Args... args) const {
+  [[nodiscard]] OarlockStatus try_slot(Slot OarlockBackend::* slot, Args... args) const {
     const Slot function = backend_of(device_).*slot;
     if (function == nullptr) return OARLOCK_UNSUPPORTED;
     OarlockCall call = call_on(device_, context_, this);
@@ -50,7 +52,7 @@ class Launch {
   /// Calls the slot, or else its fallback. Returns false if it met a bad index.
   template <class Slot, class... Args>
   [[nodiscard]] bool run_indexed(Slot OarlockBackend::* slot, Args... args) const {
-    OarlockStatus status = offer(slot, args...);
+    OarlockStatus status = try_slot(slot, args...);
     if (status == OARLOCK_UNSUPPORTED) [[unlikely]] {
       FallbackCall call{{}, this};
       if (kFallbacks.*slot != nullptr) status = (kFallbacks.*slot)(&call, args...);
@@ -68,11 +70,11 @@ class Launch {
   /// Returns false if the back end has no such kernel, or none for these arguments.
   [[nodiscard]] bool run_fused(const char* kernel, const void* args) const;
 
-  /// Calls `body` with each number below `count` on the CPU's threads. Calls that it makes use one.
+  /// Calls `body(i)` for each i < `count` on the CPU's threads. Nested calls are single-threaded.
   void in_parallel(int64_t count, const std::function<void(int64_t)>& body) const;
 
   Tensor empty(const Dims& shape, DType dtype) const;
-  /// With no gaps, and its axes in the order in which those of `model` lie.
+  /// Contiguous, with its axes in the same memory order as those of `model`.
   Tensor empty_like(const Tensor& model, DType dtype) const;
   Tensor full(const Dims& shape, Scalar value, DType dtype) const;
   Tensor iota(const Dims& shape, DType dtype) const;
@@ -105,6 +107,8 @@ class Launch {
   [[noreturn]] void refuse(OarlockStatus status, const OarlockCall& call) const;
 
  private:
+  static inline const Context kDefaultContext{};
+
   void check_context() const;
   OarlockFused find_fused(const char* kernel) const;
 

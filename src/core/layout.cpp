@@ -102,7 +102,8 @@ Tensor without_repeats(const Tensor& x, uint32_t kept_axes) {
 Tensor try_reshape(const Tensor& x, const Dims& shape) {
   Dims strides = dense_strides(shape);
   if (x.numel() == 0) return restride(x, shape, strides);
-  // From the inside out, each new axis takes its steps from a run of old axes that merge.
+  // From the innermost axis out, each new axis is cut from a run of old axes that are contiguous
+  // with each other. `left` is the part of that run not yet used.
   int old_axis = x.rank() - 1;
   int64_t left = 1;
   int64_t stride = 1;
@@ -177,7 +178,7 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 
 bool may_overlap_itself(const Tensor& x) {
   if (x.is_dense()) return false;
-  // Each step must clear all that the shorter steps can reach.
+  // There is no overlap if each stride exceeds the span of all the smaller strides.
   for (int i = 0; i < x.rank(); ++i) {
     const int64_t step = std::abs(x.strides()[i]);
     int64_t reach = 0;

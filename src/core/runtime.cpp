@@ -28,16 +28,12 @@ int64_t blas_fallbacks() {
 
 void check_errors(const Stream& stream) {
   if (!stream.is_default()) return stream.synchronize();
-  const Context context;
-  for (const Device device : loaded_devices()) {
-    Launch("check_errors", device, context).synchronize();
-  }
+  for (const Device device : loaded_devices()) Launch("check_errors", device).synchronize();
 }
 
 void empty_cache() {
-  const Context context;
   for (const Device device : loaded_devices()) {
-    Launch("empty_cache", device, context).run(&OarlockBackend::empty_cache);
+    Launch("empty_cache", device).run(&OarlockBackend::empty_cache);
   }
 }
 

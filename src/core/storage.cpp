@@ -9,17 +9,17 @@
 namespace oarlock {
 namespace {
 
-/// Shares one allocation with its reference count, which a tiny call notices.
+/// A small buffer that shares one allocation with its reference count, to speed up tiny calls.
 struct InlineStorage : Storage {
   InlineStorage() { buffer = bytes; }
   alignas(16) char bytes[768];
 };
 
-/// Nothing may be thrown through a plug-in, so this waits here until its slot has returned.
+/// An exception must not unwind through a plug-in, so it is kept here until the slot has returned.
 thread_local std::exception_ptr allocation_failure;
 
 /// Null if there is no room.
-void* acquire(size_t bytes, const Launch& launch) {
+void* allocate_buffer(size_t bytes, const Launch& launch) {
   const Context& context = launch.context();
   if (context.allocator != nullptr) {
     return context.allocator->allocate(bytes, launch.device(), context.stream);
@@ -31,14 +31,14 @@ void* acquire(size_t bytes, const Launch& launch) {
   return status == OARLOCK_OK ? buffer : nullptr;
 }
 
-void give_back(void* buffer, size_t bytes, Device device, const Stream& stream,
-               Allocator* allocator) {
+void release_buffer(void* buffer, size_t bytes, Device device, const Stream& stream,
+                    Allocator* allocator) {
   if (allocator != nullptr) return allocator->deallocate(buffer, bytes, device);
   OarlockCall call = call_on(device, {.stream = stream});
   backend_of(device).release(&call, buffer, bytes);
 }
 
-const Launch& launch_behind(const OarlockCall* call) {
+const Launch& calling_launch(const OarlockCall* call) {
   return *static_cast<const Launch*>(call->context);
 }
 
@@ -49,11 +49,11 @@ class DeviceStorage : public Storage {
         device_(launch.device()),
         stream_(launch.context().stream),
         allocator_(launch.context().allocator) {
-    buffer = acquire(bytes, launch);
+    buffer = allocate_buffer(bytes, launch);
   }
 
   ~DeviceStorage() {
-    if (buffer != nullptr) give_back(buffer, bytes_, device_, stream_, allocator_);
+    if (buffer != nullptr) release_buffer(buffer, bytes_, device_, stream_, allocator_);
   }
 
  private:
@@ -76,7 +76,7 @@ constinit const OarlockServices kServices = {
     .allocate = [](OarlockCall* call, size_t bytes) -> void* {
       allocation_failure = nullptr;
       try {
-        return acquire(bytes, launch_behind(call));
+        return allocate_buffer(bytes, calling_launch(call));
       } catch (...) {
         allocation_failure = std::current_exception();
         return nullptr;
@@ -84,12 +84,12 @@ constinit const OarlockServices kServices = {
     },
     .release =
         [](OarlockCall* call, void* buffer, size_t bytes) {
-          const Launch& launch = launch_behind(call);
-          give_back(buffer, bytes, launch.device(), launch.context().stream,
-                    launch.context().allocator);
+          const Launch& launch = calling_launch(call);
+          release_buffer(buffer, bytes, launch.device(), launch.context().stream,
+                         launch.context().allocator);
         },
     .allows_tf32 = [](const OarlockCall* call) -> int32_t {
-      return launch_behind(call).context().allow_tf32;
+      return calling_launch(call).context().allow_tf32;
     }};
 
 void rethrow_allocation_failure() {

@@ -8,13 +8,9 @@
 
 namespace oarlock {
 
-/// A buffer that tensors share. Each subclass knows how to give its kind back.
+/// A buffer that tensors share. Each subclass frees its own kind of buffer.
 class Storage {
  public:
-  Storage() = default;
-  Storage(const Storage&) = delete;
-  Storage& operator=(const Storage&) = delete;
-
   /// Opaque, except on the CPU.
   void* buffer = nullptr;
   bool read_only = false;
@@ -29,7 +25,7 @@ class Launch;
 
 /// Returns null when there is no memory, and throws if the device fails in another way.
 std::shared_ptr<Storage> allocate_storage(size_t bytes, const Launch& launch);
-/// If a back end got no memory from the core because that threw, throws the same.
+/// Rethrows the exception, if any, that `kServices.allocate` caught on this thread.
 void rethrow_allocation_failure();
 std::shared_ptr<Storage> adopt_storage(void* buffer, std::function<void(void*)>&& deleter);
 

@@ -21,6 +21,8 @@ void check_strides(const Dims& shape, const Dims& strides, DType dtype) {
 
 }  // namespace
 
+void Dims::refuse_rank() { fail<ValueError>("Dims", "there can be at most {} axes", kMaxRank); }
+
 Tensor Tensor::empty(const Dims& shape, DType dtype, const TensorOptions& options) {
   return Launch("empty", options.device, options.context).empty(shape, dtype);
 }
@@ -79,8 +81,7 @@ Tensor Tensor::from_host(const void* values, int64_t count, DType dtype,
 void Tensor::to_host(const char* name, void* values, int64_t count, DType dtype) const {
   if (!defined()) fail<ValueError>(name, "the tensor is undefined");
   if (count != numel_) fail<ValueError>(name, "it needs one element, but the shape is {}", shape_);
-  const Context context;
-  Launch(name, device_, context).download(values, dtype, *this);
+  Launch(name, device_).download(values, dtype, *this);
 }
 
 }  // namespace oarlock

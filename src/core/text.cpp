@@ -8,6 +8,10 @@ std::string vformatted(std::string_view pattern, std::format_args values) {
   return std::vformat(pattern, values);
 }
 
+std::string_view name_of(DType dtype) {
+  return is_known(dtype) ? traits_of(dtype).name : "an unknown type";
+}
+
 Formatter::Output Formatter::format(DType dtype, std::format_context& context) const {
   return std::format_to(context.out(), "{}", name_of(dtype));
 }

@@ -39,7 +39,7 @@ QueuedChecks::QueuedChecks(const Launch& launch, bool at_once)
 QueuedChecks::~QueuedChecks() {
   innermost_checks = outer_;
   if (explanations_.empty()) return;
-  // Another error has ended the call, and the next one must not be blamed for these.
+  // An exception ended the call. Drain its checks, or their failure would surface in the next call.
   OarlockCall call = call_on(launch_.device(), launch_.context());
   backend_of(launch_.device()).await_checks(&call);
 }
@@ -57,7 +57,7 @@ void QueuedChecks::wait() {
   if (explanations_.empty()) return;
   const auto own = std::exchange(explanations_, {});
   if (launch_.run_indexed(&OarlockBackend::await_checks)) return raise_deferred_fault(launch_);
-  // The back end has one verdict for the thread, which may be on a check of an enclosing call.
+  // The back end keeps one failure flag for each thread, so the bad check may be an outer call's.
   for (const QueuedChecks* outer = outer_; outer != nullptr; outer = outer->outer_) {
     for (const auto& explain : outer->explanations_) explain();
   }
@@ -65,25 +65,25 @@ void QueuedChecks::wait() {
   launch_.refuse(OARLOCK_BAD_INDEX, {});
 }
 
-Readiness::Readiness(const Launch& maker)
-    : device_(maker.device()), stream_(maker.context().stream) {
-  if (!maker.queues_checks()) {
-    maker.run(&OarlockBackend::synchronize);
-  } else if (capture_ = maker.capture(); capture_ == 0) {
-    maker.run(&OarlockBackend::mark, &mark_);
+ReadyEvent::ReadyEvent(const Launch& producer)
+    : device_(producer.device()), stream_(producer.context().stream) {
+  if (!producer.queues_checks()) {
+    producer.run(&OarlockBackend::synchronize);
+  } else if (capture_ = producer.capture(); capture_ == 0) {
+    producer.run(&OarlockBackend::mark, &event_);
   }
 }
 
-Readiness::~Readiness() {
-  if (mark_ == nullptr) return;
+ReadyEvent::~ReadyEvent() {
+  if (event_ == nullptr) return;
   OarlockCall call = call_on(device_, {.stream = stream_});
-  backend_of(device_).release_mark(&call, mark_);
+  backend_of(device_).release_mark(&call, event_);
 }
 
-bool Readiness::admit_on_device(const Launch& reader) const {
+bool ReadyEvent::enqueue_wait_on_device(const Launch& reader) const {
   if (capture_ != 0) return reader.capture() == capture_;
   if (reader.context().stream.handle() != stream_.handle()) {
-    reader.run(&OarlockBackend::follow_mark, mark_);
+    reader.run(&OarlockBackend::follow_mark, event_);
   }
   return true;
 }

@@ -5,14 +5,14 @@
 
 #include "core/launch.h"
 
-// How the core keeps from waiting for a device that queues its checks.
+// Index checks and cross-stream ordering on an asynchronous device, with few waits on the host.
 namespace oarlock {
 
-/// Whose check a deferred fault has failed. The strings live for ever.
+/// Names the check behind a deferred fault. It travels as an `OarlockNote`; its strings are static.
 struct FaultSource {
   const char* name;
   const char* argument;
-  /// What gives the extent. If null, an axis of `x` does, counting from `first_axis`.
+  /// The argument that gives the extent. If null, an axis of `x` does, counting from `first_axis`.
   const char* bound;
   int32_t first_axis;
   /// For offsets, the extent is where they must end.
@@ -34,8 +34,8 @@ class QueuedChecks {
   QueuedChecks(const QueuedChecks&) = delete;
   QueuedChecks& operator=(const QueuedChecks&) = delete;
 
-  /// Notes a check that has been queued with no note, or waits for it if no call has asked to do
-  /// that later. After a failure, `explain` looks on the host, and throws if the fault is its own.
+  /// Registers a non-deferred check with the innermost `QueuedChecks`, or else waits for it now.
+  /// After a failure, `explain` repeats the check on the host, and throws if that fails.
   static void add(const Launch& launch, std::function<void()> explain);
   void wait();
 
@@ -46,26 +46,26 @@ class QueuedChecks {
   std::vector<std::function<void()>> explanations_;
 };
 
-/// When the other streams may read what one has made. The default is at any time.
-class Readiness {
+/// An event, as in CUDA, after which other streams may read a value. By default it has passed.
+class ReadyEvent {
  public:
-  Readiness() = default;
-  /// Once the work queued so far has run. If the device has no marks, this waits for it.
-  explicit Readiness(const Launch& maker);
-  ~Readiness();
-  Readiness(const Readiness&) = delete;
-  Readiness& operator=(const Readiness&) = delete;
+  ReadyEvent() = default;
+  /// Records it on the producer's stream. On a device without events, this synchronizes instead.
+  explicit ReadyEvent(const Launch& producer);
+  ~ReadyEvent();
+  ReadyEvent(const ReadyEvent&) = delete;
+  ReadyEvent& operator=(const ReadyEvent&) = delete;
 
-  /// Puts the reader's stream behind the making. Returns false if that was only captured, into a
-  /// graph that the reader is not part of.
-  bool admit(const Launch& reader) const {
-    return (mark_ == nullptr && capture_ == 0) || admit_on_device(reader);
+  /// Makes the reader's stream wait for the event. Returns false if the producer's work was only
+  /// captured, into another graph than the reader's, so that the value may never have been written.
+  bool enqueue_wait(const Launch& reader) const {
+    return (event_ == nullptr && capture_ == 0) || enqueue_wait_on_device(reader);
   }
 
  private:
-  bool admit_on_device(const Launch& reader) const;
+  bool enqueue_wait_on_device(const Launch& reader) const;
 
-  void* mark_ = nullptr;
+  void* event_ = nullptr;
   uint64_t capture_ = 0;
   Device device_;
   Stream stream_;

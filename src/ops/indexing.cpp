@@ -25,7 +25,7 @@ SparseGradients sparse_gather_gradient(const SparseRequest& request) {
       .wrap = how.wrap,
       .mode = how.out_of_range == OutOfRange::skip ? OutOfRange::skip : OutOfRange::raise};
   const auto ids = call.plan.groups ? PlanAccess::shared(*call.plan.groups)
-                                    : own_grouping(launch, saved[kIndex], range);
+                                    : grouping_from_ids(launch, saved[kIndex], range);
   return {sum_by_id(launch, launch.reshaped(upstream, shape), *ids, height),
           Tensors::of_size(call.op->input_count())};
 }

@@ -224,7 +224,7 @@ Segments::Segments(const Call& call, const Launch& launch, const IndexAttributes
   }
   const Tensor& given =
       call.groups != nullptr ? PlanAccess::of(*call.groups).ids(launch) : call[kIndex];
-  grouping = own_grouping(
+  grouping = grouping_from_ids(
       launch, given,
       {.argument = "ids", .extents = {how.size}, .mode = how.out_of_range, .bound = "size"});
   // Ids that lie far apart must not cost a table of all those between. Counting those that occur

@@ -12,7 +12,7 @@ namespace {
 // The layout of DLPack's DLTensor and DLManagedTensor, which no version has changed. Stating it
 // here lets the library build with no dlpack.h.
 
-struct Exchanged {
+struct DlpackTensor {
   void* data;
   int32_t device_type;
   int32_t device_id;
@@ -25,8 +25,8 @@ struct Exchanged {
   uint64_t byte_offset;
 };
 
-struct Managed {
-  Exchanged tensor;
+struct DlpackManaged {
+  DlpackTensor tensor;
   void* owner;
   void (*deleter)(DLManagedTensor*);
 };
@@ -37,14 +37,14 @@ using enum dlpack::DeviceType;
 thread_local char last_error[1024];
 
 template <class T>
-T* present(T* pointer, std::string_view what) {
+T* non_null(T* pointer, std::string_view what) {
   if (pointer == nullptr) fail<ValueError>(kRunOp, "{} is null", what);
   return pointer;
 }
 
 template <class T>
 std::span<T> span_of(T* first, size_t count, std::string_view what) {
-  return {count > 0 ? present(first, what) : first, count};
+  return {count > 0 ? non_null(first, what) : first, count};
 }
 
 std::vector<int64_t> vector_of(const OarlockOpIntegers& integers, std::string_view what) {
@@ -52,7 +52,7 @@ std::vector<int64_t> vector_of(const OarlockOpIntegers& integers, std::string_vi
   return {values.begin(), values.end()};
 }
 
-Device device_of(const char* name, const Exchanged& x) {
+Device device_of(const char* name, const DlpackTensor& x) {
   if (x.device_type == kCpu || x.device_type == kCudaHost) return {};
   if (x.device_type == kCuda) return dlpack::cuda_device(x.device_id);
   const std::vector<Device> known = devices();
@@ -64,21 +64,21 @@ Device device_of(const char* name, const Exchanged& x) {
   return known[x.device_id];
 }
 
-DType type_of(const char* name, const Exchanged& x) {
+DType type_of(const char* name, const DlpackTensor& x) {
   if (const auto dtype = dlpack::type_of(x.type_code, x.bits, x.lanes)) return *dtype;
   fail<TypeError>(kRunOp, "{} has an unsupported type (DLPack code {}, {} bits, {} lanes)", name,
                   int{x.type_code}, int{x.bits}, x.lanes);
 }
 
-Exchanged read_exchanged(const void* dl_tensor) {
-  Exchanged x;
+DlpackTensor read_dlpack(const void* dl_tensor) {
+  DlpackTensor x;
   std::memcpy(&x, dl_tensor, sizeof x);
   return x;
 }
 
 Tensor borrow(const char* name, const void* dl_tensor) {
   if (dl_tensor == nullptr) return {};
-  const Exchanged x = read_exchanged(dl_tensor);
+  const DlpackTensor x = read_dlpack(dl_tensor);
   if (x.rank < 0 || x.rank > kMaxRank) {
     fail<ValueError>(kRunOp, "{} has {} axes, but the most is {}", name, x.rank, kMaxRank);
   }
@@ -99,7 +99,7 @@ Tensor borrow(const char* name, const void* dl_tensor) {
 }
 
 Slot slot_of(const OarlockOpInput& input) {
-  Slot slot{present(input.name, "the name of an input"), borrow(input.name, input.tensor)};
+  Slot slot{non_null(input.name, "the name of an input"), borrow(input.name, input.tensor)};
   for (const OarlockOpIntegers& level : span_of(input.lod.levels, input.lod.count, "a LoD")) {
     slot.lod.push_back(vector_of(level, "a level of a LoD"));
   }
@@ -107,7 +107,7 @@ Slot slot_of(const OarlockOpInput& input) {
 }
 
 Attribute attribute_of(const OarlockOpAttribute& given) {
-  const char* name = present(given.name, "the name of an attribute");
+  const char* name = non_null(given.name, "the name of an attribute");
   switch (given.kind) {
     case OARLOCK_OP_INTEGER:
       return {name, given.integer};
@@ -116,16 +116,16 @@ Attribute attribute_of(const OarlockOpAttribute& given) {
     case OARLOCK_OP_INTEGERS:
       return {name, vector_of(given.integers, name)};
     case OARLOCK_OP_TEXT:
-      return {name, present(given.text, name)};
+      return {name, non_null(given.text, name)};
     default:
       fail<ValueError>(kRunOp, "{} is of the unknown kind {}", name, given.kind);
   }
 }
 
 /// A result that belongs to the caller until it calls the deleter.
-struct Gift {
+struct ExportedSlot {
   /// `model` says how the caller names the device.
-  Gift(Slot given, const Exchanged& model) : slot(std::move(given)) {
+  ExportedSlot(Slot given, const DlpackTensor& model) : slot(std::move(given)) {
     const Tensor& x = slot.tensor;
     const bool is_cpu = x.device().is_cpu();
     managed = {{.data = is_cpu ? x.data() : TensorAccess::storage(x).buffer,
@@ -140,14 +140,14 @@ struct Gift {
                 .byte_offset = static_cast<uint64_t>(is_cpu ? 0 : TensorAccess::byte_offset(x))},
                this,
                [](DLManagedTensor* self) {
-                 delete static_cast<Gift*>(reinterpret_cast<Managed*>(self)->owner);
+                 delete static_cast<ExportedSlot*>(reinterpret_cast<DlpackManaged*>(self)->owner);
                }};
     for (const auto& offsets : slot.lod) levels.push_back({offsets.data(), offsets.size()});
   }
 
   Slot slot;
   std::vector<OarlockOpIntegers> levels;
-  Managed managed;
+  DlpackManaged managed;
 };
 
 void run(const char* type, std::span<const OarlockOpInput> inputs,
@@ -155,30 +155,30 @@ void run(const char* type, std::span<const OarlockOpInput> inputs,
          void* stream) {
   Slots given;
   Device device;
-  Exchanged model{};
+  DlpackTensor model{};
   for (const OarlockOpInput& input : inputs) {
     const Tensor& x = given.emplace_back(slot_of(input)).tensor;
     if (x.device().is_cpu()) continue;  // bounds may be there, wherever the data is
     device = x.device();
-    model = read_exchanged(input.tensor);
+    model = read_dlpack(input.tensor);
   }
   Attributes attributes;
   for (const OarlockOpAttribute& attribute : attrs) attributes.push_back(attribute_of(attribute));
   Slots wanted;
   for (const OarlockOpOutput& output : outputs) {
     wanted.push_back(
-        {present(output.name, "the name of an output"), borrow(output.name, output.buffer)});
+        {non_null(output.name, "the name of an output"), borrow(output.name, output.buffer)});
   }
   const Context context{.stream = stream != nullptr ? Stream::borrow(device, stream) : Stream()};
 
-  std::vector<std::unique_ptr<Gift>> gifts;
+  std::vector<std::unique_ptr<ExportedSlot>> exported;
   for (Slot& result : run_op(type, given, attributes, std::move(wanted), context)) {
-    gifts.push_back(std::make_unique<Gift>(std::move(result), model));
+    exported.push_back(std::make_unique<ExportedSlot>(std::move(result), model));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    Gift* gift = gifts[i].release();
-    outputs[i].result = reinterpret_cast<DLManagedTensor*>(&gift->managed);
-    outputs[i].lod = {gift->levels.data(), gift->levels.size()};
+    ExportedSlot* result = exported[i].release();
+    outputs[i].result = reinterpret_cast<DLManagedTensor*>(&result->managed);
+    outputs[i].lod = {result->levels.data(), result->levels.size()};
   }
 }
 
@@ -198,7 +198,7 @@ OarlockOpStatus oarlock_run_op(const char* type, const OarlockOpInput* inputs, s
   try {
     const auto wanted = span_of(outputs, output_count, "outputs");
     for (OarlockOpOutput& output : wanted) output = {output.name, output.buffer, nullptr, {}};
-    run(present(type, "type"), span_of(inputs, input_count, "inputs"),
+    run(non_null(type, "type"), span_of(inputs, input_count, "inputs"),
         span_of(attrs, attr_count, "attrs"), wanted, stream);
     return report(OARLOCK_OP_OK, "");
   } catch (const IndexError& error) {

@@ -1,4 +1,4 @@
-// A `_grad` notes the calls that its forward pass would make, and runs their gradient rules.
+// A `_grad` traces its forward pass without running it, and then runs the gradient rules.
 #include "paddle_ops/gradient.h"
 
 #include "dispatch/checks.h"
@@ -12,10 +12,7 @@ using ops::is_placeholder;
 using ops::kAbsent;
 using ops::placeholder;
 
-/// No type has more data slots.
-constexpr int kMaxSources = 3;
-
-/// The calls that lead from some tensors to a result, noted but not run. The first takes those
+/// The calls that lead from some tensors to a result, traced but not run. The first takes those
 /// tensors, and each of the others the result of the one before.
 class Chain final : public ops::Interceptor {
  public:
@@ -56,7 +53,7 @@ class Chain final : public ops::Interceptor {
 
  private:
   struct Link : ops::SavedCall {
-    /// Where the inputs were; only to be compared.
+    /// The addresses of the inputs, which are compared but never dereferenced.
     Sources origins;
     int chained_input;
 
@@ -92,7 +89,7 @@ class Chain final : public ops::Interceptor {
   std::vector<Link> links_;
 };
 
-/// Each is spelt as the caller spelt its slot.
+/// An output for each data slot, named by its alias if the caller used aliases.
 Slots every_gradient(const Request& request) {
   Slots gradients;
   for (const SlotRule& rule : request.type().inputs) {
@@ -110,7 +107,7 @@ struct Source {
   const SlotRule* rule = nullptr;
   Slot* output = nullptr;
   const Slot* input = nullptr;
-  /// The input, if the caller left it out.
+  /// A placeholder for the input, if the caller left it out.
   std::optional<Slot> stand_in{};
 };
 
@@ -119,45 +116,43 @@ class Backward {
   Backward(Request& request, Slots& outputs)
       : request_(request), upstream_(request[kOutGradient]), context_(request.context()) {
     for (const SlotRule& rule : request.type().inputs) {
-      if (rule.role == Role::data) storage_[count_++].rule = &rule;
+      if (rule.role == Role::data) sources_.push_back({&rule});
     }
     for (Slot& output : outputs) assign(output);
-    for (Source& source : sources()) find_input(source);
+    for (Source& source : sources_) find_input(source);
   }
 
   void run() {
     Chain::Sources tensors;
-    for (const Source& source : sources()) tensors.push_back(&source.input->tensor);
+    for (const Source& source : sources_) tensors.push_back(&source.input->tensor);
     Chain chain(tensors, [&] { request_.type().forward(request_, kAbsent); });
     require_like(upstream_, kOut, chain.result());
     if (const Slot* out = request_.find(kOut)) {
       require_like(*out, kOutGradient, upstream_.tensor);
       chain.know_result(out->tensor);
     }
-    for (const Source& source : sources()) check_output(source);
+    for (const Source& source : sources_) check_output(source);
 
     // The first slot comes last, because its buffer is the one that Paddle shares with Out@GRAD.
-    std::array<Tensor, kMaxSources> staged;
-    for (int i = count_; i-- > 0;) {
-      Slot* output = storage_[i].output;
+    auto staged = ops::Tensors::of_size(sources_.size());
+    for (int i = sources_.size(); i-- > 0;) {
+      Slot* output = sources_[i].output;
       if (output == nullptr) continue;
-      const bool must_wait = i > 0 && output->tensor.defined() && overlaps_input(output->tensor);
-      Tensor& target = must_wait ? staged[i] : output->tensor;
-      target = gradient(chain, storage_[i].input->tensor, target);
-      output->lod = storage_[i].input->lod;
+      const bool is_staged = i > 0 && output->tensor.defined() && overlaps_input(output->tensor);
+      Tensor& target = is_staged ? staged[i] : output->tensor;
+      target = gradient(chain, sources_[i].input->tensor, target);
+      output->lod = sources_[i].input->lod;
     }
-    for (int i = 0; i < count_; ++i) {
-      if (staged[i].defined()) deliver(staged[i], storage_[i].output->tensor);
+    for (int i = 0; i < sources_.size(); ++i) {
+      if (staged[i].defined()) deliver(staged[i], sources_[i].output->tensor);
     }
   }
 
  private:
-  std::span<Source> sources() { return std::span(storage_).first(count_); }
-
   void assign(Slot& output) {
     std::string_view slot = output.name;
     slot.remove_suffix(slot.ends_with(kGradientSuffix) ? kGradientSuffix.size() : slot.size());
-    for (Source& source : sources()) {
+    for (Source& source : sources_) {
       if (slot.empty() || (slot != source.rule->name && slot != source.rule->alias)) continue;
       if (source.output != nullptr) fail<ValueError>(kRunOp, "{} is wanted twice", output.name);
       source.output = &output;
@@ -175,7 +170,7 @@ class Backward {
     if (request_.find(name) == nullptr && absent_shape != nullptr) {
       if (const auto shape =
               absent_shape(request_, name, model.shape(), source.output != nullptr)) {
-        request_.lend(source.stand_in.emplace(
+        request_.add_placeholder(source.stand_in.emplace(
             Slot{std::string(name), placeholder(*shape, model.dtype(), model.device())}));
       }
     }
@@ -202,7 +197,7 @@ class Backward {
 
   Tensor gradient(Chain& chain, const Tensor& x, const Tensor& buffer) {
     const auto refuse = [this](const Tensor* absent) {
-      for (const Source& source : sources()) {
+      for (const Source& source : sources_) {
         if (&source.input->tensor != absent) continue;
         fail<ValueError>(kRunOp, "a wanted gradient reads the input slot {}, which is missing",
                          source.input->name);
@@ -223,8 +218,7 @@ class Backward {
   Request& request_;
   const Slot& upstream_;
   const Context& context_;
-  std::array<Source, kMaxSources> storage_;
-  int count_ = 0;
+  SmallVector<Source> sources_;
 };
 
 }  // namespace

@@ -127,7 +127,7 @@ Result run_pad(const Request& op, const Tensor& out) {
   return {std::move(result), lod_if(keeps_rows, x)};
 }
 
-/// Paddings that are too large give a shape that, once padded, is refused as unlike `Out@GRAD`.
+/// Paddings that are too large are clamped here, and fail later in the shape check of `Out@GRAD`.
 std::optional<Dims> absent_from_pad(const Request& op, std::string_view, const Dims& out_shape,
                                     bool) {
   Dims shape = out_shape;

@@ -11,7 +11,7 @@ void check_lod(const Slot& slot) {
   if (slot.tensor.rank() == 0) {
     fail<ValueError>(kRunOp, "{} has LoD, but its shape is [], with no rows", slot.name);
   }
-  // From the inside out, so that a level is sound before the one around it is judged by it.
+  // From the innermost level out, since each level must end at the length of the next.
   int64_t entries = slot.tensor.size(0);
   for (size_t level = slot.lod.size(); level-- > 0;) {
     const std::vector<int64_t>& offsets = slot.lod[level];
@@ -95,11 +95,11 @@ Request::Request(const OpType& type, bool is_gradient, const Slots& inputs,
                  const Attributes& attributes, const Context& context)
     : type_(type), attributes_(attributes), context_(context) {
   given_.reserve(inputs.size());
-  for (const Slot& slot : inputs) admit(slot, is_gradient);
+  for (const Slot& slot : inputs) add_input(slot, is_gradient);
   check_attribute_names();
 }
 
-void Request::admit(const Slot& slot, bool is_gradient) {
+void Request::add_input(const Slot& slot, bool is_gradient) {
   const SlotRule results[] = {{kOut}, {type_.side_output}, {kOutGradient}};
   const std::span<const SlotRule> groups[] = {
       type_.inputs, std::span(results).first(is_gradient ? std::size(results) : 0)};
@@ -149,17 +149,12 @@ const Slot& Request::operator[](std::string_view name) const {
 }
 
 bool Request::uses_aliases() const {
-  for (const auto& [known_as, slot] : given_) {
-    if (known_as != slot->name) return true;
-  }
-  return false;
+  return std::ranges::any_of(given_, [](auto entry) { return entry.first != entry.second->name; });
 }
 
 const Attribute* Request::attribute(std::string_view name) const {
-  for (const Attribute& given : attributes_) {
-    if (given.name == name) return &given;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(attributes_, name, &Attribute::name);
+  return found != attributes_.end() ? &*found : nullptr;
 }
 
 int64_t Request::integer(std::string_view name, int64_t fallback) const {
@@ -192,10 +187,9 @@ std::vector<int64_t> Request::integers(std::string_view name, std::vector<int64_
 std::vector<int64_t> Request::download(const Slot& slot) const {
   ops::require_integer(kRunOp, slot.name.c_str(), slot.tensor);
   // Paddle keeps bounds on the CPU, wherever the data is.
-  const Context plain;
   const Device device = slot.tensor.device();
-  return Launch(kRunOp, device, context_.stream.device() == device ? context_ : plain)
-      .download_integers(slot.tensor);
+  const Context context = context_.stream.device() == device ? context_ : Context();
+  return Launch(kRunOp, device, context).download_integers(slot.tensor);
 }
 
 std::optional<std::vector<int64_t>> Request::integers_in(std::string_view tensor,

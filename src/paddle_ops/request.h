@@ -34,7 +34,7 @@ class Request {
   const Slot* find(std::string_view name) const;
   const Slot& operator[](std::string_view name) const;
   /// Adds an input that the caller left out.
-  void lend(const Slot& slot) { given_.emplace_back(slot.name, &slot); }
+  void add_placeholder(const Slot& slot) { given_.emplace_back(slot.name, &slot); }
   bool uses_aliases() const;
 
   int64_t integer(std::string_view name, int64_t fallback) const;
@@ -49,7 +49,7 @@ class Request {
                                                   std::string_view list = {}) const;
 
  private:
-  void admit(const Slot& slot, bool is_gradient);
+  void add_input(const Slot& slot, bool is_gradient);
   void check_attribute_names() const;
   const Attribute* attribute(std::string_view name) const;
   std::vector<int64_t> download(const Slot& slot) const;

@@ -22,7 +22,7 @@ const OpType& find_type(std::string_view name, bool is_gradient) {
   refuse_name("type", name, valid);
 }
 
-/// What can be said against any of several buffers is said before the first is written.
+/// Checks all the buffers first, so that an error leaves every one unchanged.
 void check_outputs(const Slots& outputs) {
   for (const Slot& output : outputs) {
     const Tensor& buffer = output.tensor;
@@ -58,21 +58,22 @@ Slots run_forward(const Request& request, const std::optional<Slots>& outputs) {
     slot.tensor = std::move(result.tensor);
     slot.lod.assign(result.lod.begin(), result.lod.end());
   };
-  // It is computed before Out, which may overwrite an input, and written after Out, which may fail.
-  Result aside = side != nullptr ? type.compute_side_output(request) : Result();
+  // The side output is computed before Out overwrites an input, and written once Out has succeeded.
+  Result side_result = side != nullptr ? type.compute_side_output(request) : Result();
   const bool has_side_buffer = side != nullptr && side->tensor.defined();
-  if (has_side_buffer) require_like(*side, "the result", aside.tensor);
+  if (has_side_buffer) require_like(*side, "the result", side_result.tensor);
   if (out != nullptr) fill(*out, type.forward(request, out->tensor));
   if (has_side_buffer) {
-    aside.tensor = cast(aside.tensor, aside.tensor.dtype(), {side->tensor, request.context()});
+    side_result.tensor =
+        cast(side_result.tensor, side_result.tensor.dtype(), {side->tensor, request.context()});
   }
-  if (side != nullptr) fill(*side, std::move(aside));
+  if (side != nullptr) fill(*side, std::move(side_result));
   return results;
 }
 
-/// The caller knows the operator by Paddle's name, whichever of ours found the fault.
+/// Rethrows with Paddle's name for the operator in place of ours.
 template <class E>
-[[noreturn]] void throw_as_from(std::string_view type, const E& error) {
+[[noreturn]] void rethrow_renamed(std::string_view type, const E& error) {
   const std::string_view message = error.what();
   const size_t colon = message.find(": ");
   fail<E>(type, "{}", colon != std::string_view::npos ? message.substr(colon + 2) : message);
@@ -99,13 +100,13 @@ Slots run_op(std::string_view type, const Slots& inputs, const Attributes& attrs
     return is_gradient ? run_gradient(request, outputs.list())
                        : run_forward(request, outputs.list());
   } catch (const IndexError& error) {
-    throw_as_from(type, error);
+    rethrow_renamed(type, error);
   } catch (const ValueError& error) {
-    throw_as_from(type, error);
+    rethrow_renamed(type, error);
   } catch (const TypeError& error) {
-    throw_as_from(type, error);
+    rethrow_renamed(type, error);
   } catch (const MemoryError& error) {
-    throw_as_from(type, error);
+    rethrow_renamed(type, error);
   }
 }
 

@@ -8,43 +8,43 @@
 namespace oarlock {
 namespace {
 
-constexpr int kSurveyedUse = 2;
+constexpr int kUsesBeforeCaching = 2;
 
 }  // namespace
 
-Grouping::Grouping(const Tensor& ids, int64_t size, OutOfRange mode, const Launch* maker)
+Grouping::Grouping(const Tensor& ids, int64_t size, OutOfRange mode, const Launch* producer)
     : size(size),
       count(ids.numel()),
       device(ids.device()),
       dtype(ids.dtype()),
       mode(mode),
       from_offsets(false) {
-  ids_.set(ids, maker);
+  ids_.set(ids, producer);
 }
 
-Grouping::Grouping(const Sorted& sorted, int64_t count, bool skips, const Launch* maker)
+Grouping::Grouping(const Sorted& sorted, int64_t count, bool skips, const Launch* producer)
     : size(sorted.offsets.numel() - 1),
       count(count),
       device(sorted.offsets.device()),
       dtype(sorted.offsets.dtype()),
       mode(skips ? OutOfRange::skip : OutOfRange::raise),
       from_offsets(!skips && !sorted.order.defined()) {
-  sorted_.set(sorted, maker);
-  // Each replay of a graph writes these offsets anew, so no survey of them would hold.
-  if (maker != nullptr && maker->capture() != 0) uses_ = kSurveyedUse;
+  sorted_.set(sorted, producer);
+  // Each replay of a captured graph rewrites these offsets, so the back end must cache nothing.
+  if (producer != nullptr && producer->capture() != 0) uses_ = kUsesBeforeCaching;
 }
 
 Grouping::~Grouping() {
-  if (surveyed_ == nullptr) return;
+  if (cached_offsets_ == nullptr) return;
   OarlockCall call = call_on(device, {});
-  const OarlockView offsets = view_of(*surveyed_);
+  const OarlockView offsets = view_of(*cached_offsets_);
   backend_of(device).forget_offsets(&call, &offsets);
 }
 
 void Grouping::count_use(const Launch& launch, const Tensor& offsets) const {
-  if (backend_of(device).survey_offsets == nullptr || uses_ >= kSurveyedUse) return;
-  if (launch.capture() != 0 || ++uses_ != kSurveyedUse) return;
-  surveyed_ = &offsets;
+  if (backend_of(device).survey_offsets == nullptr || uses_ >= kUsesBeforeCaching) return;
+  if (launch.capture() != 0 || ++uses_ != kUsesBeforeCaching) return;
+  cached_offsets_ = &offsets;
   const OarlockView view = view_of(offsets);
   launch.run(&OarlockBackend::survey_offsets, &view);
 }
@@ -55,13 +55,13 @@ const Tensor& Grouping::ids(const Launch& launch) const {
     const bool needs_end = has_gaps() && !own.queues_checks();
     const int64_t present =
         needs_end ? own.download_integers(subrange(groups.offsets, size, 1))[0] : count;
-    Tensor by_slot = needs_end ? own.full({count}, -1, dtype) : own.empty({count}, dtype);
-    const OarlockView out = view_of(subrange(by_slot, 0, present));
+    Tensor sorted_ids = needs_end ? own.full({count}, -1, dtype) : own.empty({count}, dtype);
+    const OarlockView out = view_of(subrange(sorted_ids, 0, present));
     const OarlockView offsets = view_of(groups.offsets);
     if (present > 0) own.run(&OarlockBackend::expand_offsets, &out, &offsets);
-    if (!groups.order.defined()) return by_slot;
+    if (!groups.order.defined()) return sorted_ids;
     const ops::InterceptorScope unrecorded(nullptr);
-    return scatter(by_slot, groups.order, by_slot,
+    return scatter(sorted_ids, groups.order, sorted_ids,
                    {.out_of_range = OutOfRange::skip, .context = own.context()});
   });
 }
@@ -93,16 +93,15 @@ const Grouping::Distinct& Grouping::distinct(const Launch& launch) const {
     if (count == 0) {
       own.fill(all.offsets, {});
     } else if (!own.run_fused("group_distinct", &args)) {
-      // The host must wait for the number of groups anyway.
+      // Sort on the CPU, which has to wait for the number of groups anyway.
       const ops::InterceptorScope unrecorded(nullptr);
-      const Context context;
-      const Launch host(own.name(), Device(), context);
+      const Launch host(own.name());
       const Grouping copy(to_device(ids(own), Device(), own.context()), size, mode);
-      const Distinct& there = copy.distinct(host);
-      const Sorted& groups = there.groups->sorted(host);
-      found = there.rows.numel();
+      const Distinct& on_host = copy.distinct(host);
+      const Sorted& groups = on_host.groups->sorted(host);
+      found = on_host.rows.numel();
       in_order = static_cast<int32_t>(!groups.order.defined());
-      rows = to_device(there.rows, device);
+      rows = to_device(on_host.rows, device);
       all = {to_device(groups.offsets, device),
              in_order != 0 ? Tensor() : to_device(groups.order, device)};
     }

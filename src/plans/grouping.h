@@ -11,50 +11,49 @@
 // What plans hold. Their tensors are dense, and int32 wherever that is wide enough.
 namespace oarlock {
 
-/// A value made on first need. Threads that race may each make it, and one copy is kept; no lock
-/// means that none can be held across a `fork`.
+/// A value that is computed on first use. Racing threads may each compute it, and one copy is kept.
+/// It is lock-free, so that no lock can be held across a `fork`.
 template <class T>
 class Lazy {
  public:
-  Lazy() = default;
-  Lazy(const Lazy&) = delete;
-  Lazy& operator=(const Lazy&) = delete;
   ~Lazy() { delete newest_.load(); }
 
   /// `make` gets a launch without an allocator that a plan could outlive.
   template <class Make>
   const T& get(const Launch& launch, const Make& make) const {
-    const Made* newest = newest_.load(std::memory_order_acquire);
-    for (const Made* made = newest; made != nullptr; made = made->older.get()) {
-      if (made->readiness.admit(launch)) return made->value;
+    const Entry* newest = newest_.load(std::memory_order_acquire);
+    for (const Entry* entry = newest; entry != nullptr; entry = entry->older.get()) {
+      if (entry->ready.enqueue_wait(launch)) return entry->value;
     }
     Context context = launch.context();
     if (context.allocator != nullptr && !context.allocator->is_permanent()) {
       context.allocator = nullptr;
     }
     const Launch own(launch.name(), launch.device(), context);
-    std::unique_ptr<Made> made(new Made{make(own), Readiness(own)});
-    made->older.reset(newest);
-    if (newest_.compare_exchange_strong(newest, made.get())) return made.release()->value;
-    std::ignore = made->older.release();
+    std::unique_ptr<Entry> entry(new Entry{make(own), ReadyEvent(own)});
+    entry->older.reset(newest);
+    if (newest_.compare_exchange_strong(newest, entry.get())) return entry.release()->value;
+    std::ignore = entry->older.release();
     return get(launch, make);
   }
 
-  /// Before any `get`. It cannot be made again, so it serves outside a graph that captured it too.
-  void set(T value, const Launch* maker) {
-    const bool is_queued = maker != nullptr && maker->queues_checks() && maker->capture() == 0;
-    newest_ = new Made{std::move(value), is_queued ? Readiness(*maker) : Readiness()};
+  /// Call it before any `get`. The value cannot be recomputed, so even if it was produced during
+  /// stream capture, every reader gets it.
+  void set(T value, const Launch* producer) {
+    const bool is_queued =
+        producer != nullptr && producer->queues_checks() && producer->capture() == 0;
+    newest_ = new Entry{std::move(value), is_queued ? ReadyEvent(*producer) : ReadyEvent()};
   }
 
  private:
-  /// There are several only if a graph has captured the making of one, which then serves it alone.
-  struct Made {
+  /// A value computed during stream capture is valid only in that graph, so there may be several.
+  struct Entry {
     T value;
-    Readiness readiness;
-    std::unique_ptr<const Made> older{};
+    ReadyEvent ready;
+    std::unique_ptr<const Entry> older{};
   };
 
-  mutable std::atomic<const Made*> newest_{nullptr};
+  mutable std::atomic<const Entry*> newest_{nullptr};
 };
 
 /// Positions grouped by id, as ids or in CSR form. Whichever form is missing is built on first
@@ -73,21 +72,23 @@ class Grouping {
     std::shared_ptr<const Grouping> groups;
   };
 
-  /// Takes over `ids`, which are in range, or -1 if `mode` allows that. `maker` has queued the work
-  /// that writes them, if any is pending.
-  Grouping(const Tensor& ids, int64_t size, OutOfRange mode, const Launch* maker = nullptr);
+  /// Takes ownership of `ids`, which are in range, or -1 if `mode` allows that. `producer` has
+  /// queued the work that writes them, if any is pending.
+  Grouping(const Tensor& ids, int64_t size, OutOfRange mode, const Launch* producer = nullptr);
   /// Takes over groups that are valid and, unless it `skips`, end at `count`.
-  Grouping(const Sorted& sorted, int64_t count, bool skips = false, const Launch* maker = nullptr);
+  Grouping(const Sorted& sorted, int64_t count, bool skips = false,
+           const Launch* producer = nullptr);
   ~Grouping();
 
   const Tensor& ids(const Launch& launch) const;
   const Sorted& sorted(const Launch& launch) const;
-  /// Its cost is by `count`, not by `size`.
+  /// Takes time in proportion to `count`, however large `size` is.
   const Distinct& distinct(const Launch& launch) const;
   OarlockGroups groups(const Launch& launch) const;
-  /// For a plan that is given as offsets. Unless it was made of some, the first call waits.
+  /// Throws unless the ids are sorted, as a plan that is passed as `offsets` must be. Unless it was
+  /// built from offsets, the first call waits for the device.
   void require_in_order(const Launch& launch) const;
-  /// Into a vector of any type.
+  /// Writes the size of each group into a vector of any type.
   void write_counts(const Launch& launch, const Tensor& out) const;
 
   /// Whether an id may be -1.
@@ -102,12 +103,12 @@ class Grouping {
   const bool from_offsets;
 
  private:
-  /// On their second use, lets the back end look for long groups once, rather than at every call.
+  /// On the second use, calls `survey_offsets`, so that the back end can cache its long groups.
   void count_use(const Launch& launch, const Tensor& offsets) const;
 
   mutable std::atomic<bool> is_known_in_order_ = false;
   mutable std::atomic<int> uses_ = 0;
-  mutable const Tensor* surveyed_ = nullptr;
+  mutable const Tensor* cached_offsets_ = nullptr;
   Lazy<Tensor> ids_;
   Lazy<Sorted> sorted_;
   Lazy<Distinct> distinct_;
@@ -118,7 +119,7 @@ class EdgeSide {
  public:
   explicit EdgeSide(std::shared_ptr<const Grouping> ends) : grouping(std::move(ends)) {}
 
-  /// The other end of the edge in each slot.
+  /// The other end of each edge, in CSR order: the column indices.
   const Tensor& neighbours(const Launch& launch, const EdgeSide& other) const;
 
   const std::shared_ptr<const Grouping> grouping;
@@ -145,7 +146,7 @@ struct PlanAccess {
   }
   static const Grouping& sources(const Graph& graph) { return *graph.src_->grouping; }
   static const Grouping& destinations(const Graph& graph) { return *graph.dst_->grouping; }
-  /// The source of the edge in each slot of the destinations.
+  /// The source of each edge, with the edges sorted by destination.
   static const Tensor& neighbours(const Launch& launch, const Graph& graph) {
     return graph.dst_->neighbours(launch, *graph.src_);
   }
@@ -154,9 +155,9 @@ struct PlanAccess {
 /// `gather` on the first axis, unrecorded. A position of -1 gives 0.
 Tensor take_rows(const Launch& launch, const Tensor& x, const Tensor& positions);
 
-/// Of a checked, flat copy of `ids`. It is sorted only on need.
-std::shared_ptr<const Grouping> own_grouping(const Launch& launch, const Tensor& ids,
-                                             const ops::IndexRange& range);
+/// Holds a checked, flat copy of `ids`, which is sorted on first use.
+std::shared_ptr<const Grouping> grouping_from_ids(const Launch& launch, const Tensor& ids,
+                                                  const ops::IndexRange& range);
 /// The runs of `segment_addmm`, whose offsets end at or before `rows`.
 Groups runs_of_offsets(const char* name, const Tensor& offsets, int64_t rows,
                        const Context& context);

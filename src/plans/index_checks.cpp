@@ -20,7 +20,7 @@ FaultSource source_of(const Launch& launch, const IndexRange& range) {
 }
 
 void check_on_host(const Launch& launch, const Tensor& index, const IndexRange& range) {
-  // A broadcast index may be far larger than its memory, and its first copy has the first fault.
+  // A broadcast index may be far larger than its memory, so only its first repeat is read.
   const Tensor distinct = without_repeats(index, range.tuples ? 1U << (index.rank() - 1) : 0);
   const Dims& shape = distinct.shape();
   const Tensor flat = launch.reshaped(distinct, {distinct.numel()});

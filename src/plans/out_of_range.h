@@ -8,7 +8,7 @@
 //   mode    a call                                   a plan that was built with it
 //   raise   throws, if need be after a wait          has only good ids
 //   skip    leaves the position out                  has -1 for each id that is left out
-//   defer   gives NaN there; the error comes later   has -1 for each id whose error is due
+//   defer   gives NaN there; the error comes later   has -1 for each id whose error is pending
 namespace oarlock::ops {
 
 inline constexpr const char* kOutOfRangeNames[] = {"raise", "skip", "defer"};
@@ -36,9 +36,9 @@ constexpr int32_t skip_flag(OutOfRange plan) {
   return plan == OutOfRange::defer ? OARLOCK_SKIP_AS_NAN : plan == OutOfRange::skip ? 1 : 0;
 }
 
-/// `OarlockIndex::skip` for a call's own index. A device that queues runs the kernel before the
-/// outcome of the check is known. Any other is told to skip if no position can be bad, which spares
-/// it a wait for the verdict.
+/// `OarlockIndex::skip` for a call's own index. A device that queues its checks runs the kernel
+/// before their outcome is known. Any other device is told to skip if no position can be bad, so
+/// that it need not wait to report that none was.
 inline int32_t skip_flag(const Launch& launch, OutOfRange mode, bool is_in_range) {
   if (mode == OutOfRange::skip) return 1;
   if (launch.queues_checks()) return OARLOCK_SKIP_AS_NAN;

@@ -16,8 +16,6 @@ namespace {
 using namespace ops;
 using SharedGrouping = std::shared_ptr<const Grouping>;
 
-const Context kDefaultContext;
-
 void require_ids(const char* name, const char* argument, const Tensor& ids) {
   require_integer(name, argument, ids);
   require_rank(name, argument, ids, 1);
@@ -39,7 +37,7 @@ OutOfRange mode_of_plan(const Launch& launch, OutOfRange asked) {
 }
 
 /// Where offsets must end: at the number of `what`, or if that is null, at or before `count`.
-struct End {
+struct ExpectedEnd {
   int64_t count;
   const char* what;
 
@@ -52,7 +50,7 @@ struct End {
 };
 
 /// A checked, flat copy, with -1 for those skipped.
-Tensor own_ids(const Launch& launch, const Tensor& ids, const IndexRange& range) {
+Tensor checked_ids(const Launch& launch, const Tensor& ids, const IndexRange& range) {
   Tensor copy = launch.empty(ids.shape(), index_type_for(std::max(range.extents[0], ids.numel())));
   resolve(launch, copy, readable_index(launch, ids), range);
   return copy.rank() == 1 ? copy : try_reshape(copy, {copy.numel()});
@@ -77,8 +75,8 @@ int64_t last_of(const Tensor& on_host) {
   return static_cast<const int64_t*>(on_host.data())[on_host.numel() - 1];
 }
 
-/// It waits for a device, since the last offset is the number of positions.
-SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets) {
+/// Waits for the device, since the last offset is the number of positions.
+SharedGrouping grouping_from_offsets(const Launch& launch, const Tensor& offsets) {
   Tensor checked = checked_offsets(launch, offsets);
   const int64_t count = last_of(checked);
   if (!launch.device().is_cpu()) {
@@ -91,8 +89,9 @@ SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets) {
 }
 
 /// Given the number of positions, a device can check the offsets for itself.
-SharedGrouping own_offsets(const Launch& launch, const Tensor& offsets, End end, OutOfRange mode) {
-  if (!launch.queues_checks() || offsets.numel() < 2) return own_offsets(launch, offsets);
+SharedGrouping grouping_from_offsets(const Launch& launch, const Tensor& offsets, ExpectedEnd end,
+                                     OutOfRange mode) {
+  if (!launch.queues_checks() || offsets.numel() < 2) return grouping_from_offsets(launch, offsets);
   const bool may_end_early = end.what == nullptr;
   const Tensor given = readable_index(launch, offsets);
   const Tensor copy =
@@ -119,11 +118,11 @@ void skip_where(const Launch& launch, const Tensor& ends, const Tensor& others,
   launch.map(OARLOCK_WHERE, ends, launch.full({}, -1, ends.dtype()), ends, skipped);
 }
 
-/// Takes over `sources`, which were checked with `mode`. `what` is the name for them. With
-/// `drops_edges`, an edge whose source is -1 also leaves its row.
+/// Takes ownership of `sources`, which were checked with `mode`; `what` names them in errors. With
+/// `drops_edges`, an edge whose source is -1 is also removed from its destination's group.
 Graph graph_of_rows(const Launch& launch, SharedGrouping rows, const Tensor& sources,
                     int64_t num_src, OutOfRange mode, bool drops_edges, const char* what) {
-  End{sources.numel(), what}.require(launch.name(), rows->count);
+  ExpectedEnd{sources.numel(), what}.require(launch.name(), rows->count);
   if (drops_edges) {
     const Tensor destinations = launch.copied(rows->ids(launch), rows->dtype);
     skip_where(launch, destinations, sources);
@@ -133,9 +132,9 @@ Graph graph_of_rows(const Launch& launch, SharedGrouping rows, const Tensor& sou
                              std::move(rows));
 }
 
-SharedGrouping moved(const SharedGrouping& grouping, Device device) {
+SharedGrouping copied_to(const SharedGrouping& grouping, Device device) {
   if (grouping->device == device) return grouping;
-  const Launch launch("to", grouping->device, kDefaultContext);
+  const Launch launch("to", grouping->device);
   if (grouping->from_offsets) {
     return std::make_shared<Grouping>(
         Grouping::Sorted{to_device(grouping->sorted(launch).offsets, device), {}}, grouping->count);
@@ -146,8 +145,8 @@ SharedGrouping moved(const SharedGrouping& grouping, Device device) {
 
 }  // namespace
 
-SharedGrouping own_grouping(const Launch& launch, const Tensor& ids, const IndexRange& range) {
-  return std::make_shared<Grouping>(own_ids(launch, ids, range), range.extents[0],
+SharedGrouping grouping_from_ids(const Launch& launch, const Tensor& ids, const IndexRange& range) {
+  return std::make_shared<Grouping>(checked_ids(launch, ids, range), range.extents[0],
                                     on_device(launch, range.mode), &launch);
 }
 
@@ -157,7 +156,7 @@ Groups::Groups(const Tensor& ids, const GroupsOptions& options) {
   const OutOfRange mode = mode_of_plan(launch, options.out_of_range);
   const int64_t size = group_count(launch, ids, options.size);
   QueuedChecks checks(launch);
-  grouping_ = own_grouping(launch, ids, ids_below(size, mode, "ids", "size"));
+  grouping_ = grouping_from_ids(launch, ids, ids_below(size, mode, "ids", "size"));
   grouping_->sorted(launch);
   checks.wait();
 }
@@ -170,13 +169,14 @@ Groups runs_of_offsets(const char* name, const Tensor& offsets, int64_t rows,
                        const Context& context) {
   require_ids(name, "offsets", offsets);
   const Launch launch(name, offsets.device(), context);
-  return PlanAccess::groups_of(own_offsets(launch, offsets, {rows, nullptr}, OutOfRange::raise));
+  return PlanAccess::groups_of(
+      grouping_from_offsets(launch, offsets, {rows, nullptr}, OutOfRange::raise));
 }
 
 Groups Groups::from_offsets(const Tensor& offsets, const Context& context) {
   constexpr const char* kName = "Groups.from_offsets";
   require_ids(kName, "offsets", offsets);
-  return Groups(own_offsets(Launch(kName, offsets.device(), context), offsets));
+  return Groups(grouping_from_offsets(Launch(kName, offsets.device(), context), offsets));
 }
 
 int64_t Groups::size() const { return grouping_->size; }
@@ -212,7 +212,7 @@ Tensor Groups::counts(const Context& context) const {
   return counts;
 }
 
-Groups Groups::to(Device device) const { return Groups(moved(grouping_, device)); }
+Groups Groups::to(Device device) const { return Groups(copied_to(grouping_, device)); }
 
 void Groups::prepare_backward(const Context& context) const {
   const Launch launch("Groups", device(), context);
@@ -232,8 +232,8 @@ Graph::Graph(const Tensor& src, const Tensor& dst, int64_t num_src, const GraphO
   checked_size("Graph", "num_src", num_src);
   const int64_t num_dst = checked_size("Graph", "num_dst", options.num_dst.value_or(num_src));
   QueuedChecks checks(launch);
-  const Tensor sources = own_ids(launch, src, ids_below(num_src, mode, "src", "num_src"));
-  const Tensor destinations = own_ids(launch, dst, ids_below(num_dst, mode, "dst", "num_dst"));
+  const Tensor sources = checked_ids(launch, src, ids_below(num_src, mode, "src", "num_src"));
+  const Tensor destinations = checked_ids(launch, dst, ids_below(num_dst, mode, "dst", "num_dst"));
   if (mode != OutOfRange::raise) {
     skip_where(launch, sources, destinations);
     skip_where(launch, destinations, sources);
@@ -255,8 +255,8 @@ Graph Graph::from_csr(const Tensor& offsets, const Tensor& src, int64_t num_src,
   checked_size(kName, "num_src", num_src);
   const OutOfRange mode = mode_of_plan(launch, options.out_of_range);
   QueuedChecks checks(launch);
-  const SharedGrouping rows = own_offsets(launch, offsets, {src.numel(), "edges"}, mode);
-  const Tensor sources = own_ids(launch, src, ids_below(num_src, mode, "src", "num_src"));
+  const SharedGrouping rows = grouping_from_offsets(launch, offsets, {src.numel(), "edges"}, mode);
+  const Tensor sources = checked_ids(launch, src, ids_below(num_src, mode, "src", "num_src"));
   Graph graph =
       graph_of_rows(launch, rows, sources, num_src, mode, mode != OutOfRange::raise, "edges");
   checks.wait();
@@ -281,9 +281,10 @@ Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
   SharedGrouping rows = bag_plan != nullptr ? PlanAccess::shared(*bag_plan) : nullptr;
   if (rows != nullptr) rows->require_in_order(launch);
   if (rows == nullptr || !rows->from_offsets) {
-    const End end{id_plan != nullptr ? id_plan->count : ids.tensor()->numel(), "ids"};
-    rows = own_offsets(launch, rows != nullptr ? rows->sorted(launch).offsets : *offsets.tensor(),
-                       end, rows != nullptr ? without_waiting(mode) : mode);
+    const ExpectedEnd end{id_plan != nullptr ? id_plan->count : ids.tensor()->numel(), "ids"};
+    rows = grouping_from_offsets(launch,
+                                 rows != nullptr ? rows->sorted(launch).offsets : *offsets.tensor(),
+                                 end, rows != nullptr ? without_waiting(mode) : mode);
   }
   if (id_plan != nullptr) {
     mode = combined(mode, id_plan->mode);
@@ -294,8 +295,9 @@ Graph graph_of_bags(IndexArg ids, IndexArg offsets, int64_t height,
       !padding_index) {
     return PlanAccess::between(PlanAccess::shared(*ids.groups()), rows);
   }
-  const Tensor sources = own_ids(launch, id_plan != nullptr ? id_plan->ids(launch) : *ids.tensor(),
-                                 ids_below(height, mode, "ids", "the height of table"));
+  const Tensor sources =
+      checked_ids(launch, id_plan != nullptr ? id_plan->ids(launch) : *ids.tensor(),
+                  ids_below(height, mode, "ids", "the height of table"));
   if (padding_index) {
     if (*padding_index < -height || *padding_index >= height) {
       fail<IndexError>(kName, "padding_index is {}, but the height of table is {}", *padding_index,
@@ -328,7 +330,7 @@ std::pair<Graph, Tensor> Graph::sorted(const Context& context) const {
 
 Graph Graph::to(Device device) const {
   if (device == this->device()) return *this;
-  return PlanAccess::between(moved(src_->grouping, device), moved(dst_->grouping, device));
+  return PlanAccess::between(copied_to(src_->grouping, device), copied_to(dst_->grouping, device));
 }
 
 void Graph::prepare_backward(const Context& context) const {

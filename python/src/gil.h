@@ -5,8 +5,8 @@
 
 namespace oarlock::python {
 
-/// Before 3.14, Python ends a daemon thread that wants the lock back during shutdown by unwinding
-/// its stack, and our destructors would then abort the process or free objects without the lock.
+/// Before 3.14, Python ends a daemon thread that wants the GIL back during shutdown by unwinding
+/// its stack, and our destructors would then abort the process or free objects without the GIL.
 /// Such a thread sleeps here instead, as it does from 3.14 on. `call` must not throw.
 template <class Call>
 auto or_sleep_at_shutdown(const Call& call) {
@@ -17,14 +17,14 @@ auto or_sleep_at_shutdown(const Call& call) {
   }
 }
 
-/// Lets go of the interpreter's lock while it lives.
-class Unlocked {
+/// Releases the GIL for its lifetime.
+class GilRelease {
  public:
-  Unlocked() = default;
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
+  GilRelease() = default;
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
 
-  ~Unlocked() {
+  ~GilRelease() {
     or_sleep_at_shutdown([&] { PyEval_RestoreThread(state_); });
   }
 

@@ -1,4 +1,4 @@
-#include "core/attempt.h"
+#include "core/staging.h"
 
 #include "core/fail.h"
 #include "oarlock/runtime.h"
@@ -6,27 +6,26 @@
 namespace oarlock {
 namespace {
 
-const Context kHostContext;
 thread_local int64_t host_fallback_count = 0;
 
 }  // namespace
 
 int64_t host_fallbacks() { return host_fallback_count; }
 
-Attempt::Attempt(const Launch& launch, Way way)
+Staging::Staging(const Launch& launch, StagingMode mode)
     : launch_(launch),
-      way_(way),
-      worker_(way == Way::host ? Launch(launch.name(), Device(), kHostContext) : launch) {}
+      mode_(mode),
+      executor_(mode == StagingMode::host ? Launch(launch.name()) : launch) {}
 
-DType Attempt::staged_type(const Tensor& x, std::optional<DType> wide) const {
-  if (way_ != Way::widened) return x.dtype();
+DType Staging::staged_type(const Tensor& x, std::optional<DType> wide) const {
+  if (mode_ != StagingMode::widened) return x.dtype();
   return wide.value_or(is_float(x.dtype()) ? compute_type(x.dtype()) : x.dtype());
 }
 
-OarlockView Attempt::in(const Tensor& x, std::optional<DType> wide) {
+OarlockView Staging::in(const Tensor& x, std::optional<DType> wide) {
   if (!x.defined()) return {};
-  if (way_ == Way::host) {
-    inputs_.push_back(worker_.empty(x.shape(), x.dtype()));
+  if (mode_ == StagingMode::host) {
+    inputs_.push_back(executor_.empty(x.shape(), x.dtype()));
     launch_.download(inputs_.back().data(), x.dtype(), x);
   } else {
     inputs_.push_back(launch_.dense(x, staged_type(x, wide)));
@@ -34,23 +33,23 @@ OarlockView Attempt::in(const Tensor& x, std::optional<DType> wide) {
   return reshaped(view_of(inputs_.back()), x.shape());
 }
 
-OarlockView Attempt::out(const Tensor& x, std::optional<DType> wide) {
+OarlockView Staging::out(const Tensor& x, std::optional<DType> wide) {
   if (!x.defined()) return {};
   const DType dtype = staged_type(x, wide);
-  const bool serves = way_ != Way::host && x.is_dense() && x.dtype() == dtype;
-  outputs_.emplace_back(x, serves ? x : worker_.empty(x.shape(), dtype));
+  const bool is_usable = mode_ != StagingMode::host && x.is_dense() && x.dtype() == dtype;
+  outputs_.emplace_back(x, is_usable ? x : executor_.empty(x.shape(), dtype));
   return reshaped(view_of(outputs_.back().second), x.shape());
 }
 
-OarlockView Attempt::in_and_out(const Tensor& x) {
+OarlockView Staging::in_and_out(const Tensor& x) {
   const OarlockView view = in(x);
   outputs_.emplace_back(x, inputs_.back());
   return view;
 }
 
-void Attempt::write_back() const {
+void Staging::write_back() const {
   for (auto [target, result] : outputs_) {
-    if (way_ == Way::host) {
+    if (mode_ == StagingMode::host) {
       const Tensor dense =
           target.is_dense() ? target : launch_.empty(target.shape(), target.dtype());
       upload_bytes(launch_, dense, result.data());
@@ -60,16 +59,16 @@ void Attempt::write_back() const {
   }
 }
 
-Attempt leave_device(const Launch& launch) {
+Staging fall_back_to_host(const Launch& launch) {
   ++host_fallback_count;
-  return {launch, Way::host};
+  return {launch, StagingMode::host};
 }
 
-OarlockStatus retry(const Launch& launch, Way last, const std::string& what,
-                    const std::function<OarlockStatus(Attempt&)>& call) {
-  for (const Way way : {Way::dense, last}) {
-    Attempt attempt = way == Way::host ? leave_device(launch) : Attempt(launch, way);
-    const OarlockStatus status = call(attempt);
+OarlockStatus retry(const Launch& launch, StagingMode last, const std::string& what,
+                    const std::function<OarlockStatus(Staging&)>& call) {
+  for (const StagingMode mode : {StagingMode::dense, last}) {
+    Staging staging = mode == StagingMode::host ? fall_back_to_host(launch) : Staging(launch, mode);
+    const OarlockStatus status = call(staging);
     if (status != OARLOCK_UNSUPPORTED) return status;
   }
   fail<UnsupportedError>(launch.name(), "{} does not support {}", launch.device().name(), what);
