@@ -15,7 +15,7 @@ __all__ = ["NUMPY", "adapter_for", "dtype_name", "dtype_or_code", "require_const
 
 
 def call_by_parts(name: str, *arguments: Any) -> Any:
-    """The result of a call that was refused for a type, or None if the refusal stands."""
+    """The result of a call that was refused for a type, or None if that type is not served."""
     from oarlock._other_types import operators, paddle_ops
 
     if name == "run_op":

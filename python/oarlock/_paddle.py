@@ -42,26 +42,26 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Any) -> Any:
-        first_output = len(ctx.call.input_kinds())
-        tensors: list[Any] = [None] * (first_output + len(upstreams))
+        kinds = ctx.call.kinds()
+        first_output = len(kinds) - len(upstreams)
+        tensors: list[Any] = [None] * len(kinds)
         for i, x in zip(ctx.versions, ctx.saved_tensor() or (), strict=True):
             original, version = ctx.versions[i]
             if x is original():  # a hook may give back a copy
                 _require_version(x, version)
             tensors[i] = x
 
-        def zeros(i: int) -> Any:
-            return paddle.zeros(*ctx.call.input_kinds()[i])
-
         if paddle.is_grad_enabled():  # the backward pass is itself being recorded
             if tensors[first_output] is not None:
                 tensors[first_output:] = _reattach(ctx, tensors[first_output:])
             gradients = interpret(
-                ctx.call.program(), tensors, upstreams, ctx.plan, zeros, _run_step
+                ctx.call.program(), tensors, upstreams, ctx.plan, kinds, paddle.zeros, _run_step
             )
         else:
             gradients = list(ctx.call.backward(True, (*tensors, *upstreams)))
-        wanted = [zeros(i) if gradients[i] is None else gradients[i] for i in ctx.wanted]
+        wanted = [
+            paddle.zeros(*kinds[i]) if gradients[i] is None else gradients[i] for i in ctx.wanted
+        ]
         return ([None, *wanted] if len(wanted) > 1 else wanted,)
 
 
@@ -89,7 +89,10 @@ def _attach(
             ctx.inputs, ctx.input_versions = inputs, [inputs[i].inplace_version for i in wanted]
         ctx.versions = {i: (weakref.ref(x), x.inplace_version) for i, x in saved.items()}
         ctx.save_for_backward(*saved.values())
-        return results[0] if len(results) == 1 else results
+        if len(results) == 1:
+            return results[0]
+        ctx.set_materialize_grads(False)
+        return results
 
     sources = [inputs[i] for i in wanted]
     if len(sources) > 1:

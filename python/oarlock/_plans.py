@@ -96,7 +96,7 @@ class Groups:
         if are_traced(ids):
             traced_plans().init_groups(self, ids, size, out_of_range)
         else:
-            self._hold(_native.make_groups(ids, size, out_of_range), _adapter_of(ids))
+            self._set_native(_native.make_groups(ids, size, out_of_range), _adapter_of(ids))
             self._adapter.adopt_plan(self)
 
     @classmethod
@@ -110,9 +110,9 @@ class Groups:
         """
         if are_traced(offsets):
             return traced_plans().groups_from_offsets(offsets)
-        return cls._around(_native.groups_from_offsets(offsets), _adapter_of(offsets))
+        return cls._from_native(_native.groups_from_offsets(offsets), _adapter_of(offsets))
 
-    def _hold(self, built: _native.Groups, adapter: Adapter) -> "Groups":
+    def _set_native(self, built: _native.Groups, adapter: Adapter) -> "Groups":
         self._built, self._adapter, self._size, self._skips = (
             built,
             adapter,
@@ -122,8 +122,8 @@ class Groups:
         return self
 
     @classmethod
-    def _around(cls, built: _native.Groups, adapter: Adapter) -> "Groups":
-        groups = object.__new__(cls)._hold(built, adapter)
+    def _from_native(cls, built: _native.Groups, adapter: Adapter) -> "Groups":
+        groups = object.__new__(cls)._set_native(built, adapter)
         adapter.adopt_plan(groups)
         return groups
 
@@ -185,7 +185,7 @@ class Groups:
     def to(self, device: Any) -> "Groups":
         if str(device) == self.device:
             return self
-        return self._around(self._plan.to(str(device)), adapter_on(device, self._adapter))
+        return self._from_native(self._plan.to(str(device)), adapter_on(device, self._adapter))
 
     def prepare_backward(self) -> None:
         """Builds now what a backward pass would build on first need."""
@@ -233,7 +233,7 @@ class Graph:
             traced_plans().init_graph(self, src, dst, num_src, num_dst, out_of_range)
         else:
             built = _native.make_graph(src, dst, num_src, num_dst, out_of_range)
-            self._hold(built, _adapter_of(src, dst))
+            self._set_native(built, _adapter_of(src, dst))
 
     @classmethod
     def from_csr(
@@ -249,7 +249,7 @@ class Graph:
             rows = traced_plans().groups_from_offsets(offsets, count)
             return Graph(src, rows._torch_ids, num_src, rows.size, out_of_range)
         built = _native.graph_from_csr(offsets, src, num_src, out_of_range)
-        return object.__new__(cls)._hold(built, _adapter_of(offsets, src))
+        return object.__new__(cls)._set_native(built, _adapter_of(offsets, src))
 
     @classmethod
     def from_edge_index(
@@ -287,10 +287,10 @@ class Graph:
             return cls.from_csr(first, second, num_dst).reversed()
         return cls(second, first, num_src, num_dst)
 
-    def _hold(self, built: _native.Graph, adapter: Adapter) -> "Graph":
+    def _set_native(self, built: _native.Graph, adapter: Adapter) -> "Graph":
         self._built = built
-        self._src = object.__new__(Groups)._hold(built.src, adapter)
-        self._dst = object.__new__(Groups)._hold(built.dst, adapter)
+        self._src = object.__new__(Groups)._set_native(built.src, adapter)
+        self._dst = object.__new__(Groups)._set_native(built.dst, adapter)
         adapter.adopt_plan(self)
         return self
 
@@ -348,13 +348,13 @@ class Graph:
             src, dst = (traced_plans().tensor_of(ends)[order] for ends in (self._src, self._dst))
             return Graph(src, dst, *self._sizes_and_mode()), order
         built, order = self._built.sorted(self._dst._adapter)
-        return object.__new__(Graph)._hold(built, self._dst._adapter), order
+        return object.__new__(Graph)._set_native(built, self._dst._adapter), order
 
     def to(self, device: Any) -> "Graph":
         if str(device) == self.device:
             return self
         adapter = adapter_on(device, self._dst._adapter)
-        return object.__new__(Graph)._hold(self._plan.to(str(device)), adapter)
+        return object.__new__(Graph)._set_native(self._plan.to(str(device)), adapter)
 
     def prepare_backward(self) -> None:
         """Builds now what a backward pass would build on first need."""

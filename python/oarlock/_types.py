@@ -35,6 +35,6 @@ Kind: TypeAlias = tuple[Sequence[int], str]
 #: A call that is only described: its attributes, its inputs, the sizes of its plan (positions,
 #: groups or destinations, and sources), and a function that does arithmetic on symbolic sizes.
 #: With no such function, sizes that disagree raise.
-Sketch: TypeAlias = tuple[
+CallShapes: TypeAlias = tuple[
     Attributes, Sequence[Kind | None], Sequence[int], Callable[[str, int, int], int] | None
 ]

@@ -208,7 +208,7 @@ bool Arguments::sparse_grad(nb::handle object) const {
 
 nb::object Arguments::finish(const ops::Results& results) const {
   if (out_object_.is_none()) {
-    return results.size() == 1 ? framework_->to_array(results[0]) : give_all(*framework_, results);
+    return results.size() == 1 ? framework_->to_array(results[0]) : to_arrays(*framework_, results);
   }
   if (framework_ != &Framework::numpy()) framework_->adapter.attr("mark_written")(out_object_);
   return nb::borrow(out_object_);
@@ -246,7 +246,7 @@ ops::Results Arguments::intercept(const ops::Call& call, const Context& context,
   const nb::object plan_object = !is_own                 ? nb::borrow(plan_object_)
                                  : call.graph != nullptr ? nb::cast(*call.graph)
                                                          : nb::cast(*call.groups);
-  delegated_result_ = give_recorded(*framework_, call, results, plan_object, inputs);
+  delegated_result_ = to_recorded_arrays(*framework_, call, results, plan_object, inputs);
   return results;
 }
 

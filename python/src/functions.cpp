@@ -41,7 +41,7 @@ class FunctionCall {
   const Argument* convert(Arguments& args) {
     const auto& parameters = op_.function.parameters;
     // It goes first, since lists and numbers take its type.
-    const size_t data = place_of(Takes::data);
+    const size_t data = index_of(Takes::data);
     data_ = &args.array(object(data), parameters[data].name);
     for (size_t i = 0; i < parameters.size(); ++i) {
       const bool is_absent = parameters[i].is_optional && object(i).is_none();
@@ -54,7 +54,7 @@ class FunctionCall {
   const Tensor& data() const { return *data_; }
 
  private:
-  size_t place_of(Takes takes) const {
+  size_t index_of(Takes takes) const {
     const auto& parameters = op_.function.parameters;
     return std::ranges::find(parameters, takes, &Parameter::takes) - parameters.begin();
   }
@@ -63,7 +63,7 @@ class FunctionCall {
     if (is_array(parameter.takes)) return &ops::kAbsent;
     if (parameter.takes != Takes::group_count || args.route() != Route::delegated) return {};
     // The adapter must find the number of groups, unless the ids are a list that can be read here.
-    const size_t ids = place_of(Takes::index);
+    const size_t ids = index_of(Takes::index);
     const bool is_list = std::holds_alternative<const Tensor*>(converted_[static_cast<int>(ids)]) &&
                          Framework::of(object(ids)) != &args.framework();
     if (is_list) return {};
@@ -72,10 +72,11 @@ class FunctionCall {
 
   /// An open bound is the first or the last place, by the sign of the step.
   Dims bounds(ArgumentName place, nb::handle given, int64_t rising, int64_t falling) const {
-    const nb::object listed = given.is_none() ? nb::object(nb::make_tuple(given)) : nb::borrow(given);
+    const nb::object listed =
+        given.is_none() ? nb::object(nb::make_tuple(given)) : nb::borrow(given);
     return integers_from(place, listed, [&](int i) {
       const Dims steps =
-          integers_from({op_.name, "steps"}, object(place_of(Takes::steps)), [](int) { return 1; });
+          integers_from({op_.name, "steps"}, object(index_of(Takes::steps)), [](int) { return 1; });
       return i < steps.size() && steps[i] < 0 ? falling : rising;
     });
   }
@@ -87,7 +88,7 @@ class FunctionCall {
       return index.groups() != nullptr ? Argument(index.groups()) : Argument(index.tensor());
     };
     const auto mode = [&] {
-      const size_t i = place_of(Takes::out_of_range);
+      const size_t i = index_of(Takes::out_of_range);
       return i < op_.function.parameters.size() ? object(i) : nb::handle();
     };
     switch (parameter.takes) {
@@ -152,11 +153,11 @@ nb::tuple call_embedding_bag_grad(const ops::Operator& bags, const nb::args& giv
   const Tensor& upstream = args.array_like(call.last(), "upstream", call.data());
   BagOptions options{.context = args.context()};
   assign_options(options, bags.function, arguments);
-  return give_sparse(args.framework(), Arguments::without_gil([&] {
-                       return embedding_bag_grad(upstream, call.data(),
-                                                 ops::argument_as<IndexArg>(arguments[1]),
-                                                 ops::argument_as<IndexArg>(arguments[2]), options);
-                     }));
+  return to_sparse_tuple(args.framework(), Arguments::without_gil([&] {
+                           return embedding_bag_grad(
+                               upstream, call.data(), ops::argument_as<IndexArg>(arguments[1]),
+                               ops::argument_as<IndexArg>(arguments[2]), options);
+                         }));
 }
 
 }  // namespace

@@ -32,36 +32,36 @@ nb::object run(const Operator& op, const nb::dict& attributes, nb::handle plan, 
     for (Tensor& x : all) x = detached(x, inputs, true, args.context());
     return all;
   });
-  if (!record) return give_all(args.framework(), results);
-  const nb::object recorded = give_recorded(args.framework(), call, results, plan, arrays);
+  if (!record) return to_arrays(args.framework(), results);
+  const nb::object recorded = to_recorded_arrays(args.framework(), call, results, plan, arrays);
   return op.outputs == 1 ? nb::object(nb::make_tuple(recorded)) : recorded;
 }
 
-/// A call that is only described, by an `oarlock._types.Sketch`. Its sizes may be symbols.
-class SketchedCall {
+/// A call that is only described, by an `oarlock._types.CallShapes`. Its sizes may be symbols.
+class ShapeOnlyCall {
  public:
-  SketchedCall(const Operator& op, const nb::tuple& sketch)
-      : call{op, {}, attributes_from_dict(op, nb::cast<nb::dict>(sketch[0]))} {
-    if (const nb::object apply = sketch[3]; !apply.is_none()) {
+  ShapeOnlyCall(const Operator& op, const nb::tuple& shapes)
+      : call{op, {}, attributes_from_dict(op, nb::cast<nb::dict>(shapes[0]))} {
+    if (const nb::object apply = shapes[3]; !apply.is_none()) {
       scope_.emplace([apply](const char* operation, int64_t a, int64_t b) {
         return nb::cast<int64_t>(apply(operation, a, b));
       });
     }
-    for (const nb::handle kind : nb::object(sketch[1])) {
+    for (const nb::handle kind : nb::object(shapes[1])) {
       inputs_.push_back(kind.is_none()
                             ? Tensor()
                             : placeholder(integers_from({op.name, "a shape"}, kind[0]),
                                           dtype_named(nb::cast<const char*>(kind[1])).value()));
     }
     for (const Tensor& x : inputs_) call.inputs.push_back(if_defined(x));
-    const Dims sizes = integers_from({op.name, "a plan"}, sketch[2]);
+    const Dims sizes = integers_from({op.name, "a plan"}, shapes[2]);
     const auto side = [&](int i) {
       return std::make_shared<Grouping>(placeholder({sizes[0]}, DType::int64), sizes[i],
                                         OutOfRange::skip);
     };
     if (sizes.size() == 2) plan_.groups = PlanAccess::groups_of(side(1));
     if (sizes.size() == 3) plan_.graph = PlanAccess::between(side(2), side(1));
-    plan_.lend_to(call);
+    plan_.attach_to(call);
   }
 
   Call call;
@@ -72,27 +72,27 @@ class SketchedCall {
   Plan plan_;
 };
 
-nb::tuple infer(const Operator& op, const nb::tuple& sketch) {
-  const OutputTypes types = op.infer(SketchedCall(op, sketch).call);
+nb::tuple infer(const Operator& op, const nb::tuple& shapes) {
+  const OutputTypes types = op.infer(ShapeOnlyCall(op, shapes).call);
   return tuple_of(types.size(), [&](int k) {
     return nb::make_tuple(list_of(types[k].shape), name_of(types[k].dtype).data());
   });
 }
 
-nb::tuple gradient(const Operator& op, const nb::tuple& sketch, const nb::tuple& wanted) {
-  const SketchedCall sketched(op, sketch);
-  const Call& call = sketched.call;
+nb::tuple gradient(const Operator& op, const nb::tuple& shapes, const nb::tuple& wanted) {
+  const ShapeOnlyCall described(op, shapes);
+  const Call& call = described.call;
   return describe(differentiate(op, call.attributes, kinds_of(call),
                                 [&](int i) { return flag_from(wanted[i]); }));
 }
 
-nb::object definition(const Operator& op, const nb::tuple& sketch) {
+nb::object definition(const Operator& op, const nb::tuple& shapes) {
   if (op.definition == nullptr) return nb::none();
-  return describe(expand_definition(SketchedCall(op, sketch).call));
+  return describe(expand_definition(ShapeOnlyCall(op, shapes).call));
 }
 
-nb::object batch(const Operator& op, const nb::tuple& sketch, const nb::tuple& is_batched) {
-  const SketchedCall member(op, sketch);
+nb::object batch(const Operator& op, const nb::tuple& shapes, const nb::tuple& is_batched) {
+  const ShapeOnlyCall member(op, shapes);
   const auto has_room = [](const TensorKind& kind) { return kind.rank < kMaxRank; };
   if (op.batch == nullptr || !std::ranges::all_of(kinds_of(member.call), has_room))
     return nb::none();
@@ -139,8 +139,8 @@ void bind_operators(nb::module_& module) {
       .def("gradient", gradient)
       .def("definition", definition)
       .def("batch", batch)
-      .def("multiply_adds", [](const Operator& op, const nb::tuple& sketch) {
-        return op.multiply_adds != nullptr ? op.multiply_adds(SketchedCall(op, sketch).call) : 0;
+      .def("multiply_adds", [](const Operator& op, const nb::tuple& shapes) {
+        return op.multiply_adds != nullptr ? op.multiply_adds(ShapeOnlyCall(op, shapes).call) : 0;
       });
   nb::dict operators;
   for (const Operator& op : all_operators())

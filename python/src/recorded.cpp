@@ -84,7 +84,7 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
   return tuple_of(slots.inputs, [&](int i) -> nb::object {
     if (i == 0 && is_sparse) {
       return args.framework().adapter.attr("sparse_gradient")(
-          give_sparse(args.framework(), sparse));
+          to_sparse_tuple(args.framework(), sparse));
     }
     if (!gradients[i].defined()) return nb::none();
     return passes(gradients[i]) ? nb::borrow(objects[slots.upstream(0)])
@@ -94,18 +94,18 @@ nb::tuple backward(const Recorded& call, bool dense, const nb::tuple& arrays) {
 
 }  // namespace
 
-nb::tuple give_all(const Framework& framework, const Results& results) {
+nb::tuple to_arrays(const Framework& framework, const Results& results) {
   return tuple_of(results.size(), [&](int k) { return framework.to_array(results[k]); });
 }
 
-nb::tuple give_sparse(const Framework& framework, const SparseRows& sparse) {
+nb::tuple to_sparse_tuple(const Framework& framework, const SparseRows& sparse) {
   return nb::make_tuple(framework.to_array(sparse.rows), framework.to_array(sparse.values),
                         sparse.height);
 }
 
-nb::object give_recorded(const Framework& framework, const Call& call, const Results& results,
-                         nb::handle plan, const nb::tuple& inputs) {
-  const nb::tuple arrays = give_all(framework, results);
+nb::object to_recorded_arrays(const Framework& framework, const Call& call, const Results& results,
+                              nb::handle plan, const nb::tuple& inputs) {
+  const nb::tuple arrays = to_arrays(framework, results);
   if (std::ranges::none_of(results, is_float, &Tensor::dtype)) {
     return results.size() == 1 ? nb::object(arrays[0]) : nb::object(arrays);
   }

@@ -7,12 +7,13 @@
 // Results on their way to a framework, and the calls that its autograd keeps for a backward pass.
 namespace oarlock::python {
 
-nb::tuple give_all(const Framework& framework, const ops::Results& results);
+nb::tuple to_arrays(const Framework& framework, const ops::Results& results);
 /// `(rows, values, height)`.
-nb::tuple give_sparse(const Framework& framework, const SparseRows& sparse);
+nb::tuple to_sparse_tuple(const Framework& framework, const SparseRows& sparse);
 /// The result, or a tuple of several, to which the framework has attached the call's gradient.
-nb::object give_recorded(const Framework& framework, const ops::Call& call,
-                         const ops::Results& results, nb::handle plan, const nb::tuple& inputs);
+nb::object to_recorded_arrays(const Framework& framework, const ops::Call& call,
+                              const ops::Results& results, nb::handle plan,
+                              const nb::tuple& inputs);
 
 /// `result` in memory of its own, which a framework may keep. Unless it must be dense, a broadcast
 /// stays one.

@@ -43,7 +43,7 @@ struct Target {
   /// The first output.
   const Tensor& tensor;
   /// Whether it is the caller's `out`, which an error must leave as it was.
-  bool is_callers = false;
+  bool is_user_buffer = false;
   /// Whether it is input 0.
   bool in_place = false;
 

@@ -10,7 +10,7 @@ namespace oarlock::ops {
 
 /// Up to this many elements a program runs as it is written, and so gives the bits that a compiled
 /// or recorded pass does.
-constexpr int64_t kLargestSmall = 4096;
+constexpr int64_t kMaxPlainElements = 4096;
 
 Plan Plan::of(const Call& call) {
   Plan plan;
@@ -19,7 +19,7 @@ Plan Plan::of(const Call& call) {
   return plan;
 }
 
-void Plan::lend_to(Call& call) const {
+void Plan::attach_to(Call& call) const {
   call.groups = groups ? &*groups : nullptr;
   call.graph = graph ? &*graph : nullptr;
 }
@@ -37,7 +37,7 @@ SavedCall::SavedCall(const Call& call, const Results& results)
 Program SavedCall::program(const Wanted& wanted) const {
   // Looking for a NaN in the fast path's results would wait for any other device.
   const auto is_large = [](const Tensor& x) {
-    return x.numel() > kLargestSmall && x.device().is_cpu();
+    return x.numel() > kMaxPlainElements && x.device().is_cpu();
   };
   return differentiate(*op, attributes, kinds, wanted, std::ranges::any_of(tensors, is_large));
 }
@@ -49,7 +49,7 @@ Tensor constant_like(const Tensor& x, Scalar value, const Context& context) {
 namespace {
 
 bool is_permuted(const Tensor& x) {
-  return x.defined() && x.numel() > kLargestSmall && !x.is_dense() && !may_overlap_itself(x);
+  return x.defined() && x.numel() > kMaxPlainElements && !x.is_dense() && !may_overlap_itself(x);
 }
 
 /// An elementwise step lays its result out like a transposed operand, so that it reads and writes
@@ -69,12 +69,12 @@ Tensor run_step(const Call& call, const Context& context) {
 struct Destinations {
   std::span<const Tensor> tensors{};
   /// Whether they are the caller's, and so may overlap the inputs.
-  bool are_callers = false;
+  bool are_user_buffers = false;
 };
 
 /// Whether an elementwise step can write over this operand, which nothing else will read.
 bool can_overwrite(const Call& call, const Tensor& operand) {
-  if (!call.op.is_elementwise || operand.numel() <= kLargestSmall || is_intercepted() ||
+  if (!call.op.is_elementwise || operand.numel() <= kMaxPlainElements || is_intercepted() ||
       !TensorAccess::is_sole_owner(operand)) {
     return false;
   }
@@ -115,7 +115,7 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
       plan.graph ? Plan{{}, plan.reversed.value_or(plan.graph->reversed())} : Plan();
   for (const Step& step : program.steps) {
     Call call{*step.op, {}, step.attributes};
-    if (step.plan != PlanUse::none) (step.plan == PlanUse::same ? plan : reversed).lend_to(call);
+    if (step.plan != PlanUse::none) (step.plan == PlanUse::same ? plan : reversed).attach_to(call);
     const Tensor* dead_operand = nullptr;
     for (const int slot : step.inputs)
       call.inputs.push_back(slot != kNoSlot ? &values[slot] : nullptr);
@@ -134,7 +134,7 @@ Tensors run(const Program& program, const Tensors& saved, Results upstreams, con
     Tensor& value = values[step.result];
     if (step.op->outputs > 1) {
       std::ranges::move(invoke_all(call, context), &value);
-    } else if (destination.defined() && destinations.are_callers) {
+    } else if (destination.defined() && destinations.are_user_buffers) {
       value = invoke(call, context, destination);
     } else if (destination.defined()) {
       value = destination;

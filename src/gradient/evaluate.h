@@ -15,7 +15,7 @@ struct Plan {
   std::optional<Graph> reversed{};
 
   static Plan of(const Call& call);
-  void lend_to(Call& call) const;
+  void attach_to(Call& call) const;
 };
 
 /// A call's inputs and then its outputs, or its gradients.

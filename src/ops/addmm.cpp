@@ -59,7 +59,7 @@ struct Product {
 };
 
 /// Below this many multiply-adds, a matrix is not worth sharing between threads.
-constexpr int64_t kLargestSerial = int64_t{1} << 21;
+constexpr int64_t kMaxSerialWork = int64_t{1} << 21;
 
 /// One GEMM for each member of the batch.
 void multiply_members(const Launch& launch, const Product& product) {
@@ -88,8 +88,8 @@ void multiply_members(const Launch& launch, const Product& product) {
   };
   const int64_t members = count_from(batch, 0).value;
   const int64_t cost = product.out.numel() / members * depth + 4096;  // a call's own cost
-  if (!launch.device().is_cpu() || cost > kLargestSerial) return run(0, members);
-  const int64_t step = kLargestSerial / 4 / cost + 1;
+  if (!launch.device().is_cpu() || cost > kMaxSerialWork) return run(0, members);
+  const int64_t step = kMaxSerialWork / 4 / cost + 1;
   launch.in_parallel((members + step - 1) / step,
                      [&](int64_t task) { run(task * step, std::min(members, (task + 1) * step)); });
 }
@@ -101,7 +101,7 @@ bool multiply_as_runs(const Launch& launch, const Product& product) {
   const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
   const int64_t members = count_from(batch, 0).value;
   const auto [rows, depth, columns] = std::array{out.size(-2), x.size(-1), out.size(-1)};
-  if (launch.device().is_cpu() || rows * depth * columns > 64 * kLargestSerial ||
+  if (launch.device().is_cpu() || rows * depth * columns > 64 * kMaxSerialWork ||
       !launch.has_fused("segment_gemm")) {
     return false;
   }

@@ -147,7 +147,7 @@ OarlockIndex Addressing::positions(const Launch& launch, const Tensor& index, co
 }
 
 bool Addressing::checks_first(const Launch& launch, const Target& out, bool is_empty) const {
-  return (is_empty || (addressed_ == 1 && (out.is_callers || launch.queues_checks()))) &&
+  return (is_empty || (addressed_ == 1 && (out.is_user_buffer || launch.queues_checks()))) &&
          fitting_plan() == nullptr;
 }
 

@@ -132,8 +132,7 @@ Tensor move_to_device(const Call& call, const Launch& launch) {
   if (to == x.device()) return launch.copied(x, x.dtype());
   std::vector<char> host(x.numel() * size_of(x.dtype()));
   launch.download(host.data(), x.dtype(), x);
-  const Context context;
-  const Launch there(call.name(), to, context);
+  const Launch there(call.name(), to);
   Tensor moved = there.empty(x.shape(), x.dtype());
   there.upload(moved, host.data());
   return moved;
@@ -208,7 +207,7 @@ Value divide(Value a, Value b, DType dtype) {
   return a.rule->emit(kDiv, {a, b}, ResultType{dtype});
 }
 Value exp(Value x) { return x.rule->emit(kExp, {x}); }
-Value root_with_flat_zero(Value x) {
+Value guarded_sqrt(Value x) {
   const Value zero = constant(*x.rule, 0);
   const Value is_zero = equal(x, zero);
   return where(is_zero, zero, x.rule->emit(kSqrt, {where(is_zero, constant(*x.rule, 1), x)}));

@@ -30,7 +30,7 @@ Value multiply(Value a, Value b, DType dtype);
 Value divide(Value a, Value b, DType dtype);
 Value exp(Value x);
 /// The square root. Its gradient at 0 is 0, not infinite.
-Value root_with_flat_zero(Value x);
+Value guarded_sqrt(Value x);
 /// `a / b`, or 0 where `b` is 0. No order of its gradient has a NaN there.
 Value divide_or_zero(Value a, Value b);
 Value equal(Value a, Value b);

@@ -123,7 +123,7 @@ void define_variance(Rule& rule) {
   const auto [_, how, deviations, is_large_enough, divisors] = GroupMoments(rule);
   const Value variances =
       reduce_groups(deviations * deviations, how, Reduce::sum, DType::float64) / divisors;
-  const Value results = how.reduce == Reduce::std ? root_with_flat_zero(variances) : variances;
+  const Value results = how.reduce == Reduce::std ? guarded_sqrt(variances) : variances;
   rule.set_output(0, cast(where(is_large_enough, results, constant(rule, how.fill, DType::float64)),
                           how.dtype));
 }

@@ -71,7 +71,7 @@ struct Moments {
 void define_variance(Rule& rule) {
   const auto [how, means, deviations, counts, divisors] = Moments(rule);
   const Value variances = sum(deviations * deviations, how, DType::float64) / divisors;
-  rule.set_output(0, cast(how.takes_root ? root_with_flat_zero(variances) : variances, how.dtype));
+  rule.set_output(0, cast(how.takes_root ? guarded_sqrt(variances) : variances, how.dtype));
   if (rule.slots().outputs > 1) rule.set_output(1, cast(means, how.dtype));
 }
 

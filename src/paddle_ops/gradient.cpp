@@ -81,7 +81,7 @@ class Chain final : public ops::Interceptor {
     ops::Call call{*link.op, {}, link.attributes};
     for (int k = 0; k < link.slots().inputs; ++k)
       call.inputs.push_back(ops::if_defined(link.tensors[k]));
-    link.plan.lend_to(call);
+    link.plan.attach_to(call);
     return link.result() = invoke(call, context);
   }
 

@@ -152,3 +152,10 @@ def test_to_static_is_named_as_the_cause(call):
 
     with pytest.raises(TypeError, match=r"cannot run under paddle\.jit\.to_static"):
         paddle.jit.to_static(function, full_graph=True)(paddle.ones([2]))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_an_unused_result_adds_no_nan_to_a_gradient(create_graph):
+    x = paddle.to_tensor([1, np.inf], stop_gradient=False)
+    (gradient,) = paddle.grad(oarlock.var_mean(x)[1], x, create_graph=create_graph)
+    assert gradient.tolist() == [0.5, 0.5]

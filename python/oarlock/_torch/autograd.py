@@ -11,7 +11,7 @@ from oarlock._adapter import DELEGATED, DIRECT, RECORDED
 from oarlock._programs import without_first_gradient
 from oarlock._torch import plans, profiling, sparse
 from oarlock._torch.private import has_storage, is_zero_tensor, may_be_profiling
-from oarlock._torch.routing import is_only_watched, route
+from oarlock._torch.routing import has_only_passive_modes, route
 from oarlock._torch.steps import run_program
 
 
@@ -54,7 +54,7 @@ def _gradients(ctx: Any, *upstreams: Tensor) -> Sequence[Tensor | None]:
     is_sparse = ctx.call.sparse_grad and ctx.needs_input_grad[3]
     if is_sparse:
         sparse.keep_coalesced(ctx)
-        if way == DELEGATED and is_in_memory and is_only_watched(*tensors):
+        if way == DELEGATED and is_in_memory and has_only_passive_modes(*tensors):
             way = RECORDED if torch.is_grad_enabled() else DIRECT
     if way == DIRECT:
         return ctx.call.backward(False, tensors)

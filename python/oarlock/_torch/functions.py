@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oarlock import _native
 from oarlock._torch import private
-from oarlock._torch.routing import is_only_watched
+from oarlock._torch.routing import has_only_passive_modes
 
 _WIDENED = ("data", "operand")
 
@@ -60,7 +60,7 @@ class Function:
             return False
         if torch.compiler.is_dynamo_compiling():
             return not private.is_exporting()
-        return is_only_watched(*(x for x in arguments if isinstance(x, Tensor)))
+        return has_only_passive_modes(*(x for x in arguments if isinstance(x, Tensor)))
 
 
 def _follows_autocast(x: Any) -> bool:

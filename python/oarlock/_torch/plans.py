@@ -110,8 +110,8 @@ def tensor_of(groups: Groups) -> Tensor:
 def public_plan(plan: Any) -> Any:
     """An operator that built a plan of its own has recorded only the native part."""
     if isinstance(plan, _native.Graph):
-        return object.__new__(Graph)._hold(plan, adapter())
-    return Groups._around(plan, adapter()) if isinstance(plan, _native.Groups) else plan
+        return object.__new__(Graph)._set_native(plan, adapter())
+    return Groups._from_native(plan, adapter()) if isinstance(plan, _native.Groups) else plan
 
 
 def group_count(ids: Tensor) -> Any:

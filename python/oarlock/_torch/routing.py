@@ -37,7 +37,7 @@ route = _router((may_have_modes, 0))
 _route_without_modes = _router()
 
 
-def is_only_watched(*tensors: Tensor | None) -> bool:
+def has_only_passive_modes(*tensors: Tensor | None) -> bool:
     """Whether these could go straight to the kernels, but for modes such as `FlopCounterMode`."""
     if not may_have_modes() or has_tracing_mode():
         return False

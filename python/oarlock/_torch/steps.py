@@ -161,7 +161,7 @@ class Step:
         *arguments: Any,
         checks: bool = False,
     ) -> Any:
-        """Calls a method of the record that takes a `Sketch`, whose sizes may be symbolic.
+        """Calls a method of the record that takes a `CallShapes`, whose sizes may be symbolic.
 
         With `checks`, sizes that disagree raise, unless some are symbolic.
         """
@@ -172,8 +172,8 @@ class Step:
         inputs = [kind and (list(kind[0]), dtype_name(kind[1])) for kind in kinds]
         with symbols.collecting() as values:
             fields = symbols.stand_in([self.attributes, inputs, sizes])
-            sketch = (*fields, None if checks and not values else symbols.apply)
-            return symbols.restore(method(sketch, *arguments), values)
+            shapes = (*fields, None if checks and not values else symbols.apply)
+            return symbols.restore(method(shapes, *arguments), values)
 
     def _sides(self) -> tuple[Groups | None, Groups | None]:
         return (self.plan.dst, self.plan.src) if isinstance(self.plan, Graph) else (self.plan, None)

@@ -20,7 +20,7 @@ from oarlock._torch import TORCH
 
 def _wrap(built: _native.Graph) -> oarlock.Graph:
     """With NumPy's adapter, since PyTorch's would keep a second copy of the ids for tracing."""
-    return object.__new__(oarlock.Graph)._hold(built, NUMPY)
+    return object.__new__(oarlock.Graph)._set_native(built, NUMPY)
 
 
 def _stream_of(edge_index: Tensor) -> Any:
