@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock._adapter import Adapter
-from oarlock._types import Attributes, Kind, Program, CallShapes
+from oarlock._types import Attributes, CallShapes, Kind, Program
 
 __version__: str
 FIRST_SYMBOL: int
