@@ -55,6 +55,7 @@ OarlockFused find_fused(const char* name) {
       {"segment_cumsum", fused<OarlockSegmentScan, segment_cumsum>},
       {"variance", fused<OarlockVariance, variance>},
       {"segment_variance", fused<OarlockVariance, segment_variance>},
+      {"batched_gemm", fused<OarlockGemm, batched_gemm>},
       {"segment_gemm", fused<OarlockSegmentGemm, segment_gemm>},
       {"segment_outer", fused<OarlockSegmentGemm, segment_outer>},
       {"group_distinct", fused<OarlockDistinct, group_distinct>},

@@ -31,6 +31,7 @@ void segment_softmax(const OarlockCall& call, const OarlockSoftmax* args);
 void segment_cumsum(const OarlockCall& call, const OarlockSegmentScan* args);
 void variance(const OarlockCall& call, const OarlockVariance* args);
 void segment_variance(const OarlockCall& call, const OarlockVariance* args);
+void batched_gemm(const OarlockCall& call, const OarlockGemm* args);
 void segment_gemm(const OarlockCall& call, const OarlockSegmentGemm* args);
 void segment_outer(const OarlockCall& call, const OarlockSegmentGemm* args);
 void group_distinct(const OarlockCall& call, const OarlockDistinct* args);

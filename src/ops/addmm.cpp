@@ -58,40 +58,33 @@ struct Product {
   double alpha, beta;
 };
 
-/// Below this many multiply-adds, a matrix is not worth sharing between threads.
-constexpr int64_t kMaxSerialWork = int64_t{1} << 21;
+/// Above this many multiply-adds, one member of a batch keeps a device busy.
+constexpr int64_t kMaxRunWork = int64_t{1} << 27;
 
-/// One GEMM for each member of the batch.
+/// One GEMM for each member of the batch, unless the back end takes them all at once.
 void multiply_members(const Launch& launch, const Product& product) {
   const Dims& shape = product.out.shape();
   const Dims batch = axes_of(shape, 0, shape.size() - 2);
   const int64_t depth = product.x.size(-1);
-  const std::array stacks = {view_of(product.out), view_of(product.input, shape),
-                             view_of(product.x, with_matrix(batch, product.out.size(-2), depth)),
-                             view_of(product.y, with_matrix(batch, depth, product.out.size(-1)))};
-  const auto run = [&](int64_t begin, int64_t end) {
-    OarlockGemm args{stacks[0], stacks[1], stacks[2], stacks[3], product.alpha, product.beta};
-    const std::array matrices = {&args.out, &args.input, &args.x, &args.y};
-    for (OarlockView* matrix : matrices) {
-      std::copy_n(matrix->shape + batch.size(), 2, matrix->shape);
-      std::copy_n(matrix->strides + batch.size(), 2, matrix->strides);
-      matrix->rank = 2;
-    }
-    for (int64_t member = begin; member < end; ++member) {
-      for (int k = 0; k < 4; ++k) matrices[k]->offset = stacks[k].offset;
+  const OarlockGemm stacks{view_of(product.out),
+                           view_of(product.input, shape),
+                           view_of(product.x, with_matrix(batch, product.out.size(-2), depth)),
+                           view_of(product.y, with_matrix(batch, depth, product.out.size(-1))),
+                           product.alpha,
+                           product.beta};
+  if (launch.run_fused("batched_gemm", &stacks)) return;
+  for (int64_t member = 0; member < count_from(batch, 0).value; ++member) {
+    OarlockGemm args = stacks;
+    for (OarlockView* view : {&args.out, &args.input, &args.x, &args.y}) {
       for (int64_t rest = member, axis = batch.size() - 1; rest > 0; rest /= batch[axis--]) {
-        const int64_t bytes = rest % batch[axis] * size_of(product.out.dtype());
-        for (int k = 0; k < 4; ++k) matrices[k]->offset += bytes * stacks[k].strides[axis];
+        view->offset += rest % batch[axis] * view->strides[axis] * size_of(product.out.dtype());
       }
-      launch.run(&OarlockBackend::gemm, &args);
+      std::copy_n(view->shape + batch.size(), 2, view->shape);
+      std::copy_n(view->strides + batch.size(), 2, view->strides);
+      view->rank = 2;
     }
-  };
-  const int64_t members = count_from(batch, 0).value;
-  const int64_t cost = product.out.numel() / members * depth + 4096;  // a call's own cost
-  if (!launch.device().is_cpu() || cost > kMaxSerialWork) return run(0, members);
-  const int64_t step = kMaxSerialWork / 4 / cost + 1;
-  launch.in_parallel((members + step - 1) / step,
-                     [&](int64_t task) { run(task * step, std::min(members, (task + 1) * step)); });
+    launch.run(&OarlockBackend::gemm, &args);
+  }
 }
 
 /// A device is better given one kernel than a call for each small member: `segment_gemm`, with runs
@@ -101,7 +94,7 @@ bool multiply_as_runs(const Launch& launch, const Product& product) {
   const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
   const int64_t members = count_from(batch, 0).value;
   const auto [rows, depth, columns] = std::array{out.size(-2), x.size(-1), out.size(-1)};
-  if (launch.device().is_cpu() || rows * depth * columns > 64 * kMaxSerialWork ||
+  if (launch.has_fused("batched_gemm") || rows * depth * columns > kMaxRunWork ||
       !launch.has_fused("segment_gemm")) {
     return false;
   }

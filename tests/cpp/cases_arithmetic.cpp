@@ -266,7 +266,7 @@ Case addmm_case(Random& random, Size size) {
 /// With small whole numbers nothing rounds but the result.
 Case batched_addmm_case(Random& random, Size size) {
   const auto extent = [&] {
-    return size == Size::large ? random.between(20, 60) : random.pick({0, 1, 2, 3, 5, 17});
+    return size == Size::large ? random.between(20, 60) : random.pick({0, 1, 2, 3, 4, 5, 17});
   };
   const Shape batch = random.pick<Shape>({{3}, {1}, {0}, {2, 5}, {40}});
   const int64_t rows = extent(), depth = extent(), columns = extent();
@@ -389,7 +389,7 @@ std::vector<Family> arithmetic_families() {
       {"unary", unary_case, 120, 3},
       {"cast", cast_case, 400, 4},
       {"addmm", addmm_case, 350, 20},
-      {"addmm_batched", batched_addmm_case, 120, 3},
+      {"addmm_batched", batched_addmm_case, 240, 3},
       {"segment_addmm", segment_addmm_case, 250, 5},
   };
 }

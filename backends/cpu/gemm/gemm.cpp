@@ -207,18 +207,20 @@ bool is_better_transposed(const Product& product) {
 
 }  // namespace
 
+void multiply_each(Product product, const Axis<4>& members) {
+  Multiplier multiplier(product);
+  for (int64_t i = 0; i < members.extent; ++i, product.advance(members.stride)) {
+    for (int64_t column = 0; column < product.n; column += block_columns(product)) {
+      for (int64_t row = 0; row < product.m; row += kBlockRows) {
+        multiplier.run(product, row, std::min(kBlockRows, product.m - row), column);
+      }
+    }
+  }
+}
+
 void gemm(const OarlockCall& call, const OarlockGemm* args) {
   if (gemm_with_blas(call, *args)) return;
-  Product product{args->out.shape[0],
-                  args->out.shape[1],
-                  args->x.shape[1],
-                  Rows::of(args->x),
-                  Rows::of(args->y),
-                  Rows::of(args->out),
-                  {},
-                  args->alpha,
-                  args->beta};
-  if (args->input.buffer != nullptr) product.addend = Rows::of(args->input);
+  Product product = Product::of(*args);
   if (is_better_transposed(product)) product = product.transposed();
   const int64_t tiles =
       ceil_div(product.m, kBlockRows) * ceil_div(product.n, block_columns(product));

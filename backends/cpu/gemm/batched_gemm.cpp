@@ -1,0 +1,102 @@
+// A product for each member of a batch. A call of `gemm` costs more than a small product does, so
+// small members share one setup, and the smallest are multiplied in registers.
+#include "cpu/gemm/product.h"
+#include "cpu/primitives.h"
+#include "cpu/runtime/threads.h"
+
+namespace oarlock::cpu {
+namespace {
+
+/// In multiply-adds: up to these, a member shares its setup, and keeps to one thread.
+constexpr int64_t kMaxSmallWork = int64_t{1} << 15;
+constexpr int64_t kMaxSerialWork = int64_t{1} << 21;
+/// The most rows and columns of a `b` that stays in registers, such as a rotation in space.
+constexpr int kMaxTinyExtent = 4;
+
+template <class T, int kDepth, int kColumns>
+void multiply_tiny(const Product first, const Axis<4> members) {
+  const auto at = [](const Rows& matrix, int64_t row, int64_t column) {
+    return matrix.data + row * matrix.row_stride + column * matrix.column_stride;
+  };
+  const auto alpha = static_cast<T>(first.alpha);
+  const auto beta = static_cast<T>(first.beta);
+  Product product = first;
+  for (int64_t i = 0; i < members.extent; ++i, product.advance(members.stride)) {
+    T b[kDepth][kColumns];
+    for (int k = 0; k < kDepth; ++k) {
+      for (int j = 0; j < kColumns; ++j) b[k][j] = load<T>(at(product.b, k, j));
+    }
+    for (int64_t row = 0; row < product.m; ++row) {
+      T sums[kColumns] = {};
+      for (int k = 0; k < kDepth; ++k) {
+        const T a = load<T>(at(product.a, row, k));
+        for (int j = 0; j < kColumns; ++j) sums[j] += a * b[k][j];
+      }
+      for (int j = 0; j < kColumns; ++j) {
+        sums[j] *= alpha;
+        if (first.addend.data != nullptr) sums[j] += beta * load<T>(at(product.addend, row, j));
+        store(at(product.c, row, j), sums[j]);
+      }
+    }
+  }
+}
+
+/// The instances of `multiply_tiny`, by depth and then by columns.
+template <class T>
+constexpr auto kTinyKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+  return std::array{multiply_tiny<T, kIndex / kMaxTinyExtent + 1, kIndex % kMaxTinyExtent + 1>...};
+}(std::make_integer_sequence<int, kMaxTinyExtent * kMaxTinyExtent>());
+
+void multiply_small(const Product& first, const Axis<4>& members) {
+  if (is_half(first.a.dtype) || std::max(first.k, first.n) > kMaxTinyExtent) {
+    return multiply_each(first, members);
+  }
+  const auto& kernels =
+      first.a.dtype == OARLOCK_FLOAT32 ? kTinyKernels<float> : kTinyKernels<double>;
+  kernels[(first.k - 1) * kMaxTinyExtent + first.n - 1](first, members);
+}
+
+}  // namespace
+
+void batched_gemm(const OarlockCall& call, const OarlockGemm* args) {
+  const int batch_rank = args->out.rank - 2;
+  LoopNest<4> batch;
+  for (int i = 0; i < batch_rank; ++i) {
+    batch.push(LoopNest<4>::axis_of({&args->out, &args->input, &args->x, &args->y},
+                                    args->out.shape[i], i));
+  }
+  batch.merge();
+  const auto member_args = [&](int64_t i) {
+    OarlockGemm member = *args;
+    const auto offsets = batch.at(i);
+    for (int k = 0; OarlockView* view : {&member.out, &member.input, &member.x, &member.y}) {
+      std::copy_n(view->shape + batch_rank, 2, view->shape);
+      std::copy_n(view->strides + batch_rank, 2, view->strides);
+      view->rank = 2;
+      view->offset += offsets[k++];
+    }
+    return member;
+  };
+  const Product first = Product::of(member_args(0));
+  const int64_t work = first.m * first.n * first.k;
+  const auto run = [&](int64_t begin, int64_t end) {
+    if (work > kMaxSmallWork || is_gemv(first)) {
+      for (int64_t i = begin; i < end; ++i) {
+        const OarlockGemm member = member_args(i);
+        gemm(call, &member);
+      }
+      return;
+    }
+    for (Axis<4> members = batch.inner(); begin < end; begin += members.extent) {
+      const int64_t length = batch.inner().extent;
+      members.extent = std::min(end - begin, length - begin % length);
+      Product start = first;
+      start.advance(batch.at(begin));
+      multiply_small(start, members);
+    }
+  };
+  if (work > kMaxSerialWork) return run(0, batch.count());
+  parallel_for(call, batch.count(), first.cost(), run);
+}
+
+}  // namespace oarlock::cpu
