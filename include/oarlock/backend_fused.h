@@ -94,6 +94,8 @@ typedef struct {
   OarlockGroups groups; /* the ids, already grouped, or absent */
 } OarlockVariance;
 
+/* "batched_gemm": as `gemm`, with an OarlockGemm whose views have the same leading batch axes. */
+
 /* "segment_gemm": for each run g of rows between `offsets`, which is dense and int32 or int64,
  * out[run] = input[g] + x[run] @ y[g]. Later rows of `out` get 0.
  * "segment_outer": out[g] = transpose(x[run]) @ y[run], which is 0 for an empty run. */
