@@ -36,6 +36,7 @@ OarlockFused find_fused(const char* name) {
       {"edge_winners", fused<OarlockEdgeWinners, edge_winners>},
       {"edge_dot", fused<OarlockEdgeDot, edge_dot>},
       {"segment_softmax", fused<OarlockSoftmax, segment_softmax>},
+      {"batched_gemm", fused<OarlockGemm, batched_gemm>},
       {"segment_gemm", fused<OarlockSegmentGemm, segment_gemm>},
       {"segment_outer", fused<OarlockSegmentGemm, segment_outer>},
       {"group_distinct", fused<OarlockDistinct, group_distinct>}};

@@ -106,7 +106,7 @@ void gemm(const Queue& queue, const OarlockGemm* args) {
   // With an alpha of 0, a BLAS need not read the matrices, and would lose their NaNs.
   const int64_t longest = std::max({args->x.shape[0], args->x.shape[1], args->y.shape[1]});
   if (args->alpha != 0 && longest <= INT32_MAX) {
-    if (multiply_with_library(queue, *args)) return;
+    if (multiply_with_library(queue, *args)) return repair_overflow(queue, *args);
     ++fallback_count;
   }
   tiled_gemm(queue, *args);

@@ -1,6 +1,7 @@
 // The host side of the grouped GEMM, and the reduction that follows split-K.
 #include "cuda/grouped_gemm.h"
 
+#include "common/matrix_batch.h"
 #include "cuda/primitives.h"
 
 namespace oarlock::cuda {
@@ -10,6 +11,8 @@ namespace {
 /// constant so that every GPU rounds alike.
 constexpr int64_t kEnoughBlocks = 256;
 constexpr int kMinChunkShift = 8;
+/// Above this many multiply-adds, one member of a batch is worth a call of cuBLASLt.
+constexpr int64_t kMaxBatchedWork = int64_t{1} << 27;
 
 /// A thread adds the partial sums of one output element, in order. The grid is over segments or
 /// over chunk ids, whichever are fewer.
@@ -53,7 +56,7 @@ struct ReduceSplitK {
 
 /// Large tiles read less, but small results would leave most of one empty.
 int side_for(const MatrixProduct& product) {
-  const int64_t rows = product.is_k_segmented ? product.rows : product.rows / product.segments;
+  const int64_t rows = product.is_row_segmented() ? product.rows / product.segments : product.rows;
   const bool is_large = std::min(rows, product.columns) > 64;
   return is_half(product.out.dtype) || (product.out.dtype == OARLOCK_FLOAT32 && is_large) ? 128
                                                                                           : 64;
@@ -68,11 +71,23 @@ void multiply(const Queue& queue, const MatrixProduct& product) {
   job.partials = {dense_like(model, memory.get(), number), 0, 1, 2};
   is_half(job.out.dtype) ? multiply_on_tensor_cores(queue, job)
                          : multiply_on_cuda_cores(queue, job);
-  if (job.id_count == 0) return;
   with_float_type(number, [&](auto zero) {
     launch(queue, ReduceSplitK<decltype(zero)>{std::min(job.segments, job.id_count) * sums, job,
                                                FastDivisor(job.columns), FastDivisor(job.rows)});
   });
+  repair_overflow(queue, product);
+}
+
+MatrixProduct product_of(const OarlockGemm& args) {
+  return {.out = {args.out, -1, 0, 1},
+          .input = {args.input, -1, 0, 1},
+          .x = {args.x, -1, 0, 1},
+          .y = {args.y, -1, 1, 0},
+          .rows = args.out.shape[0],
+          .columns = args.out.shape[1],
+          .depth = args.x.shape[1],
+          .alpha = args.alpha,
+          .beta = args.beta};
 }
 
 }  // namespace
@@ -88,16 +103,30 @@ Tiling::Tiling(const MatrixProduct& product, int side)
   id_count = chunking.id_count(depth);
 }
 
-void tiled_gemm(const Queue& queue, const OarlockGemm& args) {
-  multiply(queue, {.out = {args.out, -1, 0, 1},
-                   .input = {args.input, -1, 0, 1},
-                   .x = {args.x, -1, 0, 1},
-                   .y = {args.y, -1, 1, 0},
-                   .rows = args.out.shape[0],
-                   .columns = args.out.shape[1],
-                   .depth = args.x.shape[1],
-                   .alpha = args.alpha,
-                   .beta = args.beta});
+void tiled_gemm(const Queue& queue, const OarlockGemm& args) { multiply(queue, product_of(args)); }
+
+void repair_overflow(const Queue& queue, const OarlockGemm& args) {
+  repair_overflow(queue, product_of(args));
+}
+
+void batched_gemm(const Queue& queue, const OarlockGemm* args) {
+  backends::MatrixBatch batch(*args);
+  const MatrixProduct first = product_of(batch.member(0));
+  if (first.rows * first.columns > kMaxBatchedWork / first.depth)
+    throw Failure{OARLOCK_UNSUPPORTED};
+  // Batch axes that do not merge take several launches, each along the longest.
+  const auto* longest =
+      std::max_element(batch.loops.begin(), batch.loops.end(),
+                       [](const auto& a, const auto& b) { return a.extent < b.extent; });
+  const auto members = batch.loops.take(
+      batch.loops.rank() > 0 ? static_cast<int>(longest - batch.loops.begin()) : -1);
+  for (int64_t i = 0; i < batch.loops.count(); ++i) {
+    MatrixProduct product = product_of(batch.member(i));
+    product.segments = members.extent;
+    for (int k = 0; Matrices* matrices : {&product.out, &product.input, &product.x, &product.y})
+      matrices->segment_stride = members.stride[k++];
+    multiply(queue, product);
+  }
 }
 
 void segment_gemm(const Queue& queue, const OarlockSegmentGemm* args) {

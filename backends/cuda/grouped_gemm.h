@@ -3,8 +3,9 @@
 #include "cuda/chunking.h"
 #include "cuda/elements.h"
 
-// A grouped GEMM, for segments whose offsets are on the device, and for products that cuBLASLt
-// refuses. Each block computes one square output tile; this file maps blocks to tiles.
+// A grouped GEMM, for segments whose offsets are on the device, for batches of small products, and
+// for those that cuBLASLt refuses. Each block computes one square output tile; this file maps
+// blocks to tiles.
 namespace oarlock::cuda {
 
 /// A matrix for each segment. One that all segments share has a `segment_stride` of 0.
@@ -43,10 +44,15 @@ struct MatrixProduct {
   int64_t depth;
   double alpha = 1;
   double beta = 1;
-  /// If present, they divide the rows into segments or, with `is_k_segmented`, the K axis.
+  /// If present, they divide the rows into segments or, with `is_k_segmented`, the K axis. Without
+  /// them, each segment is a whole member of a batch.
   Operand offsets{};
   int64_t segments = 1;
   bool is_k_segmented = false;
+
+  OARLOCK_HOST_DEVICE bool is_row_segmented() const {
+    return offsets.data != nullptr && !is_k_segmented;
+  }
 };
 
 /// A block's work. Its spans may go on past the tile.
@@ -65,7 +71,7 @@ struct Tiling : MatrixProduct {
 
   int64_t blocks() const {
     const int64_t down = row_tiles.value();
-    return column_tiles.value() * (offsets.data == nullptr ? down
+    return column_tiles.value() * (offsets.data == nullptr ? down * segments
                                    : is_k_segmented        ? down * (id_count + segments)
                                                            : down + segments + 1);
   }
@@ -80,10 +86,11 @@ struct Tiling : MatrixProduct {
     const DivMod block = column_tiles.divmod(int64_t{blockIdx.x});
     const int64_t number = block.quotient;
     const Span across{block.remainder * kSide, columns};
-    if (offsets.data == nullptr) return {0, {number * kSide, rows}, across, {0, depth}};
-    if (is_k_segmented) {
+    if (!is_row_segmented()) {
       const DivMod tile = row_tiles.divmod(number);
-      return tile_of_k_range(tile.quotient, {tile.remainder * kSide, rows}, across);
+      const Span down{tile.remainder * kSide, rows};
+      if (is_k_segmented) return tile_of_k_range(tile.quotient, down, across);
+      return {tile.quotient, down, across, {0, depth}};
     }
     // Segment g starts at tile offsets[g] / kSide + g, which leaves it enough without a prefix sum.
     const auto first_tile = [&](int64_t g) { return entry(offsets, g) / kSide + g; };
@@ -119,5 +126,8 @@ struct Tiling : MatrixProduct {
 void multiply_on_cuda_cores(const Queue& queue, const Tiling& job);
 /// For float16 and bfloat16, with a side of 128.
 void multiply_on_tensor_cores(const Queue& queue, const Tiling& job);
+
+/// After the product, computes again those of its elements that are not finite.
+void repair_overflow(const Queue& queue, const MatrixProduct& product);
 
 }  // namespace oarlock::cuda

@@ -57,6 +57,9 @@ void gemm(const Queue& queue, const OarlockGemm* args);
 int64_t blas_fallbacks();
 /// With our own kernel, which takes any strides.
 void tiled_gemm(const Queue& queue, const OarlockGemm& args);
+/// For a product that cuBLASLt has made; see gemm_overflow.cu.
+void repair_overflow(const Queue& queue, const OarlockGemm& args);
+void batched_gemm(const Queue& queue, const OarlockGemm* args);
 void segment_gemm(const Queue& queue, const OarlockSegmentGemm* args);
 void segment_outer(const Queue& queue, const OarlockSegmentGemm* args);
 

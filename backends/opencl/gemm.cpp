@@ -89,6 +89,19 @@ void multiply(const Queue& queue, Product product) {
   queue.flush();
 }
 
+/// CLBlast does not watch for a partial sum that overflows.
+template <class T>
+void repair_overflow(const Queue& queue, const OarlockGemm& args) {
+  OarlockView x = args.x;
+  OarlockView y = args.y;
+  const std::array steps{byte_stride(x, 1), byte_stride(y, 0)};
+  x.strides[1] = y.strides[0] = 0;
+  const Loops elements = Operands(args.out, args.input, x, y).loops();
+  queue.run(queue.program_for(args.out.dtype), "repair_product", elements.count, elements,
+            args.out.buffer, args.input.buffer, x.buffer, y.buffer, x.shape[1], steps,
+            static_cast<T>(args.alpha), static_cast<T>(args.beta));
+}
+
 }  // namespace
 
 void gemm(const Queue& queue, const OarlockGemm* args) {
@@ -117,8 +130,10 @@ void gemm(const Queue& queue, const OarlockGemm* args) {
   const std::lock_guard lock(mutex);
   if (out.dtype == OARLOCK_FLOAT64) {
     multiply<double, CLBlastDGemmTempBufferSize, CLBlastDgemm>(queue, product);
+    repair_overflow<double>(queue, *args);
   } else {
     multiply<float, CLBlastSGemmTempBufferSize, CLBlastSgemm>(queue, product);
+    repair_overflow<float>(queue, *args);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "common/matrix_batch.h"
 #include "dispatch/batch.h"
 #include "dispatch/checks.h"
-#include "oarlock/backend_fused.h"
 #include "ops/expressions.h"
 #include "ops/overflow.h"
 
@@ -58,9 +58,6 @@ struct Product {
   double alpha, beta;
 };
 
-/// Above this many multiply-adds, one member of a batch keeps a device busy.
-constexpr int64_t kMaxRunWork = int64_t{1} << 27;
-
 /// One GEMM for each member of the batch, unless the back end takes them all at once.
 void multiply_members(const Launch& launch, const Product& product) {
   const Dims& shape = product.out.shape();
@@ -73,55 +70,11 @@ void multiply_members(const Launch& launch, const Product& product) {
                            product.alpha,
                            product.beta};
   if (launch.run_fused("batched_gemm", &stacks)) return;
-  for (int64_t member = 0; member < count_from(batch, 0).value; ++member) {
-    OarlockGemm args = stacks;
-    for (OarlockView* view : {&args.out, &args.input, &args.x, &args.y}) {
-      for (int64_t rest = member, axis = batch.size() - 1; rest > 0; rest /= batch[axis--]) {
-        view->offset += rest % batch[axis] * view->strides[axis] * size_of(product.out.dtype());
-      }
-      std::copy_n(view->shape + batch.size(), 2, view->shape);
-      std::copy_n(view->strides + batch.size(), 2, view->strides);
-      view->rank = 2;
-    }
-    launch.run(&OarlockBackend::gemm, &args);
+  const backends::MatrixBatch members(stacks);
+  for (int64_t i = 0; i < members.loops.count(); ++i) {
+    const OarlockGemm member = members.member(i);
+    launch.run(&OarlockBackend::gemm, &member);
   }
-}
-
-/// A device is better given one kernel than a call for each small member: `segment_gemm`, with runs
-/// of equal length. Returns false if it has none.
-bool multiply_as_runs(const Launch& launch, const Product& product) {
-  const auto& [out, input, x, y, alpha, beta] = product;
-  const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
-  const int64_t members = count_from(batch, 0).value;
-  const auto [rows, depth, columns] = std::array{out.size(-2), x.size(-1), out.size(-1)};
-  if (launch.has_fused("batched_gemm") || rows * depth * columns > kMaxRunWork ||
-      !launch.has_fused("segment_gemm")) {
-    return false;
-  }
-  // The result must be rounded only once.
-  const DType dtype = input.defined() || alpha != 1 ? compute_type(out.dtype()) : out.dtype();
-  const auto packed = [&](const Tensor& stack, const Dims& shape) {
-    const Tensor typed = stack.dtype() == dtype ? stack : launch.copied(stack, dtype);
-    return launch.reshaped(broadcast(typed, with_matrix(batch, stack.size(-2), stack.size(-1))),
-                           shape);
-  };
-  const Tensor offsets = launch.iota({members + 1}, DType::int64);
-  launch.map(OARLOCK_MUL, offsets, offsets, launch.full({}, rows, DType::int64));
-  const Tensor left = packed(x, {members * rows, depth});
-  const Tensor right = packed(y, {members, depth, columns});
-  const Tensor result = launch.empty(out.shape(), dtype);
-  const OarlockSegmentGemm args{view_of(try_reshape(result, {members * rows, columns})),
-                                {},
-                                view_of(left),
-                                view_of(right),
-                                view_of(offsets)};
-  if (!launch.run_fused("segment_gemm", &args)) return false;
-  if (alpha != 1) launch.map(OARLOCK_MUL, result, result, launch.full({}, alpha, dtype));
-  if (!input.defined()) return launch.copy(out, result), true;
-  const Tensor addend = launch.empty(input.shape(), dtype);
-  launch.map(OARLOCK_MUL, addend, input, launch.full({}, beta, dtype));
-  launch.map(OARLOCK_ADD, out, result, addend);
-  return true;
 }
 
 void run_product(const Launch& launch, const Product& product) {
@@ -131,10 +84,7 @@ void run_product(const Launch& launch, const Product& product) {
                            beta};
     return launch.run(&OarlockBackend::gemm, &args);
   }
-  if (y.numel() > y.size(-2) * y.size(-1)) {
-    if (!multiply_as_runs(launch, product)) multiply_members(launch, product);
-    return;
-  }
+  if (y.numel() > y.size(-2) * y.size(-1)) return multiply_members(launch, product);
   // All members share y, so they are the rows of one product.
   const int64_t rows = out.numel() / out.size(-1);
   const Dims shape{rows, out.size(-1)};

@@ -4,6 +4,7 @@
 #include "ops/prod_gradient.h"
 
 #include <cmath>
+#include <limits>
 
 #include "dispatch/batch.h"
 #include "ops/expressions.h"
@@ -71,16 +72,40 @@ Dims kept_shape(const Tensor& x, uint32_t axes) {
   return kept;
 }
 
-/// Among finite factors, a NaN is a zero times a partial product that overflowed, and should be 0.
-void zero_lost_products(const Launch& launch, const Tensor& products, const Tensor& x,
-                        uint32_t axes) {
-  const Tensor zero_or_nan = launch.empty(x.shape(), x.dtype());
-  launch.map(OARLOCK_SUB, zero_or_nan, x, x);
-  const Tensor mended = launch.empty(kept_shape(x, axes), x.dtype());
-  launch.reduce(OARLOCK_SUM, mended, zero_or_nan);
-  const Tensor is_number = launch.empty(x.shape(), DType::boolean);
-  launch.map(OARLOCK_EQUAL, is_number, products, products);
-  launch.map(OARLOCK_WHERE, products, products, mended, is_number);
+/// On a device, nothing tells whether the scans that made `others` left float64's range on the way.
+/// A whole product never does, so among finite factors its quotients replace them.
+void repair_by_division(const Launch& launch, const Tensor& others, const Tensor& x, uint32_t axes,
+                        DType result_type) {
+  const auto mapped = [&](OarlockMap op, const Tensor& a, const Tensor& b) {
+    const Tensor result =
+        launch.empty(a.shape(), op >= OARLOCK_EQUAL ? DType::boolean : DType::float64);
+    launch.map(op, result, a, b);
+    return result;
+  };
+  const auto reduced = [&](OarlockReduce kind, const Tensor& terms) {
+    const Tensor result = launch.empty(kept_shape(x, axes), DType::float64);
+    launch.reduce(kind, result, terms);
+    return result;
+  };
+  const auto zero_if_finite = [&](const Tensor& a) { return mapped(OARLOCK_SUB, a, a); };
+  const Tensor zero = launch.full({}, 0, DType::float64);
+  const Tensor zero_flags = launch.copied(mapped(OARLOCK_EQUAL, x, zero), DType::float64);
+  const Tensor nonzero = mapped(OARLOCK_ADD, x, zero_flags);
+  const Tensor products = reduced(OARLOCK_PROD, nonzero);
+  const Tensor are_finite = mapped(OARLOCK_EQUAL, reduced(OARLOCK_SUM, zero_if_finite(x)), zero);
+  const Tensor repaired = mapped(OARLOCK_DIV, broadcast(products, x.shape()), nonzero);
+  if (result_type == DType::float64) {
+    // The scans stay where the product is not a normal number, as a quotient of it may still be.
+    const Tensor smallest = launch.full({}, std::numeric_limits<double>::min(), DType::float64);
+    const Tensor negated = mapped(OARLOCK_SUB, zero_if_finite(products), products);
+    const Tensor magnitudes = mapped(OARLOCK_MAXIMUM, products, negated);
+    const Tensor is_normal = mapped(OARLOCK_GREATER, magnitudes, smallest);
+    launch.map(OARLOCK_WHERE, repaired, repaired, others, is_normal);
+  }
+  const Tensor meets_zero =
+      mapped(OARLOCK_GREATER, broadcast(reduced(OARLOCK_SUM, zero_flags), x.shape()), zero_flags);
+  launch.map(OARLOCK_WHERE, repaired, zero, repaired, meets_zero);
+  launch.map(OARLOCK_WHERE, others, repaired, others, are_finite);
 }
 
 /// Where a product is an ordinary number, a factor's gradient is that divided by the factor.
@@ -115,7 +140,7 @@ void lower_prod_gradient(const Call& call, const Launch& launch, const Target& o
   launch.map(OARLOCK_MUL, before, before,
              execute({kScan, {&x}, ScanAttributes{axes, 1, true}}, launch.context()));
   if (!launch.device().is_cpu()) {
-    zero_lost_products(launch, before, x, axes);
+    repair_by_division(launch, before, x, axes, out.tensor.dtype());
   } else if (flags.raised() != 0) {
     return products_of_the_others(launch, out.tensor, x, upstream, axes);
   }

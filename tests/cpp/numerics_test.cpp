@@ -204,6 +204,56 @@ TEST_P(Numerics, AResultThatFitsIsNotLostToAPartialOne) {
   }
 }
 
+TEST_P(Numerics, AMatrixProductThatFitsIsNotLostToAPartialOne) {
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    // The rows cancel, are ordinary, overflow for good, and have a NaN.
+    const Values terms{large, large, -large, 1, 2, 3, large, large, large, 1, kNan, 1};
+    const Tensor x = make(dtype, {4, 3}, terms);
+    const Tensor y = make(dtype, {3, 2}, {1, 4, 1, 4, 1, 7});
+    const Values expected{large, large, 6, 33, kInf, kInf, kNan, kNan};
+    expect_tensor(addmm({}, x, y), {4, 2}, expected);
+    expect_tensor(addmm({}, permute(y, {1, 0}), permute(x, {1, 0})), {2, 4},
+                  {large, 6, kInf, kNan, large, 33, kInf, kNan});
+    expect_tensor(addmm({}, reshape(x, {2, 2, 3}),
+                        make(dtype, {2, 3, 2}, {1, 4, 1, 4, 1, 7, 1, 4, 1, 4, 1, 7})),
+                  {2, 2, 2}, expected);
+    expect_tensor(segment_addmm({}, x, make(dtype, {2, 3, 1}, {0, 0, 0, 1, 1, 1}), ints({0, 0, 3})),
+                  {4, 1}, {large, 6, kInf, 0});
+    const Tensor one = make(dtype, {1, 1}, {large});
+    const Tensor stack = make(dtype, {2, 1, 1}, {large, large});
+    expect_tensor(addmm(one, stack, filled({2, 1, 1}, 2, dtype), {.beta = -3, .alpha = 2}),
+                  {2, 1, 1}, {large, large});
+    expect_tensor(addmm(one, one, filled({1, 1}, 2, dtype), {.beta = -3, .alpha = 2}), {1, 1},
+                  {large});
+  }
+}
+
+TEST_P(Numerics, GradientsThatFitAreNotLostToPartialResults) {
+  for (const auto& [dtype, large] : largest_powers(device())) {
+    const auto gradient_of = [&](const Tensor& x, const auto& function) {
+      const Tape tape;
+      return grad({function(x)}, {x})[0];
+    };
+    const Tensor rows = make(dtype, {4, 1}, {1, large, large, -large});
+    expect_tensor(gradient_of(filled({2, 1, 1}, 0, dtype),
+                              [&](const Tensor& y) {
+                                return sum(segment_addmm({}, rows, y, ints({0, 1, 4})));
+                              }),
+                  {2, 1, 1}, {1, large});
+
+    // The product is 1, and leaves float64's range on the way.
+    Values factors(24, large / 4);
+    std::fill_n(factors.begin(), 12, 4 / large);
+    Values expected(factors.rbegin(), factors.rend());
+    const auto product = [](const Tensor& x) { return prod(x); };
+    expect_vector(gradient_of(make(dtype, {24}, factors), product), expected);
+    factors.push_back(0);
+    expected.assign(24, 0);
+    expected.push_back(1);
+    expect_vector(gradient_of(make(dtype, {25}, factors), product), expected);
+  }
+}
+
 TEST_P(Numerics, AResultThatDoesNotFitStaysInfinite) {
   for (const auto& [dtype, large] : largest_powers(device())) {
     expect_tensor(sum(make(dtype, {2}, {large, large})), {}, {kInf});

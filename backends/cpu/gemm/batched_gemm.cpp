@@ -1,5 +1,6 @@
 // A product for each member of a batch. A call of `gemm` costs more than a small product does, so
 // small members share one setup, and the smallest are multiplied in registers.
+#include "common/matrix_batch.h"
 #include "cpu/gemm/product.h"
 #include "cpu/primitives.h"
 #include "cpu/runtime/threads.h"
@@ -59,44 +60,27 @@ void multiply_small(const Product& first, const Axis<4>& members) {
 }  // namespace
 
 void batched_gemm(const OarlockCall& call, const OarlockGemm* args) {
-  const int batch_rank = args->out.rank - 2;
-  LoopNest<4> batch;
-  for (int i = 0; i < batch_rank; ++i) {
-    batch.push(LoopNest<4>::axis_of({&args->out, &args->input, &args->x, &args->y},
-                                    args->out.shape[i], i));
-  }
-  batch.merge();
-  const auto member_args = [&](int64_t i) {
-    OarlockGemm member = *args;
-    const auto offsets = batch.at(i);
-    for (int k = 0; OarlockView* view : {&member.out, &member.input, &member.x, &member.y}) {
-      std::copy_n(view->shape + batch_rank, 2, view->shape);
-      std::copy_n(view->strides + batch_rank, 2, view->strides);
-      view->rank = 2;
-      view->offset += offsets[k++];
-    }
-    return member;
-  };
-  const Product first = Product::of(member_args(0));
+  const backends::MatrixBatch batch(*args);
+  const Product first = Product::of(batch.member(0));
   const int64_t work = first.m * first.n * first.k;
   const auto run = [&](int64_t begin, int64_t end) {
     if (work > kMaxSmallWork || is_gemv(first)) {
       for (int64_t i = begin; i < end; ++i) {
-        const OarlockGemm member = member_args(i);
+        const OarlockGemm member = batch.member(i);
         gemm(call, &member);
       }
       return;
     }
-    for (Axis<4> members = batch.inner(); begin < end; begin += members.extent) {
-      const int64_t length = batch.inner().extent;
+    for (Axis<4> members = batch.loops.inner(); begin < end; begin += members.extent) {
+      const int64_t length = batch.loops.inner().extent;
       members.extent = std::min(end - begin, length - begin % length);
       Product start = first;
-      start.advance(batch.at(begin));
+      start.advance(batch.loops.at(begin));
       multiply_small(start, members);
     }
   };
-  if (work > kMaxSerialWork) return run(0, batch.count());
-  parallel_for(call, batch.count(), first.cost(), run);
+  if (work > kMaxSerialWork) return run(0, batch.loops.count());
+  parallel_for(call, batch.loops.count(), first.cost(), run);
 }
 
 }  // namespace oarlock::cpu

@@ -205,6 +205,40 @@ __kernel void reduce(long count, Loops members, Loops columns, Bytes out, Bytes 
 }
 
 #if IS_REAL
+// a * b * 2^shift, which need not fit the type.
+INLINE State wide_product(Number a, Number b, int shift) {
+  State product = combine(OARLOCK_PROD, term(OARLOCK_PROD, a, 0), term(OARLOCK_PROD, b, 0));
+  product.extra = product.value != 0 ? product.extra + shift : -4096;
+  return product;
+}
+
+// Computes again each element of a matrix product that is not finite, in case only a partial sum
+// overflowed. `steps` moves `x` and `y` along the inner axis.
+__kernel void repair_product(long count, Loops elements, Bytes out, Bytes input, Bytes x, Bytes y,
+                             long depth, long2 steps, Number alpha, Number beta) {
+  // With both factors this much smaller no sum overflows, and only negligible terms vanish.
+  const int shift = sizeof(Number) == 8 ? 544 : 80;
+  const Number scale = ldexp((Number)1, -shift);
+  FOR_EACH(i, count) {
+    long4 at = locate(&elements, i);
+    if (isfinite(AS(Number, out + at.x))) continue;
+    Number sum = 0;
+    Number scaled_sum = 0;
+    for (long left = depth; left > 0 && !isnan(scaled_sum); --left, at.zw += steps) {
+      sum += AS(Number, x + at.z) * AS(Number, y + at.w);
+      scaled_sum += (AS(Number, x + at.z) * scale) * (AS(Number, y + at.w) * scale);
+    }
+    const State a =
+        isfinite(sum) ? wide_product(alpha, sum, 0) : wide_product(alpha, scaled_sum, 2 * shift);
+    const State b = wide_product(beta, input ? AS(Number, input + at.y) : 0, 0);
+    const int larger = max(a.extra, b.extra);
+    const Number result = ldexp(
+        ldexp(a.value, (int)a.extra - larger) + ldexp(b.value, (int)b.extra - larger), larger);
+    // Scaling may have made a NaN of a small factor times an infinite one.
+    if (!isnan(result)) AS(Number, out + at.x) = result;
+  }
+}
+
 // A work item takes a whole sequence. `step` moves along it, in all three operands.
 __kernel void scan(long count, Loops sequences, Bytes out, Bytes factors, Bytes terms, long length,
                    long step, Number first) {
