@@ -39,7 +39,7 @@ def interpret(
     for i, (*_, inputs, outputs) in reversed(list(enumerate(steps))):
         if any(slot in last_use for slot in outputs):
             last_use = dict.fromkeys(inputs, i) | last_use
-    values = {NO_SLOT: None, **dict(enumerate([*saved, *upstreams]))}
+    values: dict[int, Any] = {NO_SLOT: None, **dict(enumerate([*saved, *upstreams]))}
     first_output, first_zeros = len(saved) - len(upstreams), len(saved) + len(upstreams)
     given = {len(saved) + k for k, x in enumerate(upstreams) if x is not None}
     absent = set(range(len(saved), first_zeros)) - given

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/loop_nest.h"
+#include "common/matrix_batch.h"
 #include "core/fail.h"
 #include "core/waiting.h"
 #include "cpu/cpu_backend.h"
@@ -210,6 +211,13 @@ void Launch::reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) con
   const OarlockView to = view_of(out);
   const OarlockView from = view_of(in);
   run(&OarlockBackend::reduce, kind, &to, &from);
+}
+
+void Launch::gemm(const OarlockGemm& args) const {
+  if (args.out.rank == 2) return run(&OarlockBackend::gemm, &args);
+  if (run_fused("batched_gemm", &args)) return;
+  const backends::MatrixBatch batch(args);
+  for (int64_t i = 0; i < batch.loops.count(); ++i) gemm(batch.member(i));
 }
 
 void Launch::upload(const Tensor& dense_out, const void* host) const {

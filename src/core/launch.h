@@ -95,6 +95,8 @@ class Launch {
                   const Tensor& scale) const;
   /// Over the axes on which `out`, of the same rank, has size 1. `in` is not empty.
   void reduce(OarlockReduce kind, const Tensor& out, const Tensor& in) const;
+  /// The views may have the same leading batch axes.
+  void gemm(const OarlockGemm& args) const;
 
   void upload(const Tensor& dense_out, const void* host) const;
   void download(void* host, DType dtype, const Tensor& in) const;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "common/matrix_batch.h"
 #include "dispatch/batch.h"
 #include "dispatch/checks.h"
 #include "ops/expressions.h"
@@ -58,33 +57,14 @@ struct Product {
   double alpha, beta;
 };
 
-/// One GEMM for each member of the batch, unless the back end takes them all at once.
-void multiply_members(const Launch& launch, const Product& product) {
-  const Dims& shape = product.out.shape();
-  const Dims batch = axes_of(shape, 0, shape.size() - 2);
-  const int64_t depth = product.x.size(-1);
-  const OarlockGemm stacks{view_of(product.out),
-                           view_of(product.input, shape),
-                           view_of(product.x, with_matrix(batch, product.out.size(-2), depth)),
-                           view_of(product.y, with_matrix(batch, depth, product.out.size(-1))),
-                           product.alpha,
-                           product.beta};
-  if (launch.run_fused("batched_gemm", &stacks)) return;
-  const backends::MatrixBatch members(stacks);
-  for (int64_t i = 0; i < members.loops.count(); ++i) {
-    const OarlockGemm member = members.member(i);
-    launch.run(&OarlockBackend::gemm, &member);
-  }
-}
-
 void run_product(const Launch& launch, const Product& product) {
   const auto& [out, input, x, y, alpha, beta] = product;
-  if (out.rank() == 2) {
-    const OarlockGemm args{view_of(out), view_of(input, out.shape()), view_of(x), view_of(y), alpha,
-                           beta};
-    return launch.run(&OarlockBackend::gemm, &args);
+  if (out.rank() == 2 || y.numel() > y.size(-2) * y.size(-1)) {
+    const Dims batch = axes_of(out.shape(), 0, out.rank() - 2);
+    return launch.gemm({view_of(out), view_of(input, out.shape()),
+                        view_of(x, with_matrix(batch, x.size(-2), x.size(-1))),
+                        view_of(y, with_matrix(batch, y.size(-2), y.size(-1))), alpha, beta});
   }
-  if (y.numel() > y.size(-2) * y.size(-1)) return multiply_members(launch, product);
   // All members share y, so they are the rows of one product.
   const int64_t rows = out.numel() / out.size(-1);
   const Dims shape{rows, out.size(-1)};

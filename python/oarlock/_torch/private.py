@@ -71,7 +71,9 @@ def _probe_forward_level() -> int:
 
 
 is_transforming = _find("torch._C", "_are_functorch_transforms_active", _probe_transforms)
-is_jit_tracing = _find("torch._C", "_is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined]
+#: The same with no Python frame, for every eager call. PyTorch 2.10 cannot compile it.
+is_jit_tracing_natively = _find("torch._C", "_is_tracing", is_jit_tracing)
 may_have_modes = _find("torch._C", "_len_torch_dispatch_stack", lambda: True)
 may_autocast = _find("torch._C", "_is_any_autocast_enabled", lambda: True)
 may_be_profiling = _reader("torch.autograd.profiler", "_is_profiler_enabled", lambda: True)

@@ -13,6 +13,7 @@ from oarlock._torch.private import (
     forward_level,
     has_tracing_mode,
     is_jit_tracing,
+    is_jit_tracing_natively,
     is_recording_aten,
     is_transforming,
     may_autocast,
@@ -22,7 +23,7 @@ from oarlock._torch.private import (
 
 
 def _router(*probes: tuple[Callable[[], Any], Any]) -> _native.Router:
-    transforms = [(is_transforming, False), (is_jit_tracing, False), (forward_level, -1)]
+    transforms = [(is_transforming, False), (is_jit_tracing_natively, False), (forward_level, -1)]
     plain_types = [Tensor, torch.nn.Parameter]
     requires_grad = operator.attrgetter("requires_grad")
     return _native.Router(
