@@ -73,9 +73,9 @@ Dims kept_shape(const Tensor& x, uint32_t axes) {
 }
 
 /// On a device, nothing tells whether the scans that made `others` left float64's range on the way.
-/// A whole product never does, so among finite factors its quotients replace them.
-void repair_by_division(const Launch& launch, const Tensor& others, const Tensor& x, uint32_t axes,
-                        DType result_type) {
+/// A device's whole product keeps its range, so among finite factors its quotients replace them.
+void repair_by_division(const Launch& launch, const Tensor& others, const Tensor& x,
+                        uint32_t axes) {
   const auto mapped = [&](OarlockMap op, const Tensor& a, const Tensor& b) {
     const Tensor result =
         launch.empty(a.shape(), op >= OARLOCK_EQUAL ? DType::boolean : DType::float64);
@@ -88,20 +88,21 @@ void repair_by_division(const Launch& launch, const Tensor& others, const Tensor
     return result;
   };
   const auto zero_if_finite = [&](const Tensor& a) { return mapped(OARLOCK_SUB, a, a); };
+  const auto is_normal = [&](const Tensor& a) {
+    const Tensor magnitude = mapped(OARLOCK_MAXIMUM, a, mapped(OARLOCK_SUB, zero_if_finite(a), a));
+    return mapped(OARLOCK_GREATER, magnitude,
+                  launch.full({}, std::numeric_limits<double>::min(), DType::float64));
+  };
   const Tensor zero = launch.full({}, 0, DType::float64);
   const Tensor zero_flags = launch.copied(mapped(OARLOCK_EQUAL, x, zero), DType::float64);
   const Tensor nonzero = mapped(OARLOCK_ADD, x, zero_flags);
   const Tensor products = reduced(OARLOCK_PROD, nonzero);
   const Tensor are_finite = mapped(OARLOCK_EQUAL, reduced(OARLOCK_SUM, zero_if_finite(x)), zero);
-  const Tensor repaired = mapped(OARLOCK_DIV, broadcast(products, x.shape()), nonzero);
-  if (result_type == DType::float64) {
-    // The scans stay where the product is not a normal number, as a quotient of it may still be.
-    const Tensor smallest = launch.full({}, std::numeric_limits<double>::min(), DType::float64);
-    const Tensor negated = mapped(OARLOCK_SUB, zero_if_finite(products), products);
-    const Tensor magnitudes = mapped(OARLOCK_MAXIMUM, products, negated);
-    const Tensor is_normal = mapped(OARLOCK_GREATER, magnitudes, smallest);
-    launch.map(OARLOCK_WHERE, repaired, repaired, others, is_normal);
-  }
+  const Tensor quotients = mapped(OARLOCK_DIV, broadcast(products, x.shape()), nonzero);
+  // Where the whole product is out of range, a scan that is not is the better answer.
+  const Tensor repaired = launch.empty(x.shape(), DType::float64);
+  launch.map(OARLOCK_WHERE, repaired, others, quotients, is_normal(others));
+  launch.map(OARLOCK_WHERE, repaired, quotients, repaired, is_normal(products));
   const Tensor meets_zero =
       mapped(OARLOCK_GREATER, broadcast(reduced(OARLOCK_SUM, zero_flags), x.shape()), zero_flags);
   launch.map(OARLOCK_WHERE, repaired, zero, repaired, meets_zero);
@@ -140,7 +141,7 @@ void lower_prod_gradient(const Call& call, const Launch& launch, const Target& o
   launch.map(OARLOCK_MUL, before, before,
              execute({kScan, {&x}, ScanAttributes{axes, 1, true}}, launch.context()));
   if (!launch.device().is_cpu()) {
-    repair_by_division(launch, before, x, axes, out.tensor.dtype());
+    repair_by_division(launch, before, x, axes);
   } else if (flags.raised() != 0) {
     return products_of_the_others(launch, out.tensor, x, upstream, axes);
   }

@@ -251,6 +251,12 @@ TEST_P(Numerics, GradientsThatFitAreNotLostToPartialResults) {
     expected.assign(24, 0);
     expected.push_back(1);
     expect_vector(gradient_of(make(dtype, {25}, factors), product), expected);
+
+    // Here only a product in another order would leave it.
+    Values alternating(256, large / 4);
+    for (size_t i = 0; i < alternating.size(); i += 2) alternating[i] = 4 / large;
+    expect_vector(gradient_of(make(dtype, {256}, alternating), product),
+                  Values(alternating.rbegin(), alternating.rend()));
   }
 }
 
