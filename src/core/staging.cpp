@@ -25,8 +25,7 @@ DType Staging::staged_type(const Tensor& x, std::optional<DType> wide) const {
 OarlockView Staging::in(const Tensor& x, std::optional<DType> wide) {
   if (!x.defined()) return {};
   if (mode_ == StagingMode::host) {
-    inputs_.push_back(executor_.empty(x.shape(), x.dtype()));
-    launch_.download(inputs_.back().data(), x.dtype(), x);
+    inputs_.push_back(launch_.on_host(x, x.dtype()));
   } else {
     inputs_.push_back(launch_.dense(x, staged_type(x, wide)));
   }

@@ -130,8 +130,7 @@ Tensor move_to_device(const Call& call, const Launch& launch) {
   const Tensor& x = call[0];
   const Device to = call.get<TransferAttributes>().to;
   if (to == x.device()) return launch.copied(x, x.dtype());
-  std::vector<char> host(x.numel() * size_of(x.dtype()));
-  launch.download(host.data(), x.dtype(), x);
+  const Tensor host = launch.on_host(x, x.dtype());
   const Launch there(call.name(), to);
   Tensor moved = there.empty(x.shape(), x.dtype());
   there.upload(moved, host.data());

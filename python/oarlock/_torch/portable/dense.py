@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._torch.portable.rows import along_rows, arange, doubling_distances, take, widened
+from oarlock._torch.portable.rows import (
+    along_rows,
+    arange,
+    axes_in,
+    doubling_distances,
+    take,
+    widened,
+)
 from oarlock._types import Attributes
 
 _OPEN_END = (1 << 63) - 1
-
-
-def _axes(attrs: Attributes, x: Tensor) -> list[int]:
-    return [i for i in range(x.dim()) if attrs["axes"] >> i & 1]
 
 
 def _product(x: Tensor, axes: list[int]) -> Tensor:
@@ -59,7 +62,11 @@ def _reduced(x: Tensor, axes: list[int], reduce: str, dtype: torch.dtype) -> Ten
 
 
 def reduce(attrs: Attributes, _: None, x: Tensor) -> Tensor:
-    axes, keepdims, dtype = _axes(attrs, x), attrs["keepdims"], getattr(torch, attrs["dtype"])
+    axes, keepdims, dtype = (
+        axes_in(attrs["axes"], x),
+        attrs["keepdims"],
+        getattr(torch, attrs["dtype"]),
+    )
     if not axes:  # to ATen, no axes means all of them
         x, axes, keepdims = x[None], [0], False
     result = _reduced(x, axes, attrs["reduce"], dtype).to(dtype)
@@ -67,7 +74,7 @@ def reduce(attrs: Attributes, _: None, x: Tensor) -> Tensor:
 
 
 def term_count(attrs: Attributes, _: None, like: Tensor) -> Tensor:
-    count = math.prod(like.shape[axis] for axis in _axes(attrs, like))
+    count = math.prod(like.shape[axis] for axis in axes_in(attrs["axes"], like))
     return like.new_full((), count, dtype=torch.int64).clamp(min=1)
 
 
@@ -78,7 +85,7 @@ def sum_like(attrs: Attributes, _: None, x: Tensor, like: Tensor) -> Tensor:
 
 def prod_gradient(attrs: Attributes, _: None, x: Tensor, upstream: Tensor) -> Tensor:
     """The product of the other factors. A zero cannot be divided out, so zeros are counted."""
-    axes = _axes(attrs, x)
+    axes = axes_in(attrs["axes"], x)
     if not axes:
         return upstream
     is_zero, wide = x == 0, widened(x, x.dtype, "prod")
@@ -92,7 +99,7 @@ def prod_gradient(attrs: Attributes, _: None, x: Tensor, upstream: Tensor) -> Te
 
 def scan(attrs: Attributes, _: None, factors: Tensor, terms: Tensor | None) -> Tensor:
     """y[0] = first and y[i + 1] = factors[i] * y[i] + terms[i], in log(n) steps (Hillis-Steele)."""
-    axes = _axes(attrs, factors)
+    axes = axes_in(attrs["axes"], factors)
     front = list(range(len(axes)))
     moved = factors.movedim(axes, front) if axes else factors
 
@@ -153,7 +160,7 @@ def slice_view(attrs: Attributes, _: None, x: Tensor) -> Tensor:
     x = _flip(x, flipped)
     for each in bounds:
         x = _slice_axis(x, *each)
-    return _drop_axes(x, [i for i in range(x.dim()) if attrs["dropped_axes"] >> i & 1])
+    return _drop_axes(x, axes_in(attrs["dropped_axes"], x))
 
 
 def slice_assign(attrs: Attributes, _: None, x: Tensor, value: Tensor) -> Tensor:

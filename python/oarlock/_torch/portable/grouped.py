@@ -101,15 +101,11 @@ def _rows_at(x: Tensor, ends: Groups) -> Tensor:
     return rows.widened(rows.take(x, tensor_of(ends).long()), x.dtype)
 
 
-def _shared_axes(attrs: Attributes, x: Tensor) -> list[int]:
-    return [i for i in range(x.dim()) if attrs["shared_axes"] >> i & 1]
-
-
 def _messages(attrs: Attributes, graph: Graph, x: Tensor, weight: Tensor | None) -> Tensor:
     messages = _rows_at(x, graph.src)
     if weight is None:
         return messages
-    for axis in [] if attrs["keepdims"] else _shared_axes(attrs, x):
+    for axis in [] if attrs["keepdims"] else rows.axes_in(attrs["shared_axes"], x):
         weight = weight.unsqueeze(axis)
     weight = rows.without_skipped(rows.widened(weight, messages.dtype), tensor_of(graph.dst))
     return messages * weight if attrs["combine"] == _MULTIPLY else messages + weight
@@ -125,7 +121,10 @@ def aggregate(
 
 
 def edge_dot(attrs: Attributes, graph: Graph, x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor:
-    products, axes = _rows_at(x, graph.src) * _rows_at(y, graph.dst), _shared_axes(attrs, x)
+    products, axes = (
+        _rows_at(x, graph.src) * _rows_at(y, graph.dst),
+        rows.axes_in(attrs["shared_axes"], x),
+    )
     if mask is not None:
         products = products.masked_fill(~mask, 0)
     return products.sum(axes, keepdim=attrs["keepdims"]) if axes else products

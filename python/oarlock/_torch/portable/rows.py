@@ -18,6 +18,11 @@ def skips(attrs: Attributes) -> bool:
     return attrs["out_of_range"] == "skip"
 
 
+def axes_in(mask: int, x: Tensor) -> list[int]:
+    """The axes of `x` whose bits are set."""
+    return [i for i in range(x.dim()) if mask >> i & 1]
+
+
 def doubling_distances(length: Any) -> list[int]:
     """1, 2, 4 and so on, for a scan with no loop in the graph. An unknown length is below 2^32."""
     return [1 << i for i in range(max(length - 1, 0).bit_length() if type(length) is int else 32)]
