@@ -78,6 +78,7 @@ void lower_variance(const Call& call, const Launch& launch, const Target& target
   if (target.tensor.numel() == 0 || call[kUpdates].numel() == 0)
     return launch.fill(target.tensor, fill);
   const Tensor values = launch.reshaped(call[kUpdates], segments.shape);
+  bool is_done = false;
   write_reshaped(launch, target.tensor, {segments.shape[0], how.size, segments.shape[2]},
                  [&](const Tensor& out) {
                    const OarlockVariance args{view_of(out),
@@ -88,9 +89,9 @@ void lower_variance(const Call& call, const Launch& launch, const Target& target
                                               fill,
                                               segments.ids(launch),
                                               segments.groups(launch)};
-                   if (!launch.run_fused("segment_variance", &args))
-                     lower_by_definition(call, launch, {target.tensor});
+                   is_done = launch.run_fused("segment_variance", &args);
                  });
+  if (!is_done) lower_by_definition(call, launch, target);
 }
 
 /// What the variance's definition and its gradient share. variance.cpp says why the means are taken
