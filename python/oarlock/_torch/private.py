@@ -93,6 +93,12 @@ def is_compiling_ahead_of_time() -> bool:
     return getattr(inductor, "aot_compilation", False) is True
 
 
+def may_have_hooks(module: torch.nn.Module) -> bool:
+    """True also if PyTorch no longer keeps them under these names."""
+    names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    return any(getattr(module, name, True) for name in names)
+
+
 # Dispatch modes.
 
 _DISPATCH = "torch.utils._python_dispatch"

@@ -11,6 +11,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 import oarlock
 from oarlock._adapter import DELEGATED
+from oarlock._torch.private import may_have_hooks
 from oarlock._torch.routing import route
 from oarlock.pyg._edges import edges_for, normalized
 
@@ -27,8 +28,7 @@ _HOOKS = [f"_{stage}_forward{when}_hooks" for stage in _STAGES for when in ("", 
 
 
 def _has_hooks(module: Any) -> bool:
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    return any(getattr(module, name) for name in hooks) or "forward" in vars(module)
+    return may_have_hooks(module) or "forward" in vars(module)
 
 
 def _is_plain(linear: Any) -> bool:
